@@ -1,0 +1,19 @@
+"""An emulator of the Ethos-U55 and Ethos-U85 that executes the command streams Vela compiles."""
+
+from collections.abc import Mapping
+
+from fvp.ethosu.errors import EmulatorError, NotModelledError, StreamError
+from fvp.ethosu.machine import Machine
+from fvp.ethosu.stream.program import decode_program
+
+__all__ = ["EmulatorError", "NotModelledError", "StreamError", "execute"]
+
+
+def execute(payload: bytes, regions: Mapping[int, bytearray | bytes]) -> None:
+    """Run a COP1 driver payload on the given memory regions, which are changed in place.
+
+    Region 0 holds the constants and is never written, so it may be `bytes`. Two regions may
+    be the same object. Raises `StreamError` for a faulty stream and `NotModelledError` for one
+    that is beyond the emulator; the regions then hold what had been written so far.
+    """
+    Machine(decode_program(payload)).run(regions)

@@ -1,0 +1,97 @@
+"""ExecuTorch's `vela_bin_stream`: the named blocks that make up an Ethos-U delegate."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+
+from fvp.ethosu import limits
+from fvp.ethosu.errors import StreamError
+
+NamedData = Callable[[str], bytes]
+
+_FIRST_BLOCK = "vela_bin_stream"
+_LAST_BLOCK = "vela_end_stream"
+_BLOCK_HEADER = struct.Struct("<16sIB11x")
+_BLOCK_ALIGNMENT = 16
+_COUNT = struct.Struct("<I")
+_TENSOR = struct.Struct("<9i")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or output. Its shape always has six dimensions."""
+
+    shape: tuple[int, ...]
+    element_bytes: int
+    offset: int
+    region: int
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.element_bytes
+
+
+class Blob:
+    """A block that is stored outside the blob is fetched only when it is asked for."""
+
+    def __init__(self, data: bytes, named_data: NamedData | None = None) -> None:
+        self._blocks = _split(bytes(data))
+        self._named_data = named_data
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._blocks
+
+    def block(self, name: str) -> bytes:
+        if name not in self._blocks:
+            raise StreamError(f"the blob has no {name} block")
+        content, external = self._blocks[name]
+        if not external:
+            return content
+        key = content.decode("ascii", "replace")
+        missing = StreamError(f"the {name} block is the named data {key}, which was not provided")
+        if self._named_data is None:
+            raise missing
+        try:
+            return bytes(self._named_data(key))
+        except LookupError:
+            raise missing from None
+
+    def region_size(self, name: str) -> int:
+        content = self.block(name)
+        if len(content) != _COUNT.size:
+            raise StreamError(f"the {name} block has {len(content)} bytes, not {_COUNT.size}")
+        size: int = _COUNT.unpack(content)[0]
+        limits.require_within(size, limits.MAX_REGION_BYTES, f"bytes of {name}")
+        return size
+
+    def tensors(self, name: str) -> tuple[Tensor, ...]:
+        content = self.block(name)
+        count, records = int.from_bytes(content[: _COUNT.size], "little"), content[_COUNT.size :]
+        if len(content) != _COUNT.size + count * _TENSOR.size:
+            raise StreamError(f"the {name} block's {len(content)} bytes are not {count} tensors")
+        tensors = []
+        for number, record in enumerate(_TENSOR.iter_unpack(records)):
+            *shape, element_bytes, offset, region = record
+            if min(record) < 0:
+                raise StreamError(f"tensor {number} of the {name} block has a negative field")
+            tensors.append(Tensor(tuple(shape), element_bytes, offset, region))
+        return tuple(tensors)
+
+
+def _split(data: bytes) -> dict[str, tuple[bytes, bool]]:
+    if not data.startswith(_FIRST_BLOCK.encode() + b"\0"):
+        raise StreamError(f"the blob does not start with {_FIRST_BLOCK}")
+    blocks: dict[str, tuple[bytes, bool]] = {}
+    position = 0
+    while _LAST_BLOCK not in blocks:
+        start = position + _BLOCK_HEADER.size
+        if start > len(data):
+            raise StreamError(f"the blob is cut off at byte {len(data)}, before {_LAST_BLOCK}")
+        padded_name, length, external = _BLOCK_HEADER.unpack_from(data, position)
+        name = padded_name.split(b"\0")[0].decode("ascii", "replace")
+        if start + length > len(data):
+            raise StreamError(f"the blob is cut off at byte {len(data)}, inside {name}")
+        blocks[name] = (data[start : start + length], bool(external))
+        position = start + length + -length % _BLOCK_ALIGNMENT
+    return blocks

@@ -1,0 +1,77 @@
+"""Runs an Ethos-U delegate as ExecuTorch's back end does: tensors in, execute, tensors out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fvp.ethosu import limits
+from fvp.ethosu.blob import Blob, NamedData, Tensor
+from fvp.ethosu.errors import StreamError
+from fvp.ethosu.footprint import bytes_used
+from fvp.ethosu.machine import Machine
+from fvp.ethosu.memory import CONSTANTS_REGION
+from fvp.ethosu.stream.program import decode_program
+
+SCRATCH_REGION = 1
+FAST_SCRATCH_REGION = 2
+PERSISTENT_REGION = 5
+
+
+class Delegate:
+    """One `vela_bin_stream` blob. A stateful model keeps its state from one run to the next."""
+
+    def __init__(self, blob: bytes, *, seed: int = 0, named_data: NamedData | None = None) -> None:
+        blocks = Blob(blob, named_data)
+        program = decode_program(blocks.block("cmd_data"))
+        self.npu = program.npu
+        self.inputs = blocks.tensors("inputs")
+        self.outputs = blocks.tensors("outputs")
+        self.scratch_bytes = blocks.region_size("scratch_size")
+        self.fast_scratch_bytes = bytes_used(program, FAST_SCRATCH_REGION)
+        limits.require_within(
+            self.fast_scratch_bytes, limits.MAX_REGION_BYTES, "bytes of fast scratch"
+        )
+        self._constants = blocks.block("weight_data")
+        self._persistent = _initial_state(blocks)
+        self._machine = Machine(program)
+        self._garbage = np.random.default_rng(seed)
+        for kind, tensors in (("input", self.inputs), ("output", self.outputs)):
+            for number, tensor in enumerate(tensors):
+                self._require_in_scratch(tensor, f"{kind} {number}")
+
+    def run(self, inputs: Sequence[bytes]) -> list[bytes]:
+        """The bytes of each output, given the bytes of each input."""
+        given, taken = [len(data) for data in inputs], [tensor.nbytes for tensor in self.inputs]
+        if given != taken:
+            raise StreamError(f"the delegate takes inputs of {taken} bytes, not {given}")
+        # Garbage, so that a stream which reads what it never wrote does not pass by luck.
+        scratch = bytearray(self._garbage.bytes(self.scratch_bytes))
+        for tensor, data in zip(self.inputs, inputs, strict=True):
+            scratch[tensor.offset : tensor.offset + tensor.nbytes] = data
+        self._machine.run(
+            {
+                CONSTANTS_REGION: self._constants,
+                SCRATCH_REGION: scratch,
+                FAST_SCRATCH_REGION: bytearray(self._garbage.bytes(self.fast_scratch_bytes)),
+                PERSISTENT_REGION: self._persistent,
+            }
+        )
+        return [bytes(scratch[each.offset : each.offset + each.nbytes]) for each in self.outputs]
+
+    def _require_in_scratch(self, tensor: Tensor, name: str) -> None:
+        # ExecuTorch's back end looks for every tensor in scratch, whatever region it names.
+        if tensor.offset + tensor.nbytes > self.scratch_bytes:
+            raise StreamError(
+                f"{name} takes bytes {tensor.offset:#x} to {tensor.offset + tensor.nbytes:#x}"
+                f" of the scratch region, which has {self.scratch_bytes:#x} bytes"
+            )
+
+
+def _initial_state(blocks: Blob) -> bytearray:
+    size = blocks.region_size("persistent_size") if "persistent_size" in blocks else 0
+    if "persistent_init" not in blocks:
+        return bytearray(size)
+    state = bytearray(blocks.block("persistent_init"))
+    if len(state) != size:
+        raise StreamError(f"the initial state has {len(state)} bytes, and its region {size}")
+    return state

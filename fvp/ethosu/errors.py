@@ -1,0 +1,19 @@
+"""The emulator's errors."""
+
+from typing import Self
+
+
+class EmulatorError(Exception):
+    """The emulator could not run a program to its end."""
+
+    def at(self, offset: int, command: str) -> Self:
+        """The same error, naming a command and its byte offset from the first command."""
+        return type(self)(f"offset {offset:#06x}, {command}: {self}")
+
+
+class StreamError(EmulatorError):
+    """The command stream or the blob around it is faulty."""
+
+
+class NotModelledError(EmulatorError):
+    """The hardware may accept this, but it is beyond the emulator or its size limits."""

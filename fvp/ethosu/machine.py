@@ -1,0 +1,67 @@
+"""Runs a decoded program: each operation reads all its inputs, then writes, in stream order."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+
+from fvp.ethosu import limits
+from fvp.ethosu.errors import EmulatorError, NotModelledError
+from fvp.ethosu.memory import Memory
+from fvp.ethosu.operations import Branch, Convolution, Dma, Elementwise, Pool, Resize, Stop
+from fvp.ethosu.state import State
+from fvp.ethosu.stream.program import Program
+from fvp.ethosu.units.convolution import convolve
+from fvp.ethosu.units.dma import transfer
+from fvp.ethosu.units.elementwise import combine
+from fvp.ethosu.units.pooling import pool
+from fvp.ethosu.units.resize import resize
+from fvp.ethosu.weights.cache import WeightCache
+
+
+class Machine:
+    """One program, ready for any number of runs. Only decoded weights are kept between them."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._weights = WeightCache(program.npu)
+
+    def run(self, regions: Mapping[int, bytearray | bytes]) -> None:
+        npu, steps = self._program
+        state = State(Memory(regions, npu.on_chip_bytes))
+        position = iterations = 0
+        while True:
+            offset, opcode, operation = steps[position]
+            position += 1
+            try:
+                if isinstance(operation, Stop):
+                    return
+                if not isinstance(operation, Branch):
+                    self._execute(operation, state)
+                elif _is_taken(operation, state):
+                    position = bisect_left(steps, operation.target, key=lambda step: step.offset)
+                    iterations += operation.target <= offset
+                    limits.require_within(iterations, limits.MAX_LOOP_ITERATIONS, "loop iterations")
+            except EmulatorError as error:
+                raise error.at(offset, opcode.name) from None
+
+    def _execute(
+        self, operation: Convolution | Pool | Elementwise | Resize | Dma, state: State
+    ) -> None:
+        match operation:
+            case Pool():
+                pool(operation, state)
+            case Elementwise():
+                combine(operation, state)
+            case Convolution():
+                convolve(operation, state, self._weights)
+            case Dma():
+                transfer(operation, state)
+            case Resize():
+                resize(operation, state)
+
+
+def _is_taken(branch: Branch, state: State) -> bool:
+    if not branch.conditional:
+        return True
+    if state.condition is None:
+        raise NotModelledError("the condition is known only after a result of a single value")
+    return state.condition

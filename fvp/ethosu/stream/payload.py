@@ -1,0 +1,66 @@
+"""The COP1 container that the driver unpacks: a configuration word, then the commands."""
+
+import struct
+from enum import IntEnum
+
+from fvp.ethosu.errors import NotModelledError, StreamError
+from fvp.ethosu.npu import U55_SHARED_RAM_KIB, U85_WEIGHT_DECODERS, Npu
+
+WORD_BYTES = 4
+
+
+class Tag(IntEnum):
+    CONFIGURATION = 1
+    COMMANDS = 2
+    FILLER = 5
+
+
+class Product(IntEnum):
+    U55 = 0
+    U65 = 1
+    U85 = 2
+
+
+def unpack_payload(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
+    """The NPU that the payload is for, and the words of its command stream."""
+    if payload[:4] == b"COP2":
+        raise NotModelledError("the COP2 container is not modelled; compile with COP1")
+    if payload[:4] != b"COP1":
+        raise StreamError(f"the payload starts with {bytes(payload[:4])!r}, not COP1")
+    npu = None
+    position = WORD_BYTES
+    while True:
+        (tag,) = _words(payload, position, 1, "a tag")
+        kind = tag & 0xFF
+        body = position + WORD_BYTES
+        if kind == Tag.CONFIGURATION:
+            configuration, _version = _words(payload, body, 2, "the configuration")
+            npu = _configured_npu(configuration)
+            position = body + 2 * WORD_BYTES
+        elif kind == Tag.FILLER:
+            position = body
+        elif kind == Tag.COMMANDS:
+            if npu is None:
+                raise StreamError("the payload has no configuration before its commands")
+            count = tag >> 16 | (tag >> 8 & 0xFF) << 16
+            return npu, _words(payload, body, count, "the command stream")
+        else:
+            raise StreamError(f"payload byte {position}: undefined tag {kind}")
+
+
+def _words(payload: bytes, position: int, count: int, what: str) -> tuple[int, ...]:
+    end = position + count * WORD_BYTES
+    if end > len(payload):
+        raise StreamError(f"the payload is cut off at byte {len(payload)}: {what} ends at {end}")
+    return struct.unpack_from(f"<{count}I", payload, position)
+
+
+def _configured_npu(word: int) -> Npu:
+    product, macs = word >> 28, 1 << (word & 0xF)
+    if product == Product.U55 and macs in U55_SHARED_RAM_KIB:
+        return Npu("u55", macs)
+    if product == Product.U85 and macs in U85_WEIGHT_DECODERS:
+        return Npu("u85", macs)
+    if product == Product.U65:
+        raise NotModelledError("the stream is for an Ethos-U65, which is not modelled")
+    raise StreamError(f"the configuration word {word:#010x} names no Ethos-U55 or Ethos-U85")

@@ -1,0 +1,104 @@
+"""Walks a command stream, and turns each operation and its registers into plain data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from fvp.ethosu.errors import EmulatorError, StreamError
+from fvp.ethosu.npu import Npu
+from fvp.ethosu.operations import Branch, Operation, Stop
+from fvp.ethosu.stream import kernels
+from fvp.ethosu.stream.dma import dma
+from fvp.ethosu.stream.elementwise import elementwise
+from fvp.ethosu.stream.fields import PAYLOAD
+from fvp.ethosu.stream.isa import COMMANDS, LONG, Opcode, Register
+from fvp.ethosu.stream.payload import WORD_BYTES, unpack_payload
+from fvp.ethosu.stream.registers import Registers
+from fvp.ethosu.stream.resize import resize
+
+
+class Step(NamedTuple):
+    offset: int  # in bytes from the first command, as in Vela's listing
+    opcode: Opcode
+    operation: Operation
+
+
+class Program(NamedTuple):
+    npu: Npu
+    steps: tuple[Step, ...]
+
+
+def _branch(_registers: Registers, value: int) -> Branch:
+    return Branch(target=value >> PAYLOAD, conditional=bool(value & 1))
+
+
+# Waits, interrupts and counter masks are absent: they change nothing when run in stream order.
+_DECODERS: dict[int, Callable[[Registers, int], Operation]] = {
+    Opcode.CONVOLUTION: kernels.convolution,
+    Opcode.DEPTHWISE: kernels.depthwise,
+    Opcode.POOL: kernels.pool,
+    Opcode.ELEMENTWISE: elementwise,
+    Opcode.RESIZE: resize,
+    Opcode.DMA_START: dma,
+    Opcode.BRANCH: _branch,
+    Opcode.STOP: lambda _registers, _value: Stop(),
+}
+
+
+def decode_program(payload: bytes) -> Program:
+    npu, words = unpack_payload(payload)
+    return Program(npu, tuple(decode_steps(npu, words)))
+
+
+def decode_steps(npu: Npu, words: Sequence[int]) -> Iterator[Step]:
+    """The operations in stream order, up to the last stop command that can be reached."""
+    targets = _branch_targets(npu, words)
+    last_target = max(targets, default=0)
+    registers = Registers(npu)
+    for offset, code, value in _commands(npu, words):
+        if offset in targets:
+            registers.enter_branch_target()
+        if isinstance(code, Register):
+            registers.values[code] = value
+        elif code in _DECODERS:
+            try:
+                operation = _DECODERS[code](registers, value)
+            except EmulatorError as error:
+                raise error.at(offset, code.name) from None
+            yield Step(offset, code, operation)
+            if code is Opcode.STOP and offset >= last_target:
+                return
+    cut_off = StreamError("the stream is cut off before its stop command")
+    raise cut_off.at(len(words) * WORD_BYTES, "end of stream")
+
+
+def _commands(npu: Npu, words: Sequence[int]) -> Iterator[tuple[int, Opcode | Register, int]]:
+    defined = COMMANDS[npu.family]
+    remaining = enumerate(words)
+    for index, word in remaining:
+        offset = index * WORD_BYTES
+        code = defined.get(word & 0xFFFF)
+        if code is None:
+            raise StreamError(f"not a command of the {npu}").at(offset, f"word {word:#010x}")
+        value = word >> 16
+        if word & LONG:
+            following = next(remaining, None)
+            if following is None:
+                raise StreamError("the stream is cut off inside the command").at(offset, code.name)
+            value |= following[1] << PAYLOAD
+        yield offset, code, value
+
+
+def _branch_targets(npu: Npu, words: Sequence[int]) -> set[int]:
+    branch_code = int(Opcode.BRANCH)
+    if not npu.is_u85 or not any(word & 0xFFFF == branch_code for word in words):
+        return set()
+    commands = list(_commands(npu, words))
+    starts = {offset for offset, _, _ in commands}
+    targets = set()
+    for offset, code, value in commands:
+        if code is Opcode.BRANCH:
+            target = value >> PAYLOAD
+            if target not in starts:
+                raise StreamError(f"no command starts at {target:#x}").at(offset, code.name)
+            targets.add(target)
+    return targets

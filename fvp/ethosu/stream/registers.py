@@ -1,0 +1,64 @@
+"""The register file, as it stands when an operation starts."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from fvp.ethosu.errors import NotModelledError, StreamError
+from fvp.ethosu.npu import Npu
+from fvp.ethosu.stream.fields import PAYLOAD, Field
+from fvp.ethosu.stream.isa import Register
+
+Meaning = TypeVar("Meaning")
+
+_ADDRESS_BITS = 40
+
+
+def sign_extend(value: int, bits: int) -> int:
+    return value - (value >> (bits - 1) << bits)
+
+
+def meaning_of(code: int, meanings: Mapping[int, Meaning], what: str) -> Meaning:
+    if code not in meanings:
+        raise StreamError(f"undefined {what} {code}")
+    return meanings[code]
+
+
+class _Values(dict[Register, int]):
+    after_branch_target = False
+
+    def __missing__(self, register: Register) -> int:
+        if self.after_branch_target:
+            raise NotModelledError(f"{register.name} is not set after the last branch target")
+        raise StreamError(f"the stream never set {register.name}")
+
+
+class Registers:
+    """Reading a register that the stream has not set is an error: no reset value is assumed."""
+
+    def __init__(self, npu: Npu) -> None:
+        self.npu = npu
+        self.is_u85 = npu.is_u85
+        self.values = _Values()
+
+    def enter_branch_target(self) -> None:
+        """Forget everything, as Vela does, so that an operation means the same on every path."""
+        self.values.clear()
+        self.values.after_branch_target = True
+
+    def __getitem__(self, field: Field) -> int:
+        register, low, bits = field
+        return self.values[register] >> low & (1 << bits) - 1
+
+    def integer(self, field: Field, *, signed: bool) -> int:
+        return sign_extend(self[field], field.bits) if signed else self[field]
+
+    def choice(self, field: Field, meanings: Mapping[int, Meaning], what: str) -> Meaning:
+        return meaning_of(self[field], meanings, what)
+
+    def address(self, register: Register) -> int:
+        """The payload, with the parameter's low byte above it."""
+        value = self.values[register]
+        return value >> PAYLOAD | (value & 0xFF) << 32
+
+    def stride(self, register: Register) -> int:
+        return sign_extend(self.address(register), _ADDRESS_BITS)

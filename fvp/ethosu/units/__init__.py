@@ -1,0 +1,1 @@
+"""The arithmetic of the NPU, one module for each kind of work."""

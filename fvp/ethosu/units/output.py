@@ -1,0 +1,50 @@
+"""The steps that every result takes on its way to memory."""
+
+import numpy as np
+
+from fvp.ethosu.errors import NotModelledError, StreamError
+from fvp.ethosu.operations import Accumulators, FeatureMap, Output, Scale, Start
+from fvp.ethosu.state import State, Values
+from fvp.ethosu.units.scaling import apply_channel_scales, apply_scale, wrap
+from fvp.ethosu.units.tables import look_up
+
+
+def starting_values(accumulators: Accumulators, state: State) -> Values | None:
+    """What the accumulators hold before an operation; None if they are reset."""
+    if isinstance(accumulators.start, FeatureMap):
+        return state.load(accumulators.start)
+    if accumulators.start is Start.ZERO:
+        return None
+    if state.accumulators is None:
+        raise StreamError("keeps the accumulators, but no operation has filled them")
+    if state.accumulators.shape != accumulators.shape:
+        raise NotModelledError(
+            f"keeping accumulators of shape {state.accumulators.shape}"
+            f" for a result of shape {accumulators.shape} is not modelled"
+        )
+    return state.accumulators
+
+
+def finish_accumulation(
+    values: Values, accumulators: Accumulators, output: Output | None, state: State
+) -> None:
+    state.accumulators = wrap(values, accumulators.bits)
+    if output is not None:
+        write_output(state.accumulators, output, state)
+
+
+def write_output(values: Values, output: Output, state: State) -> None:
+    scale, clamp, table, reversed_axis, axis_order, ofm = output
+    if isinstance(scale, Scale):
+        values = apply_scale(values, scale)
+    else:
+        values = apply_channel_scales(values, scale, state.memory)
+    if ofm.zero_point:
+        values = values + ofm.zero_point
+    if clamp is not None:
+        values = np.minimum(np.maximum(values, clamp[0]), clamp[1])
+    if table is not None:
+        values = look_up(values, table, state.memory)
+    if reversed_axis is not None:
+        values = np.flip(values, reversed_axis)
+    state.store(ofm, values.transpose(axis_order))

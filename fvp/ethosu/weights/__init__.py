@@ -1,0 +1,1 @@
+"""From encoded weight streams to weight tensors."""
