@@ -1,0 +1,70 @@
+"""What differs between the Corstone-300 and the Corstone-320."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+# The simulator cuts the guest's command line at about 256 characters.
+MAX_COMMAND_LINE = 255
+FIRMWARE_NAME = "arm_executor_runner"
+# In the `--version` of the shim, and the content of its placeholder firmware.
+SHIM_MARK = "etconform fvp-shim"
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    npu: str
+    binary: str
+    mac_counts: tuple[int, ...]
+    default_macs: int
+    # What comes before `ethosu.` and `cpu0.` in a parameter's name.
+    subsystem: str
+    # Parameters that turn the displays off and send the UART to standard output.
+    console: tuple[str, ...]
+
+    @property
+    def macs_parameter(self) -> str:
+        return f"{self.subsystem}ethosu.num_macs"
+
+    def semihosting_parameter(self, name: str) -> str:
+        return f"{self.subsystem}cpu0.semihosting-{name}"
+
+    def firmware_folder(self, executorch_root: Path, *, portable_ops: bool) -> Path:
+        """Where ExecuTorch's setup_testing.sh builds the firmware."""
+        variant = "portable-ops_" if portable_ops else ""
+        return executorch_root / "arm_test" / f"arm_semihosting_executor_runner_{variant}{self.name}"
+
+
+CORSTONE_300 = Board(
+    name="corstone-300",
+    npu="u55",
+    binary="FVP_Corstone_SSE-300_Ethos-U55",
+    mac_counts=(32, 64, 128, 256),
+    default_macs=128,
+    subsystem="",
+    console=(
+        "mps3_board.visualisation.disable-visualisation=1",
+        "mps3_board.telnetterminal0.start_telnet=0",
+        "mps3_board.uart0.out_file=-",
+        "mps3_board.uart0.shutdown_on_eot=1",
+    ),
+)
+
+CORSTONE_320 = Board(
+    name="corstone-320",
+    npu="u85",
+    binary="FVP_Corstone_SSE-320",
+    mac_counts=(128, 256, 512, 1024, 2048),
+    default_macs=256,
+    subsystem="mps4_board.subsystem.",
+    console=(
+        "mps4_board.visualisation.disable-visualisation=1",
+        "vis_hdlcd.disable_visualisation=1",
+        "mps4_board.telnetterminal0.start_telnet=0",
+        "mps4_board.uart0.out_file=-",
+        "mps4_board.uart0.unbuffered_output=1",
+        "mps4_board.uart0.shutdown_on_eot=1",
+    ),
+)
+
+BOARDS = {board.npu: board for board in (CORSTONE_300, CORSTONE_320)}

@@ -1,0 +1,160 @@
+"""Runs code that may abort or hang in a forked child, so that it costs one case at most."""
+
+import contextlib
+import ctypes
+import faulthandler
+import logging
+import os
+import signal
+import sys
+import tempfile
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from typing import IO, Any, Generic, NoReturn, TypeVar
+
+from harness.errors import UsageError
+from harness.verdicts import Failure, Verdict
+
+Subject = TypeVar("Subject")
+Answer = TypeVar("Answer")
+
+_PR_SET_PDEATHSIG = 1
+_LOG_TAIL_BYTES = 256 * 1024
+
+
+class Worker(Generic[Subject]):
+    """A child process that holds `subject`. It inherits it, so the subject need not pickle."""
+
+    def __init__(self, name: str, subject: Subject) -> None:
+        self._name = name
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the worker
+        self._pipe, far_end = Pipe()
+        parent = os.getpid()
+        with warnings.catch_warnings():
+            # Python warns of forking beside threads; the child touches none of their state.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            self._pid = os.fork()
+        if self._pid == 0:
+            _serve(subject, far_end, self._log, parent)
+        far_end.close()
+        # Both sides set the group, so that it exists whichever of them runs first.
+        with contextlib.suppress(OSError):
+            os.setpgid(self._pid, self._pid)
+        self._stop = weakref.finalize(self, _reap, self._pid, parent, self._pipe, self._log)
+
+    @property
+    def log(self) -> str:
+        """What the child has printed."""
+        return "" if self._log.closed else read_log(self._log)
+
+    @property
+    def alive(self) -> bool:
+        # An idle child says nothing, so a readable pipe is a closed one.
+        return self._stop.alive and not self._pipe.poll()
+
+    def call(self, action: Callable[[Subject], Answer], deadline: float) -> Answer:
+        """Applies `action`, which must pickle, to the subject. Raises Failure or UsageError."""
+        try:
+            self._pipe.send(action)
+            if not self._pipe.poll(deadline):
+                raise Failure(Verdict.TIMEOUT, overran(self._name, deadline), self.log)
+            error, answer = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            log = self.log
+            raise Failure(Verdict.CRASH, died(self._name, self._stop(), log), log) from None
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(error, Failure):
+            error.log = self.log + error.log
+        if error is not None:
+            raise error
+        result: Answer = answer
+        return result
+
+    def close(self) -> None:
+        self._stop()
+
+
+def read_log(file: IO[bytes]) -> str:
+    """The end of a file that a child writes to. Leaves the shared file position alone."""
+    size = os.fstat(file.fileno()).st_size
+    start = max(0, size - _LOG_TAIL_BYTES)
+    return os.pread(file.fileno(), size - start, start).decode(errors="replace")
+
+
+def overran(name: str, deadline: float) -> str:
+    return (
+        f"{name} did not finish within {deadline:g} s. If it is slow and not stuck, "
+        "allow more with --deadline or ETCONFORM_DEADLINE"
+    )
+
+
+def died(name: str, status: int | None, log: str) -> str:
+    """Describes an exit status, where a negative one is a signal, with the child's last words."""
+    if status is not None and status < 0:
+        how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    else:
+        how = f"exited with status {status}"
+    last_words = log.partition("Fatal Python error")[0].strip().splitlines()[-3:]
+    return "\n".join([f"{name} {how}", *last_words])
+
+
+def _reap(pid: int, owner: int, pipe: Connection, log: IO[bytes]) -> int | None:
+    if os.getpid() != owner:
+        return None
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    pipe.close()
+    log.close()
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except ChildProcessError:
+        return None
+
+
+def _serve(subject: object, pipe: Connection, log: IO[bytes], parent: int) -> NoReturn:
+    try:
+        _detach(log, parent)
+        while True:
+            pipe.send(_attempt(pipe.recv(), subject))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        # Never unwind into the parent's frames, nor run its exit handlers.
+        os._exit(1)
+
+
+def _attempt(action: Callable[[Any], object], subject: object) -> tuple[Exception | None, object]:
+    try:
+        return None, action(subject)
+    except (Failure, UsageError) as error:
+        return error, None
+    except Exception as error:
+        message = f"etconform failed with {type(error).__name__}: {error}"
+        return Failure(Verdict.INFRA_ERROR, message, traceback.format_exc()), None
+
+
+def _detach(log: IO[bytes], parent: int) -> None:
+    """Cuts the child off from the terminal, and ties its life to the parent's."""
+    os.setpgid(0, 0)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(log.fileno(), 1)
+    os.dup2(log.fileno(), 2)
+    stream = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
+    sys.stdout = sys.stderr = stream
+    faulthandler.enable(stream)
+    logging.root.handlers = [logging.StreamHandler(stream)]
+    # The caller's filters, `-W error` above all, must not decide a verdict.
+    warnings.simplefilter("default")
+    warnings.showwarning = lambda message, category, *_: print(f"{category.__name__}: {message}")

@@ -1,0 +1,82 @@
+"""What a target and a device are. None of this imports torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from harness.values import Spec, Values
+
+if TYPE_CHECKING:
+    from harness.lowering.backend import Backend
+
+
+class DeviceKind(StrEnum):
+    """What a result is evidence of."""
+
+    HOST = "host"
+    EMULATED = "emulated"
+    SIMULATED = "simulated"
+    HARDWARE = "hardware"
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a device gets to see. It holds no reference, so none can be echoed back."""
+
+    program: bytes
+    input_sets: tuple[Values, ...]
+    # For each input set; for devices that return bytes without saying what they are.
+    output_specs: tuple[tuple[Spec, ...], ...]
+    seed: int
+    # Seconds for each run of the program.
+    deadline: float
+
+
+@dataclass(frozen=True)
+class Execution:
+    output_sets: tuple[Values, ...]
+    log: str = ""
+    counters: Mapping[str, int] = field(default_factory=dict)
+
+
+class Device(ABC):
+    # What --device selects.
+    name: str
+
+    @property
+    @abstractmethod
+    def kind(self) -> DeviceKind: ...
+
+    @property
+    def recorded_name(self) -> str:
+        """What results call it. This differs from `name` where a stand-in answers for it."""
+        return self.name
+
+    @abstractmethod
+    def missing(self) -> str | None:
+        """None if the device is ready. Otherwise what is absent, and how to get it."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """One line that identifies a ready device."""
+
+    @abstractmethod
+    def run(self, job: Job) -> Execution:
+        """Runs the program once for each input set, or raises Failure."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A back end at one precision, with the devices that can run its programs."""
+
+    name: str
+    # Imports torch, so it is called only when something is lowered.
+    load_backend: Callable[[], "Backend"]
+    # The preferred one first.
+    devices: Sequence[Device]
+    # What was chosen for the compiler, such as a MAC count. Results record it.
+    settings: Mapping[str, str | int] = field(default_factory=dict)
+    # None if the tools that lower are here. Otherwise what is absent, and how to get it.
+    missing: Callable[[], str | None] = lambda: None

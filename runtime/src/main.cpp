@@ -1,0 +1,41 @@
+#include <executorch/runtime/platform/runtime.h>
+
+#include <filesystem>
+#include <iostream>
+
+#include "modes.h"
+#include "session.h"
+
+namespace {
+
+constexpr int kExitRefused = 1;
+constexpr int kExitUsage = 2;
+constexpr char kUsage[] =
+    "usage: etconform_runner --program FILE.pte [--input FILE [--shape N,N,...]]... --outputs DIR\n"
+    "       etconform_runner --serve\n";
+
+int fail(const std::exception& error, int status) {
+  std::cerr << "etconform_runner: " << error.what() << '\n' << (status == kExitUsage ? kUsage : "");
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  const std::string only = arguments.size() == 1 ? arguments[0] : "";
+  if (only == "--help") {
+    std::cout << kUsage;
+    return 0;
+  }
+  executorch::runtime::runtime_init();
+  try {
+    return only == "--serve" ? etconform::serve() : etconform::run_once(arguments);
+  } catch (const etconform::Refusal& refusal) {
+    return fail(refusal, kExitRefused);
+  } catch (const etconform::UsageError& error) {
+    return fail(error, kExitUsage);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return fail(error, kExitUsage);
+  }
+}

@@ -1,0 +1,129 @@
+#include <executorch/runtime/core/exec_aten/util/scalar_type_util.h>
+
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <sstream>
+
+#include "modes.h"
+#include "session.h"
+
+namespace etconform {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct InputFile {
+  fs::path path;
+  std::optional<std::vector<int32_t>> sizes;
+};
+
+struct Request {
+  fs::path program;
+  fs::path outputs;
+  std::vector<InputFile> inputs;
+};
+
+std::vector<int32_t> parse_shape(const std::string& text) {
+  std::vector<int32_t> sizes;
+  std::istringstream words(text);
+  for (std::string word; std::getline(words, word, ',');) {
+    if (word.empty() || word.size() > 9 || word.find_first_not_of("0123456789") != word.npos) {
+      throw UsageError("--shape takes sizes such as 1,3,8,8, not '" + text + "'");
+    }
+    sizes.push_back(std::stoi(word));
+  }
+  return sizes;
+}
+
+Request parse_request(const std::vector<std::string>& arguments) {
+  Request request;
+  for (size_t i = 0; i < arguments.size(); i += 2) {
+    const auto& option = arguments[i];
+    if (i + 1 == arguments.size()) throw UsageError(option + " needs a value");
+    const auto& value = arguments[i + 1];
+    if (option == "--program") {
+      request.program = value;
+    } else if (option == "--outputs") {
+      request.outputs = value;
+    } else if (option == "--input") {
+      request.inputs.push_back({value, {}});
+    } else if (option == "--shape" && !request.inputs.empty()) {
+      request.inputs.back().sizes = parse_shape(value);
+    } else {
+      throw UsageError("did not expect " + option);
+    }
+  }
+  if (request.program.empty() || request.outputs.empty()) {
+    throw UsageError("--program and --outputs are both needed");
+  }
+  return request;
+}
+
+Bytes read_file(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file || fs::is_directory(path)) throw UsageError("cannot read " + path.string());
+  return Bytes(std::istreambuf_iterator<char>(file), {});
+}
+
+template <typename Container>
+void write_file(const fs::path& path, const Container& content) {
+  std::ofstream file(path, std::ios::binary);
+  file.write(reinterpret_cast<const char*>(content.data()), content.size());
+  file.close();
+  if (!file) throw UsageError("cannot write " + path.string());
+}
+
+template <typename T>
+std::string json_list(const std::vector<T>& numbers) {
+  std::string text;
+  for (T number : numbers) text += (text.empty() ? "" : ", ") + std::to_string(number);
+  return "[" + text + "]";
+}
+
+std::string json_record(const std::vector<Value>& outputs) {
+  std::string entries;
+  for (const auto& output : outputs) {
+    entries += entries.empty() ? "" : ", ";
+    if (output.kind == ValueKind::kOther) {
+      entries += "null";
+      continue;
+    }
+    entries += std::string("{\"scalar\": ") +
+               (output.kind == ValueKind::kScalar ? "true" : "false") + ", \"dtype\": \"" +
+               executorch::runtime::toString(output.dtype) +
+               "\", \"shape\": " + json_list(output.sizes) +
+               ", \"dim_order\": " + json_list(output.dim_order) + "}";
+  }
+  return "{\"format\": 1, \"outputs\": [" + entries + "]}\n";
+}
+
+}  // namespace
+
+int run_once(const std::vector<std::string>& arguments) {
+  const auto request = parse_request(arguments);
+  // The record is written last, so that its presence means this run finished.
+  const auto record = request.outputs / "outputs.json";
+  fs::create_directories(request.outputs);
+  fs::remove(record);
+
+  const Session session(read_file(request.program));
+  auto inputs = session.input_signature();
+  if (inputs.size() != request.inputs.size()) {
+    throw UsageError("the program takes " + std::to_string(inputs.size()) + " inputs, but got " +
+                     std::to_string(request.inputs.size()));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    inputs[i].data = read_file(request.inputs[i].path);
+    if (request.inputs[i].sizes) inputs[i].sizes = *request.inputs[i].sizes;
+  }
+
+  const auto outputs = session.run(std::move(inputs));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    write_file(request.outputs / (std::to_string(i) + ".bin"), outputs[i].data);
+  }
+  write_file(record, json_record(outputs));
+  return 0;
+}
+
+}  // namespace etconform

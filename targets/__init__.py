@@ -1,0 +1,1 @@
+"""The built-in targets: their back ends, their devices and the lab file."""

@@ -1,0 +1,1 @@
+"""Devices run programs. They import no torch."""

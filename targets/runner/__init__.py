@@ -1,0 +1,1 @@
+"""The Python side of the C++ runner: building it, and talking to it."""

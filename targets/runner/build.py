@@ -1,0 +1,111 @@
+"""Builds the C++ runner on first use, once for each toolchain."""
+
+import hashlib
+import importlib.util
+import os
+import shlex
+import shutil
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from fvp.process import run_process
+from harness.cache import cache_folder
+from harness.verdicts import Failure, Verdict
+
+SOURCES = Path(__file__).resolve().parents[2] / "runtime"
+_BINARY = "etconform_runner"
+_BUILD_DEADLINE = 600.0
+
+
+def missing_tools() -> str | None:
+    """What the build lacks, and how to get it."""
+    if _compiler() is None:
+        named = os.environ.get("CXX")
+        cause = f"CXX names '{named}', which was not found" if named else "no C++ compiler was found"
+        return f"{cause}; install g++ or clang++, or name yours in CXX"
+    for tool in ("cmake", "ninja"):
+        if _tool(tool) is None:
+            return f"{tool} was not found; run `pip install {tool}`"
+    if _executorch_root() is None:
+        return "ExecuTorch's C++ libraries were not found; run `pip install executorch==1.6.0`"
+    return None
+
+
+def runner_path() -> Path:
+    """The runner for the installed ExecuTorch. Raises Failure if it cannot be built."""
+    root, compiler = _executorch_root(), _compiler()
+    if root is None or compiler is None:
+        raise Failure(Verdict.NOT_RUN, f"The runner cannot be built: {missing_tools()}")
+    binary = cache_folder() / "runner" / _toolchain_key(root, compiler) / _BINARY
+    if not os.access(binary, os.X_OK):
+        try:
+            _build_once(binary, root)
+        except OSError as error:
+            raise Failure(
+                Verdict.INFRA_ERROR,
+                f"The runner cannot be built in {binary.parent}: {error}. "
+                "Name a writable folder in ETCONFORM_CACHE",
+            ) from None
+    return binary
+
+
+def _build_once(binary: Path, executorch_root: Path) -> None:
+    from filelock import FileLock  # Slow to import, and needed once for each toolchain.
+
+    if absent := missing_tools():
+        raise Failure(Verdict.NOT_RUN, f"The runner cannot be built: {absent}")
+    binary.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(binary.with_suffix(".lock"), timeout=3 * _BUILD_DEADLINE):
+        if os.access(binary, os.X_OK):
+            return
+        with tempfile.TemporaryDirectory(dir=binary.parent) as folder:
+            _cmake(
+                *("-S", str(SOURCES), "-B", folder, "-G", "Ninja"),
+                f"-DCMAKE_MAKE_PROGRAM={_tool('ninja')}",
+                f"-DCMAKE_PREFIX_PATH={executorch_root}",
+                "-DCMAKE_BUILD_TYPE=MinSizeRel",
+            )
+            _cmake("--build", folder)
+            # A rename is atomic, so nobody ever starts half a binary.
+            Path(folder, _BINARY).replace(binary)
+
+
+def _cmake(*arguments: str) -> None:
+    finished = run_process([str(_tool("cmake")), *arguments], _BUILD_DEADLINE)
+    if finished.status != 0:
+        reason = "\n".join(finished.output.strip().splitlines()[-15:])
+        raise Failure(
+            Verdict.INFRA_ERROR,
+            f"The runner did not build. It needs a C++17 compiler, which CXX can name.\n{reason}",
+            finished.output,
+        )
+
+
+def _toolchain_key(executorch_root: Path, compiler: Path) -> str:
+    digest = hashlib.sha256()
+    for source in [SOURCES / "CMakeLists.txt", *sorted((SOURCES / "src").iterdir())]:
+        digest.update(source.name.encode() + source.read_bytes())
+    digest.update(repr([os.environ.get(name) for name in ("CXX", "CXXFLAGS", "LDFLAGS")]).encode())
+    # The binary finds the libraries by path, so where they are counts as well as what they are.
+    for file in [compiler, *sorted((executorch_root / "lib").glob("libexecutorch*"))]:
+        status = file.stat()
+        digest.update(repr((str(file), status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()[:16]
+
+
+def _executorch_root() -> Path | None:
+    spec = importlib.util.find_spec("executorch")
+    folders = map(Path, spec.submodule_search_locations or []) if spec else ()
+    return next((folder for folder in folders if (folder / "lib" / "cmake").is_dir()), None)
+
+
+def _compiler() -> Path | None:
+    named = os.environ.get("CXX", "").strip()
+    names = [named, shlex.split(named)[0]] if named else ["c++", "g++", "clang++"]
+    return next((Path(path).resolve() for name in names if (path := shutil.which(name))), None)
+
+
+def _tool(name: str) -> str | None:
+    """Prefers the pinned copy beside this Python: the system's CMake is often too old."""
+    return shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)

@@ -1,0 +1,148 @@
+"""Drives one runner process over its pipe."""
+
+import os
+import select
+import subprocess
+import tempfile
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from fvp.process import kill_group
+from harness.isolation import died, overran, read_log
+from harness.values import NO_DATA, Spec, Value, Values
+from harness.verdicts import Failure, Verdict
+from targets.runner.wire import Message, Reader, pack_bytes, pack_values
+
+_NAME = "The runner"
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class DelegateCall:
+    # Tells apart the delegates of one run, which may hold equal blobs and different state.
+    instance: int
+    backend: str
+    blob: bytes
+    # The inputs, then the outputs. Only the blob knows where the inputs end.
+    arguments: Values
+
+
+# Returns the bytes of each output, or raises Failure.
+DelegateHandler = Callable[[DelegateCall], Sequence[bytes]]
+
+
+class Runner:
+    """Any Failure ends the process, since the program may have damaged it."""
+
+    def __init__(self, binary: Path) -> None:
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the runner
+        self._process = subprocess.Popen(
+            [binary, "--serve"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests = self._process.stdin.fileno()
+        self._answers = self._process.stdout.fileno()
+        os.set_blocking(self._requests, False)
+        self._reader = Reader(self._read)
+        self._expiry = 0.0
+        self._owner = os.getpid()
+        self._stop = weakref.finalize(self, _reap, self._process, self._owner, self._log)
+
+    @property
+    def usable(self) -> bool:
+        return self._owner == os.getpid() and self._stop.alive and self._process.poll() is None
+
+    @property
+    def log(self) -> str:
+        """What the runtime has printed since the program was loaded."""
+        return read_log(self._log)
+
+    def load(self, program: bytes, deadline: float) -> tuple[Spec, ...]:
+        """Returns what the program's first method takes."""
+        self._log.truncate(0)
+        inputs = self._exchange(Message.LOAD + pack_bytes(program), _no_delegate, deadline)
+        return tuple(value.spec for value in inputs)
+
+    def run(self, inputs: Values, handler: DelegateHandler | None, deadline: float) -> Values:
+        return self._exchange(Message.RUN + pack_values(inputs), handler or _no_delegate, deadline)
+
+    def close(self) -> None:
+        self._stop()
+
+    def _exchange(self, request: bytes, handler: DelegateHandler, deadline: float) -> Values:
+        self._expiry = time.monotonic() + deadline
+        try:
+            self._write(request)
+            while (message := self._reader.message()) is Message.DELEGATE_CALL:
+                self._answer_delegate(handler)
+            if message is Message.VALUES:
+                return self._reader.values()
+            reason = self._reader.text()
+            log = self.log
+            raise Failure(Verdict.RUNTIME_ERROR, "\n".join([reason, *_error_lines(log)]), log)
+        except TimeoutError:
+            failure = Failure(Verdict.TIMEOUT, overran(_NAME, deadline), self.log)
+        except (EOFError, BrokenPipeError):
+            log = self.log
+            failure = Failure(Verdict.CRASH, died(_NAME, self._stop(), log), log)
+        except ValueError as error:
+            failure = Failure(Verdict.CRASH, f"{_NAME} sent nonsense: {error}", self.log)
+        except BaseException:
+            self.close()
+            raise
+        self.close()
+        raise failure
+
+    def _answer_delegate(self, handler: DelegateHandler) -> None:
+        reader = self._reader
+        call = DelegateCall(reader.number(), reader.text(), reader.data(), reader.values())
+        # The handler has a deadline of its own, so its time is not held against the runner.
+        started = time.monotonic()
+        outputs = [Value(NO_DATA.spec, data) for data in handler(call)]
+        self._expiry += time.monotonic() - started
+        self._write(Message.VALUES + pack_values(outputs))
+
+    def _wait(self, pipe: int, event: int) -> None:
+        poller = select.poll()
+        poller.register(pipe, event)
+        if not poller.poll(max(0.0, self._expiry - time.monotonic()) * 1000):
+            raise TimeoutError
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            self._wait(self._requests, select.POLLOUT)
+            rest = rest[os.write(self._requests, rest[:_CHUNK_BYTES]) :]
+
+    def _read(self, size: int) -> bytes:
+        received = bytearray()
+        while len(received) < size:
+            self._wait(self._answers, select.POLLIN)
+            chunk = os.read(self._answers, min(size - len(received), _CHUNK_BYTES))
+            if not chunk:
+                raise EOFError
+            received += chunk
+        return bytes(received)
+
+
+def _no_delegate(call: DelegateCall) -> Sequence[bytes]:
+    raise Failure(Verdict.RUNTIME_ERROR, f"This device cannot execute {call.backend} delegates")
+
+
+def _error_lines(log: str) -> list[str]:
+    return [line for line in log.splitlines() if line.strip()][:5]
+
+
+def _reap(process: subprocess.Popen[bytes], owner: int, log: IO[bytes]) -> int | None:
+    if os.getpid() != owner:
+        return None
+    with process, log:
+        return kill_group(process)

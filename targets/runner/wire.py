@@ -1,0 +1,68 @@
+"""The messages on the runner's pipe. runtime/src/channel.h is the other end."""
+
+import struct
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Literal
+
+from harness.values import DTYPE_NAMES, NO_DATA, Spec, Value, Values
+
+_KINDS: tuple[Literal["other", "tensor", "scalar"], ...] = ("other", "tensor", "scalar")
+_DTYPE_NUMBERS = {name: number for number, name in DTYPE_NAMES.items()}
+
+
+class Message(bytes, Enum):
+    LOAD = b"L"
+    RUN = b"R"
+    VALUES = b"V"
+    DELEGATE_CALL = b"D"
+    REFUSED = b"E"
+
+
+def pack_bytes(data: bytes) -> bytes:
+    return struct.pack("<Q", len(data)) + data
+
+
+def pack_values(values: Sequence[Value]) -> bytes:
+    parts = [struct.pack("<I", len(values))]
+    for value in values:
+        spec = value.spec
+        parts += [
+            bytes([_KINDS.index(spec.kind), _DTYPE_NUMBERS[spec.dtype]]),
+            pack_bytes(struct.pack(f"<{len(spec.shape)}i", *spec.shape)),
+            pack_bytes(bytes(spec.dim_order)),
+            pack_bytes(value.data),
+        ]
+    return b"".join(parts)
+
+
+class Reader:
+    """Unpacks from `read`, which returns exactly as many bytes as it is asked for."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+
+    def message(self) -> Message:
+        return Message(self._read(1))
+
+    def number(self, size: int = 8) -> int:
+        return int.from_bytes(self._read(size), "little")
+
+    def data(self) -> bytes:
+        return self._read(self.number())
+
+    def text(self) -> str:
+        return self.data().decode(errors="replace")
+
+    def values(self) -> Values:
+        return tuple(self._value() for _ in range(self.number(4)))
+
+    def _value(self) -> Value:
+        kind, dtype = self._read(2)
+        sizes, dim_order, data = self.data(), self.data(), self.data()
+        if kind >= len(_KINDS) or dtype not in DTYPE_NAMES or len(sizes) % 4:
+            raise ValueError(f"a value of kind {kind} and ScalarType {dtype} cannot be read")
+        if _KINDS[kind] == "other":
+            return NO_DATA
+        shape = struct.unpack(f"<{len(sizes) // 4}i", sizes)
+        return Value(Spec(DTYPE_NAMES[dtype], shape, tuple(dim_order), _KINDS[kind]), data)

@@ -1,0 +1,1 @@
+"""The emulator, offered under the command line of a Corstone FVP."""
