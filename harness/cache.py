@@ -8,4 +8,8 @@ import platformdirs
 
 def cache_folder() -> Path:
     chosen = os.environ.get("ETCONFORM_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("etconform")
+    return (
+        Path(chosen).expanduser().absolute()
+        if chosen
+        else platformdirs.user_cache_path("etconform")
+    )

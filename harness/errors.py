@@ -11,6 +11,7 @@ class UsageError(ValueError):
 def choices(name: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
     names = sorted(known)
-    close = difflib.get_close_matches(name.lower(), names, n=1)
-    guess = f"Did you mean '{close[0]}'? " if close else ""
+    lowered = {each.lower(): each for each in names}
+    close = difflib.get_close_matches(name.lower(), lowered, n=1)
+    guess = f"Did you mean '{lowered[close[0]]}'? " if close else ""
     return f"{guess}Choose from: {', '.join(names)}"

@@ -7,9 +7,13 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from harness.values import Spec, Values
+from harness.verdicts import Link
 
 if TYPE_CHECKING:
     from harness.lowering.backend import Backend
+
+# The features that a case may need and a target may lack.
+DYNAMIC_SHAPES = "dynamic_shapes"
 
 
 class DeviceKind(StrEnum):
@@ -44,6 +48,8 @@ class Execution:
 class Device(ABC):
     # What --device selects.
     name: str
+    # Which link a wrong output of it breaks.
+    link = Link.DEVICE
 
     @property
     @abstractmethod
@@ -57,6 +63,10 @@ class Device(ABC):
     @abstractmethod
     def missing(self) -> str | None:
         """None if the device is ready. Otherwise what is absent, and how to get it."""
+
+    def self_test(self) -> str | None:
+        """Like `missing`, for checks that are too slow to make before every case."""
+        return None
 
     @abstractmethod
     def describe(self) -> str:
@@ -78,5 +88,7 @@ class Target:
     devices: Sequence[Device]
     # What was chosen for the compiler, such as a MAC count. Results record it.
     settings: Mapping[str, str | int] = field(default_factory=dict)
+    # For each feature that it cannot offer, the reason.
+    lacks: Mapping[str, str] = field(default_factory=dict)
     # None if the tools that lower are here. Otherwise what is absent, and how to get it.
     missing: Callable[[], str | None] = lambda: None

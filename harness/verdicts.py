@@ -39,6 +39,15 @@ class Stage(StrEnum):
     COMPARE = "compare"
 
 
+class Link(StrEnum):
+    """Each is held to the one before it."""
+
+    FLOAT_MODEL = "float model"
+    QUANTIZED_GRAPH = "quantized graph"
+    TOSA_GRAPH = "TOSA graph"
+    DEVICE = "device"
+
+
 class Failure(Exception):
     """Ends a case early with a verdict. Back ends and devices raise it; users get a Result."""
 

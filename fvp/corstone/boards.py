@@ -32,7 +32,9 @@ class Board:
     def firmware_folder(self, executorch_root: Path, *, portable_ops: bool) -> Path:
         """Where ExecuTorch's setup_testing.sh builds the firmware."""
         variant = "portable-ops_" if portable_ops else ""
-        return executorch_root / "arm_test" / f"arm_semihosting_executor_runner_{variant}{self.name}"
+        return (
+            executorch_root / "arm_test" / f"arm_semihosting_executor_runner_{variant}{self.name}"
+        )
 
 
 CORSTONE_300 = Board(

@@ -1,0 +1,52 @@
+"""The pytest plugin.
+
+pytest loads it for every project in the environment, so it imports nothing heavy and does nothing
+until a test uses the harness or the command line holds one of its options.
+"""
+
+from collections.abc import Generator
+
+import pytest
+
+from harness.errors import UsageError
+from harness.plugin import options
+from harness.plugin.outcomes import Outcomes
+from harness.plugin.report import Report
+from harness.plugin.selection import Selection
+
+HEADER_PLUGIN = "harness.plugin.header"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, None, None]:
+    yield
+    options.register(early_config, parser, args)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    """Starts again if pytest took the value of one of our options for the tests' location.
+
+    It picks the root folder and the configuration file before it knows any plugin's options.
+    """
+    given = list(config.invocation_params.args)
+    joined = options.join_paths(config, given)
+    if joined == given:
+        return None
+    return int(pytest.main(joined, list(config.invocation_params.plugins or ())))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    try:
+        run = options.read(config)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+    config.stash[options.RUN] = run
+    config.pluginmanager.register(Selection(run), "etconform-selection")
+    config.pluginmanager.register(Outcomes(run), "etconform-outcomes")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Report(run), "etconform-report")
+    if options.any_given(config):
+        config.pluginmanager.import_plugin(HEADER_PLUGIN)

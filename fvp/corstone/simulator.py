@@ -1,0 +1,140 @@
+"""Runs one program once on a Corstone FVP."""
+
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fvp.corstone.boards import MAX_COMMAND_LINE, Board
+from fvp.corstone.log import Diagnosis, Fault, diagnose, read_counters
+from fvp.process import Finished, run_process
+
+_PROGRAM = "program.pte"
+_OUTPUT = "out"
+# The simulator's own limit leaves out start-up and shutdown, and should expire before ours.
+_MOST_GRACE_SECONDS = 30.0
+_LEAST_GRACE_SECONDS = 3.0
+
+
+class SimulationError(Exception):
+    def __init__(self, diagnosis: Diagnosis, log: str = "") -> None:
+        super().__init__(diagnosis.message)
+        self.fault = diagnosis.fault
+        self.log = log
+
+
+@dataclass(frozen=True)
+class Simulation:
+    outputs: tuple[bytes, ...]
+    log: str
+    counters: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Simulator:
+    board: Board
+    binary: Path
+    firmware: Path
+    macs: int
+    # Skips the NPU's timing, after which its counters mean nothing.
+    fast: bool
+
+    def run(
+        self, program: bytes, inputs: Sequence[bytes], output_sizes: Sequence[int], deadline: float
+    ) -> Simulation:
+        """Raises SimulationError unless the run completed and wrote outputs of these sizes."""
+        guest_line = _guest_command_line(len(inputs))
+        # A new folder, so that no earlier run's output can be taken for this one's.
+        with tempfile.TemporaryDirectory(prefix="etconform-fvp-") as name:
+            folder = Path(name)
+            (folder / _PROGRAM).write_bytes(program)
+            for number, data in enumerate(inputs):
+                (folder / f"i{number}").write_bytes(data)
+            grace = min(max(deadline, _LEAST_GRACE_SECONDS), _MOST_GRACE_SECONDS)
+            finished = run_process(
+                self._command(folder, guest_line, deadline),
+                deadline + grace,
+                cwd=folder,
+                env=simulator_environment(self.binary),
+            )
+            if diagnosis := _diagnosis(finished, deadline):
+                raise SimulationError(diagnosis, finished.output)
+            outputs = _read_outputs(folder, output_sizes, finished.output)
+        counters = {} if self.fast else read_counters(finished.output)
+        return Simulation(outputs, finished.output, counters)
+
+    def _command(self, folder: Path, guest_line: str, deadline: float) -> list[str]:
+        board = self.board
+        semihosting = {
+            "enable": 1,
+            "stack_base": 0,
+            "heap_limit": 0,
+            "cwd": folder,
+            "cmd_line": guest_line,
+        }
+        parameters = [
+            f"{board.macs_parameter}={self.macs}",
+            *board.console,
+            *(
+                f"{board.semihosting_parameter(name)}={value}"
+                for name, value in semihosting.items()
+            ),
+            *([f"{board.subsystem}ethosu.extra_args=--fast"] if self.fast else []),
+        ]
+        return [
+            str(self.binary),
+            *(word for parameter in parameters for word in ("-C", parameter)),
+            *("-a", str(self.firmware), "--timelimit", str(math.ceil(deadline))),
+        ]
+
+
+def simulator_environment(binary: Path) -> dict[str, str]:
+    """The Corstone-320 needs the Python library that is installed two folders above it."""
+    environment = dict(os.environ)
+    libraries = (binary.resolve().parent / "../../python/lib").resolve()
+    if libraries.is_dir():
+        paths = [str(libraries), environment.get("LD_LIBRARY_PATH", "")]
+        environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
+    return environment
+
+
+def _guest_command_line(inputs: int) -> str:
+    line = f"executor_runner -m {_PROGRAM} -o {_OUTPUT}"
+    line += "".join(f" -i i{number}" for number in range(inputs))
+    if inputs and len(line) <= MAX_COMMAND_LINE:
+        return line
+    reason = f"{inputs} inputs do not fit the simulator's command line"
+    if not inputs:
+        reason = "The firmware cannot run a program without inputs"
+    raise SimulationError(Diagnosis(Fault.BEYOND_FIRMWARE, f"{reason}. Use --device emulator"))
+
+
+def _diagnosis(finished: Finished, deadline: float) -> Diagnosis | None:
+    found = diagnose(finished.output)
+    if found is not None and found.fault is not Fault.INCOMPLETE:
+        return found
+    if finished.status is None:
+        message = f"The simulator ignored its limit of {deadline:g} s. Allow more with --deadline"
+        return Diagnosis(Fault.TIME_LIMIT, message)
+    if finished.status < 0:
+        return Diagnosis(
+            Fault.FAILED_CHECK, f"The simulator was killed by signal {-finished.status}"
+        )
+    if found is None and finished.status > 0:
+        return Diagnosis(Fault.INCOMPLETE, f"The simulator exited with status {finished.status}")
+    return found
+
+
+def _read_outputs(folder: Path, sizes: Sequence[int], log: str) -> tuple[bytes, ...]:
+    expected = {f"{_OUTPUT}-{number}.bin": size for number, size in enumerate(sizes)}
+    written = {path.name: path.read_bytes() for path in folder.glob(f"{_OUTPUT}-*.bin")}
+    found = {name: len(data) for name, data in sorted(written.items())}
+    if found != expected:
+        message = (
+            f"The firmware wrote files of these sizes: {found}, where {expected} were due. "
+            "Check the free space in the temporary folder"
+        )
+        raise SimulationError(Diagnosis(Fault.BAD_FILES, message), log)
+    return tuple(written[name] for name in expected)

@@ -1,0 +1,107 @@
+"""Known defects of the toolchain, kept in TOML beside the suites. They never change a verdict."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from pydantic import BeforeValidator, Field, field_validator
+
+from harness.errors import choices
+from harness.result import Result
+from harness.stored import Record, read_toml, validated
+from harness.toolchain import PACKAGES
+from harness.verdicts import Stage, Verdict
+
+FORMAT = 1
+FOLDER = "expectations"
+
+_Patterns = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    Field(min_length=1),
+]
+
+
+class Expectation(Record):
+    suite: _Patterns
+    case: _Patterns
+    target: _Patterns
+    verdict: Verdict
+    stage: Stage
+    message: str = Field(min_length=1)
+    toolchain: dict[str, str] = Field(min_length=1)
+    reason: str = Field(min_length=1)
+    # Narrows it to some of the target's settings, such as a MAC count.
+    settings: dict[str, _Patterns] = {}
+
+    def covers(self, result: Result) -> bool:
+        """Whether it speaks of this case, on this target, with this toolchain."""
+        names = [(result.suite, self.suite), (result.case, self.case), (result.target, self.target)]
+        names += [(str(result.settings.get(key)), each) for key, each in self.settings.items()]
+        return all(
+            any(fnmatchcase(name, pattern) for pattern in patterns) for name, patterns in names
+        ) and all(
+            package in result.toolchain
+            and SpecifierSet(versions).contains(result.toolchain[package], prereleases=True)
+            for package, versions in self.toolchain.items()
+        )
+
+    def matches(self, result: Result) -> bool:
+        alike = (result.verdict, result.stage) == (self.verdict, self.stage)
+        return alike and re.search(self.message, result.message, re.DOTALL) is not None
+
+    @field_validator("verdict")
+    @classmethod
+    def _is_a_finding(cls, verdict: Verdict) -> Verdict:
+        if not verdict.is_failure or verdict in (Verdict.INFRA_ERROR, Verdict.INVALID_CASE):
+            raise ValueError(f"'{verdict}' is no defect of the toolchain, so it cannot be expected")
+        return verdict
+
+    @field_validator("message")
+    @classmethod
+    def _is_a_pattern(cls, message: str) -> str:
+        try:
+            re.compile(message)
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return message
+
+    @field_validator("toolchain")
+    @classmethod
+    def _are_ranges(cls, toolchain: dict[str, str]) -> dict[str, str]:
+        for package, versions in toolchain.items():
+            if package not in PACKAGES:
+                raise ValueError(f"'{package}' is unknown. {choices(package, PACKAGES)}")
+            try:
+                SpecifierSet(versions or "none")
+            except InvalidSpecifier:
+                raise ValueError(f"'{versions}' is no range; write one like '>=1.5,<1.7'") from None
+        return toolchain
+
+
+class _File(Record):
+    format: Literal[1]
+    expect: tuple[Expectation, ...] = ()
+
+
+def load_expectations(test_folder: Path) -> list[Expectation]:
+    """Those for the tests in a folder."""
+    paths = sorted((test_folder / FOLDER).glob("*.toml"))
+    return [
+        each for path in paths for each in validated(_File, read_toml(path), path, FORMAT).expect
+    ]
+
+
+def apply_expectations(result: Result, expectations: Sequence[Expectation]) -> Result:
+    """Notes the expectation that covers the result, if one does, and whether it was met."""
+    covering = [each for each in expectations if each.covers(result)]
+    # Where nothing ran, nothing was confirmed and nothing refuted.
+    if not covering or result.verdict.is_skip:
+        return result
+    matched = next((each for each in covering if each.matches(result)), None)
+    chosen = matched or covering[0]
+    text = f"{chosen.verdict} at {chosen.stage}, matching '{chosen.message}': {chosen.reason}"
+    return result.model_copy(update={"expected": matched is not None, "expectation": text})

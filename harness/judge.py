@@ -1,0 +1,150 @@
+"""Judges a device's outputs against a bundle, link by link."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from harness.bundle import Bundle, Reference
+from harness.rules.compare import Comparison, Figures, Sample, compare
+from harness.rules.table import EXACT, Bounded, Rule, rule_named
+from harness.rules.tracking import track
+from harness.values import Value, Values
+from harness.verdicts import Link, Verdict
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    message: str
+    # The first one that broke.
+    link: Link | None = None
+    # For each comparison made, the figures of each output.
+    errors: dict[str, list[Figures]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Check:
+    link: Link
+    against: str
+    output: int
+    rule: Rule
+    comparison: Comparison
+
+
+def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEVICE) -> Judgement:
+    """The only source of a pass. `source` is the link that the outputs come from."""
+    if problem := _count_problem(bundle, output_sets):
+        return Judgement(Verdict.MISMATCH, f"{problem}\n{_first_broken(source)}", source)
+    checks = [*_reference_checks(bundle), *_device_checks(bundle, source, output_sets)]
+    errors: dict[str, list[Figures]] = {}
+    for check in checks:
+        errors.setdefault(f"{check.link} vs {check.against}", []).append(check.comparison.figures)
+
+    broken = next((check for check in checks if check.comparison.problem), None)
+    if broken is not None:
+        # If eager PyTorch misses the bound, the case cannot say anything about a device.
+        verdict = Verdict.INVALID_CASE if broken.against == "float64" else Verdict.MISMATCH
+        message = (
+            f"The {broken.link} departs from the {broken.against} (rule '{broken.rule.name}').\n"
+            f"Output {broken.output}, {broken.comparison.problem}\n{_first_broken(broken.link)}"
+        )
+        return Judgement(verdict, message, broken.link, errors)
+    if _zeros_would_pass(bundle):
+        message = (
+            "Outputs of all zeros would pass, so this case proves nothing. "
+            "Choose inputs or weights that give other values"
+        )
+        return Judgement(Verdict.INVALID_CASE, message, None, errors)
+    return Judgement(Verdict.PASS, _summary(bundle), None, errors)
+
+
+def _first_broken(link: Link) -> str:
+    return f"First broken link: {link}"
+
+
+def _label(bundle: Bundle, number: int) -> str:
+    return f"input set {number} ({bundle.sets[number].label})"
+
+
+def _count_problem(bundle: Bundle, output_sets: Sequence[Values]) -> str | None:
+    if not bundle.sets or len(output_sets) != len(bundle.sets):
+        return f"Got outputs for {len(output_sets)} input sets, expected {len(bundle.sets)}"
+    for number, outputs in enumerate(output_sets):
+        if not outputs or len(outputs) != len(bundle.rules):
+            expected = len(bundle.rules)
+            return f"Got {len(outputs)} outputs for {_label(bundle, number)}, expected {expected}"
+    return None
+
+
+def _graph_outputs(bundle: Bundle) -> list[Values]:
+    """What PyTorch computes for the graph that was lowered."""
+    return [each.references.get(Reference.PYTORCH_GRAPH, each.expected) for each in bundle.sets]
+
+
+def _graph_link(bundle: Bundle) -> Link:
+    quantized = Reference.FLOAT_MODEL in bundle.sets[0].references
+    return Link.QUANTIZED_GRAPH if quantized else Link.FLOAT_MODEL
+
+
+def _samples(
+    bundle: Bundle, output: int, actual: Sequence[Values], reference: Sequence[Values]
+) -> list[Sample]:
+    samples = []
+    for number, each in enumerate(bundle.sets):
+        exact, bound = (
+            each.references[name][output] if name in each.references else None
+            for name in (Reference.FLOAT64, Reference.BOUND)
+        )
+        got, wanted = actual[number][output], reference[number][output]
+        samples.append(Sample(_label(bundle, number), got, wanted, exact, bound))
+    return samples
+
+
+def _against_graph(bundle: Bundle, link: Link, outputs: Sequence[Values]) -> Iterator[_Check]:
+    for number, output in enumerate(bundle.rules):
+        rule = rule_named(output.name)
+        samples = _samples(bundle, number, outputs, _graph_outputs(bundle))
+        yield _Check(link, _graph_link(bundle), number, rule, compare(rule, output.grid, samples))
+
+
+def _reference_checks(bundle: Bundle) -> Iterator[_Check]:
+    graph, link = _graph_outputs(bundle), _graph_link(bundle)
+    for number, output in enumerate(bundle.rules):
+        rule = rule_named(output.name)
+        if isinstance(rule, Bounded):
+            comparison = compare(rule, None, _samples(bundle, number, graph, graph))
+            yield _Check(link, "float64", number, rule, comparison)
+        if link is Link.QUANTIZED_GRAPH:
+            floats = [each.references[Reference.FLOAT_MODEL] for each in bundle.sets]
+            samples = zip(_samples(bundle, number, graph, floats), bundle.sets, strict=True)
+            comparison = track(rule, [sample for sample, each in samples if each.in_range])
+            yield _Check(link, Link.FLOAT_MODEL, number, rule, comparison)
+    if bundle.tosa_rule is not None:
+        yield from _against_graph(bundle, Link.TOSA_GRAPH, [each.expected for each in bundle.sets])
+
+
+def _device_checks(bundle: Bundle, source: Link, output_sets: Sequence[Values]) -> Iterator[_Check]:
+    if bundle.tosa_rule is not None:
+        expected = [each.expected for each in bundle.sets]
+        for number, output in enumerate(bundle.rules):
+            rule = rule_named(bundle.tosa_rule) if output.grid else EXACT
+            samples = _samples(bundle, number, output_sets, expected)
+            comparison = compare(rule, output.grid, samples)
+            yield _Check(source, Link.TOSA_GRAPH, number, rule, comparison)
+    yield from _against_graph(bundle, source, output_sets)
+
+
+def _zeros_would_pass(bundle: Bundle) -> bool:
+    zeros = [
+        tuple(Value(value.spec, bytes(len(value.data))) for value in each.expected)
+        for each in bundle.sets
+    ]
+    return not any(check.comparison.problem for check in _against_graph(bundle, Link.DEVICE, zeros))
+
+
+def _summary(bundle: Bundle) -> str:
+    elements = sum(value.array.size for each in bundle.sets for value in each.expected)
+    names = ", ".join(f"'{name}'" for name in dict.fromkeys(rule.name for rule in bundle.rules))
+    summary = f"{elements} elements of {len(bundle.sets)} input sets met the rule {names}"
+    if bundle.tosa_rule is None:
+        return summary
+    return f"{summary}, and the rule '{bundle.tosa_rule}' against the TOSA reference model"

@@ -1,0 +1,47 @@
+"""The lowering half of a target."""
+
+import contextlib
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from harness.target import Device
+
+
+@dataclass(frozen=True)
+class TosaGraphs:
+    """The TOSA graphs that a program's delegates were compiled from."""
+
+    # Runs the program with the reference model in place of each delegate. It must pickle.
+    device: Device
+    # The rule that holds the real device to it.
+    rule: str
+
+
+class Backend:
+    """As it stands, it neither quantizes nor delegates. Each case gets a new instance."""
+
+    delegates = False
+
+    def quantizer(self, per_channel: bool | None) -> Any | None:
+        """`per_channel` is for the weights; None leaves the choice to the back end."""
+        return None
+
+    def partitioner(self) -> Any | None:
+        return None
+
+    def edge_config(self) -> Any | None:
+        return None
+
+    def warm_up(self) -> None:
+        """Fills caches in the process that cases are forked from. Must not run a compiler."""
+
+    def partitioning(self) -> contextlib.AbstractContextManager[object]:
+        """Held while the delegates are compiled."""
+        return contextlib.nullcontext()
+
+    def tosa_graphs(
+        self, blobs: Collection[bytes], operators: Collection[str]
+    ) -> TosaGraphs | None:
+        """For the delegates' `blobs`. `operators` are those of the exported graph."""
+        return None

@@ -1,0 +1,79 @@
+"""Reads FX graphs: which operators they hold, and what was left on the CPU."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch.fx import GraphModule, Node
+
+DELEGATE_CALL = "higher_order.executorch_call_delegate"
+
+# These compute no tensor.
+_BOOKKEEPING = (
+    "operator.",
+    "memory.",
+    "executorch_prim.",
+    "aten.sym_",
+    "aten._assert",
+    "aten._local_scalar_dense",
+)
+# The operators that a program may run on the CPU, on its way into or out of a delegate.
+_ENTRY = ("quantized_decomposed.quantize_",)
+_EXIT = ("quantized_decomposed.dequantize_",)
+
+
+@dataclass(frozen=True)
+class Delegation:
+    delegates: int
+    left_on_cpu: tuple[str, ...]
+
+
+def operator_name(target: object) -> str:
+    """Such as `aten.convolution.default`, the same in the ATen and the edge dialect."""
+    name = str(getattr(target, "__name__", target))
+    module = str(getattr(target, "__module__", ""))
+    if name.count(".") == 2:
+        return name
+    if getattr(operator, name, None) is target:
+        return f"operator.{name}"
+    return f"{getattr(target, 'namespace', module.rpartition('.')[2])}.{name}"
+
+
+def family(node: Node) -> str:
+    """The bare name of a node's operator, such as `convolution`, in place or not."""
+    if node.op != "call_function":
+        return str(node.op)
+    return operator_name(node.target).split(".")[1].removesuffix("_copy").rstrip("_")
+
+
+def calls(module: GraphModule) -> Iterator[Node]:
+    """Those in the branches of control flow too, but not those inside a delegate."""
+    for each in module.modules():
+        if isinstance(each, GraphModule):
+            yield from (node for node in each.graph.nodes if node.op == "call_function")
+
+
+def operators(module: GraphModule) -> list[str]:
+    return [operator_name(node.target) for node in calls(module)]
+
+
+def delegation(module: GraphModule) -> Delegation:
+    left = [operator_name(node.target) for node in calls(module) if _is_work(node)]
+    return Delegation(operators(module).count(DELEGATE_CALL), tuple(left))
+
+
+def delegate_blobs(module: GraphModule) -> list[bytes]:
+    return [
+        bytes(blob) for each in module.modules() if (blob := getattr(each, "processed_bytes", 0))
+    ]
+
+
+def _is_work(node: Node) -> bool:
+    name = operator_name(node.target)
+    if name == DELEGATE_CALL or name.startswith(_BOOKKEEPING):
+        return False
+    if name.startswith(_ENTRY):
+        return node.all_input_nodes[0].op != "placeholder"
+    if name.startswith(_EXIT):
+        return any(user.op != "output" for user in node.users)
+    return True

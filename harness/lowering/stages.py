@@ -1,0 +1,209 @@
+"""The stages from a module to a program, made of ExecuTorch's public calls."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+# Registers the quantized out variants that to_executorch needs.
+import executorch.kernels.quantized  # noqa: F401
+import torch
+from executorch.exir import to_edge, to_edge_transform_and_lower
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+from harness.bundle import InputSet, OutputRule
+from harness.lowering import graphs
+from harness.lowering.backend import Backend, TosaGraphs
+from harness.lowering.references import References, call_afresh, copy_module, program_layouts
+from harness.lowering.subject import Arguments, Example, Subject, derived_examples
+from harness.lowering.tensors import cloned, leaves, to_values
+from harness.rules.table import rule_named
+from harness.steps import stage_failure
+from harness.verdicts import Failure, Stage, Verdict
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """All that leaves the lowering process."""
+
+    sets: tuple[InputSet, ...]
+    rules: tuple[OutputRule, ...]
+    tosa: TosaGraphs | None
+    # What a reader of the result should know.
+    notes: tuple[str, ...]
+
+
+class Lowering:
+    """Holds the state between stages. The Tester sees to their order."""
+
+    def __init__(self, backend: Backend, make_subject: Callable[[], Subject], seed: int) -> None:
+        self._backend = backend
+        self._make_subject = make_subject
+        self._seed = seed
+        self._stage = Stage.EAGER
+        self._quantized: GraphModule | None = None
+        self._edge_passes: list[Any] = []
+        self._notes: list[str] = []
+
+    def eager(self) -> None:
+        torch.manual_seed(self._seed)
+        subject = self._make_subject()
+        self._subject = dataclasses.replace(subject, module=copy_module(subject.module).eval())
+        for example in subject.examples:
+            outputs = call_afresh(self._subject.module, example.arguments)[1]
+            if not any(value.spec.kind != "other" for value in to_values(outputs)):
+                raise Failure(Verdict.INVALID_CASE, "The module returns no tensor and no number")
+
+    def quantize(
+        self, quantizer: Any, calibration: Iterable[Arguments] | None, per_channel: bool | None
+    ) -> None:
+        self._stage = Stage.QUANTIZE
+        if quantizer is None and (quantizer := self._backend.quantizer(per_channel)) is None:
+            return
+        # With guards, the graph gains a call_module node that Arm's passes refuse.
+        module = self._export(self._subject.module).module(check_guards=False)
+        prepared = prepare_pt2e(module, quantizer)
+        if calibration is None:
+            calibration = [each.arguments for each in self._subject.examples if each.in_range]
+        with torch.no_grad():
+            for arguments in calibration:
+                prepared(*cloned(arguments))
+        self._quantized = convert_pt2e(prepared)
+        if not any("quantize" in name for name in graphs.operators(self._quantized)):
+            self._notes.append("The quantizer left the whole model as it was.")
+
+    def export(self) -> None:
+        self._stage = Stage.EXPORT
+        self._exported = self._export(self._source)
+
+    def run_passes(self, passes: Sequence[Any]) -> None:
+        instances = [each() if isinstance(each, type) else each for each in passes]
+        if self._stage is Stage.TO_EDGE:
+            self._edge_passes += instances
+        else:
+            # Private, but the only way to keep the signature in step with the graph.
+            self._exported = self._exported._transform_do_not_use(*instances)
+
+    def to_edge(self, config: Any) -> None:
+        """Only takes note: which operators get decomposed depends on the partitioner."""
+        self._stage = Stage.TO_EDGE
+        self._edge_config = self._backend.edge_config() if config is None else config
+
+    def partition(self, partitioner: Any, legacy: bool) -> None:
+        chosen = self._backend.partitioner() if partitioner is None else partitioner
+        partitioners = [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
+        try:
+            with self._backend.partitioning():
+                if legacy:
+                    self._edge = self._lower_by_to_backend(partitioners)
+                else:
+                    self._edge = self._lower(self._exported, partitioners)
+        except Exception as error:
+            if not partitioners or self._fails_alike_without_partitioner(error):
+                raise stage_failure(Stage.TO_EDGE, error) from error
+            raise
+        self._stage = Stage.PARTITION
+
+    def to_executorch(self, config: Any) -> tuple[bytes, graphs.Delegation]:
+        if self._stage is Stage.TO_EDGE:
+            self._edge = self._lower(self._exported, [])
+        module = self._edge.exported_program().graph_module
+        delegation = graphs.delegation(module)
+        self._blobs = graphs.delegate_blobs(module)
+        self._program = self._edge.to_executorch(config)
+        self._stage = Stage.TO_EXECUTORCH
+        return bytes(self._program.buffer), delegation
+
+    def artifact(self) -> Any:
+        """What the latest stage made."""
+        match self._stage:
+            case Stage.EAGER | Stage.QUANTIZE:
+                return self._source
+            case Stage.EXPORT:
+                return self._exported
+            case Stage.TO_EDGE:
+                return self._lower(copy.deepcopy(self._exported), [])
+            case Stage.PARTITION:
+                return self._edge
+        return self._program
+
+    def operators(self) -> list[str]:
+        artifact = self.artifact()
+        if isinstance(artifact, GraphModule):
+            return graphs.operators(artifact)
+        if isinstance(artifact, torch.nn.Module):
+            artifact = self._export(artifact)
+        elif not isinstance(artifact, ExportedProgram):
+            artifact = artifact.exported_program()
+        return graphs.operators(artifact.graph_module)
+
+    def references(self, inputs: Arguments | None, rule: str | None) -> Lowered:
+        subject = self._subject
+        exported = self._export(self._source)
+        operators = {graphs.family(node) for node in graphs.calls(exported.graph_module)}
+        named = None if rule is None else rule_named(rule)
+        references = References(subject.module, self._quantized, exported, named)
+
+        examples = list(subject.examples)
+        if inputs is not None:
+            examples = [self._other_example(inputs)]
+        elif subject.derive:
+            generator = torch.Generator().manual_seed(self._seed)
+            derived = derived_examples(examples[0].arguments, exported, generator)
+            examples += filter(references.admits, derived)
+        layouts = program_layouts(self._program.executorch_program)
+        sets = tuple(references.input_set(example, layouts) for example in examples)
+        notes = [*self._notes, *([_STATE_NOTE] if references.mutates_buffers else [])]
+        tosa = self._backend.tosa_graphs(self._blobs, operators)
+        return Lowered(sets, references.rules, tosa, tuple(notes))
+
+    @property
+    def _source(self) -> torch.nn.Module:
+        return self._subject.module if self._quantized is None else self._quantized
+
+    def _export(self, module: torch.nn.Module) -> ExportedProgram:
+        """Of a copy: a program shares its weights with its module, and passes may change them."""
+        arguments = cloned(self._subject.examples[0].arguments)
+        shapes = self._subject.dynamic_shapes
+        return torch.export.export(copy_module(module), arguments, dynamic_shapes=shapes)
+
+    def _lower(self, exported: ExportedProgram, partitioners: list[Any]) -> Any:
+        return to_edge_transform_and_lower(
+            exported,
+            transform_passes=self._edge_passes or None,
+            partitioner=partitioners or None,
+            compile_config=copy.copy(self._edge_config),
+        )
+
+    def _lower_by_to_backend(self, partitioners: list[Any]) -> Any:
+        edge = to_edge(self._exported, compile_config=self._edge_config)
+        if self._edge_passes:
+            edge = edge.transform(self._edge_passes)
+        for partitioner in partitioners:
+            edge = edge.to_backend(partitioner)
+        return edge
+
+    def _fails_alike_without_partitioner(self, error: Exception) -> bool:
+        try:
+            self._lower(self._exported, [])
+        except Exception as other:
+            return type(other) is type(error)
+        return False
+
+    def _other_example(self, inputs: Arguments) -> Example:
+        if len(leaves(inputs)) != len(leaves(self._subject.examples[0].arguments)):
+            raise Failure(Verdict.INVALID_CASE, "These inputs differ in number from the first ones")
+        try:
+            call_afresh(self._subject.module, inputs)
+        except Exception as error:
+            raise stage_failure(Stage.EAGER, error) from error
+        return Example("given at run time", inputs, in_range=False)
+
+
+_STATE_NOTE = (
+    "The module changes a buffer. ExecuTorch stores no initial value for one unless "
+    "to_executorch is given a config with InitializedMutableBufferPass."
+)

@@ -1,0 +1,44 @@
+"""Opens a conformance run: checks its files before any case, and names versions and devices."""
+
+from collections import defaultdict
+
+import pytest
+
+from harness.errors import UsageError
+from harness.plugin.options import RUN
+from harness.plugin.recorder import expectations_for
+from harness.registry import load_target, pick_devices
+from harness.toolchain import describe_toolchain
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    run = config.stash[RUN]
+    try:
+        for name in run.targets:
+            load_target(name, run.settings.lab)
+        for argument in config.args:
+            path = config.invocation_params.dir / argument.partition("::")[0]
+            expectations_for(path.parent if path.is_file() else path)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    run = config.stash[RUN]
+    served = defaultdict(list)
+    for name in run.targets:
+        target = load_target(name, run.settings.lab)
+        for device in pick_devices(target, run.settings.devices):
+            absent = device.missing()
+            state = f"NOT READY: {absent}" if absent else device.describe()
+            served[device.name if absent else device.recorded_name, state].append(name)
+    return [
+        describe_toolchain(),
+        f"tier: {run.tier}, seed: {run.settings.seed}",
+        *(
+            f"device {name} ({', '.join(targets)}): {state}"
+            for (name, state), targets in served.items()
+        ),
+    ]

@@ -1,0 +1,158 @@
+"""The plugin's command line."""
+
+import argparse
+import contextlib
+import dataclasses
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness.errors import UsageError, choices
+from harness.settings import DEFAULT_DEADLINE, TIERS, Settings, parse_deadline
+
+DEFAULT_TIER = "standard"
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "target": {"action": "append", "metavar": "NAME", "help": "repeatable; default: all"},
+    "device": {
+        "action": "append",
+        "metavar": "NAME",
+        "help": "repeatable; default: the first one available for each target",
+    },
+    "tier": {"choices": TIERS, "help": f"each contains the one before; default: {DEFAULT_TIER}"},
+    "seed": {"type": int, "metavar": "N", "help": "mixed with each case's id; default: 0"},
+    "report": {"metavar": "DIR", "help": "for results.jsonl, and each failure's bundle and log"},
+    "lab": {"metavar": "FILE", "help": "simulators and NPU settings, in TOML"},
+    "deadline": {
+        "metavar": "SECONDS",
+        "help": f"for each stage and each run of a program; default: {DEFAULT_DEADLINE:g}",
+    },
+}
+_REGISTERED = pytest.StashKey[list[str]]()
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the command line asks for."""
+
+    # Empty for all of them.
+    named_targets: tuple[str, ...]
+    tier: str
+    report: Path | None
+    # The fields of Settings that were given.
+    given: dict[str, Any]
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        return dataclasses.replace(Settings(), **self.given)
+
+    @functools.cached_property
+    def targets(self) -> list[str]:
+        """Where devices are named, only the targets that one of them runs."""
+        from harness.registry import load_target, pick_devices, target_names
+
+        devices, lab = self.settings.devices, self.settings.lab
+        names = self.named_targets or target_names()
+        return [
+            name for name in names if not devices or pick_devices(load_target(name, lab), devices)
+        ]
+
+
+RUN = pytest.StashKey[Run]()
+
+
+def register(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
+    """Adds the options in use, unless the project has its own: `--seed` is a common name."""
+    words = {word.partition("=")[0] for word in args}
+    group = parser.getgroup("etconform", "ExecuTorch conformance")
+    registered = config.stash.setdefault(_REGISTERED, [])
+    for name, attributes in _OPTIONS.items():
+        if words & {f"--{name}", "--help", "-h"}:
+            with contextlib.suppress(ValueError, argparse.ArgumentError):
+                group.addoption(f"--{name}", dest=f"etconform_{name}", **attributes)
+                registered.append(name)
+
+
+def any_given(config: pytest.Config) -> bool:
+    return any(_given(config, name) is not None for name in _OPTIONS)
+
+
+def join_paths(config: pytest.Config, args: list[str]) -> list[str]:
+    """Writes `--report DIR` as `--report=DIR` wherever the value names something that exists."""
+    ours = {f"--{name}" for name in config.stash.get(_REGISTERED, [])}
+    joined: list[str] = []
+    for word in map(str, args):
+        if joined and joined[-1] in ours and _exists(config.invocation_params.dir / word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined if len(joined) < len(args) else args
+
+
+def read(config: pytest.Config) -> Run:
+    """Raises UsageError for a target or device that was asked for and is not there."""
+
+    def path(name: str) -> Path | None:
+        text = _given(config, name)
+        return None if text is None else config.invocation_params.dir / Path(text).expanduser()
+
+    deadline = _given(config, "deadline")
+    debugging = any(config.getoption(name, False) for name in ("usepdb", "trace"))
+    given = {
+        "seed": _given(config, "seed"),
+        "devices": tuple(dict.fromkeys(_given(config, "device") or ())),
+        "lab": path("lab"),
+        "deadline": None if deadline is None else parse_deadline(deadline),
+        "isolate": not debugging,
+    }
+    run = Run(
+        tuple(dict.fromkeys(_given(config, "target") or ())),
+        _given(config, "tier") or DEFAULT_TIER,
+        path("report"),
+        {name: value for name, value in given.items() if value is not None},
+    )
+    if any_given(config):
+        _require_what_was_named(run)
+    return run
+
+
+def _given(config: pytest.Config, name: str) -> Any:
+    return getattr(config.option, f"etconform_{name}", None)
+
+
+def _exists(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return path.exists()
+    return False
+
+
+def _require_what_was_named(run: Run) -> None:
+    from harness.registry import load_target, pick_devices, target_names
+
+    named_devices = run.settings.devices
+    targets = {
+        name: load_target(name, run.settings.lab) for name in (*run.named_targets, *target_names())
+    }
+    chosen = [targets[name] for name in run.named_targets or targets]
+    known = {device.name for target in chosen for device in target.devices}
+    for name in named_devices:
+        if name not in known:
+            scope = f" for {', '.join(run.named_targets)}" if run.named_targets else ""
+            raise UsageError(f"There is no device '{name}'{scope}. {choices(name, known)}")
+
+    for target in chosen if run.named_targets or named_devices else ():
+        devices = pick_devices(target, named_devices)
+        if run.named_targets and not devices:
+            own = ", ".join(device.name for device in target.devices)
+            raise UsageError(f"No device asked for runs '{target.name}'. Add --device with: {own}")
+        if devices and (absent := target.missing()):
+            raise UsageError(f"The target '{target.name}' is not ready: {absent}")
+        for device in devices:
+            if absent := device.missing() or device.self_test():
+                narrow = "" if run.named_targets else "\nOr leave this target out, with --target"
+                raise UsageError(
+                    f"The device '{device.name}' is not ready for '{target.name}': {absent}{narrow}"
+                )

@@ -1,0 +1,95 @@
+"""Gives each test a recorder, and turns its results into what pytest shows."""
+
+import contextlib
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from harness.errors import UsageError
+from harness.plugin.options import Run
+from harness.plugin.recorder import ItemRecorder
+from harness.plugin.selection import suite_case
+from harness.recording import recording
+
+if TYPE_CHECKING:
+    from harness.result import Result
+
+# Attributes of a TestReport, which xdist carries to the controller. Both hold Results as JSON.
+RESULTS = "etconform_results"
+# What stands if a suite's case ends without a result, as when its worker is killed.
+FALLBACK = "etconform_fallback"
+
+
+class Outcomes:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._scope = contextlib.ExitStack()
+        self._recorder: ItemRecorder | None = None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._scope.close()
+        self._recorder = ItemRecorder(item, self._run)
+        self._scope.enter_context(recording(self._recorder))
+        yield
+
+    def pytest_sessionfinish(self) -> None:
+        self._scope.close()
+
+    # Innermost, so that pytest-rerunfailures decides on the outcome as it is left here.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self._recorder is None:
+            return report
+        case = suite_case(item)
+        if case and call.when == "setup":
+            setattr(report, FALLBACK, self._fallback(self._recorder, case[1]).model_dump_json())
+        error = call.excinfo.value if call.excinfo else None
+        if results := self._recorder.take_results(test_is_over=call.when == "teardown"):
+            setattr(report, RESULTS, [result.model_dump_json() for result in results])
+            _show(report, results, error, brief=case is not None)
+        elif case and isinstance(error, UsageError):
+            report.longrepr = str(error)
+        return report
+
+    def _fallback(self, recorder: ItemRecorder, target: str) -> "Result":
+        from harness.result import Result
+        from harness.toolchain import toolchain
+        from harness.verdicts import Stage, Verdict
+
+        return Result(
+            **vars(recorder.identity()),
+            target=target,
+            verdict=Verdict.INFRA_ERROR,
+            stage=Stage.EAGER,
+            message="The test ended without a verdict",
+            seed=self._run.settings.seed,
+            toolchain=toolchain(),
+        )
+
+
+def _show(
+    report: pytest.TestReport, results: list["Result"], error: BaseException | None, *, brief: bool
+) -> None:
+    from harness.raised import VerdictError
+
+    refuted = [result for result in results if result.expectation and not result.expected]
+    if refuted:
+        report.outcome = "failed"
+        report.longrepr = "\n".join(
+            f"{result}\nAn expectation says otherwise: {result.expectation}\n"
+            "If the defect is fixed or has changed, change the expectation.\n"
+            f"Repeat with: {result.repeat}"
+            for result in refuted
+        )
+    elif isinstance(error, VerdictError) and report.failed:
+        findings = [each for each in error.results if each.verdict.is_failure or each.differs_from]
+        if all(each.expected and not each.differs_from for each in findings):
+            report.outcome = "skipped"
+            report.wasxfail = str(error.result.expectation)
+        if brief:
+            report.longrepr = str(error)

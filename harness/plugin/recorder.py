@@ -1,0 +1,113 @@
+"""Collects the results of one attempt at one test."""
+
+import functools
+import hashlib
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from harness.plugin.options import DEFAULT_TIER, Run
+from harness.plugin.selection import suite_case
+from harness.recording import Evidence, Identity, Recorder
+from harness.settings import Settings
+
+if TYPE_CHECKING:
+    from harness.expectations import Expectation
+    from harness.result import Result
+
+FAILURES_FOLDER = "failures"
+
+
+@functools.cache
+def expectations_for(folder: Path) -> list["Expectation"]:
+    from harness.expectations import load_expectations
+
+    return load_expectations(folder)
+
+
+class ItemRecorder(Recorder):
+    def __init__(self, item: pytest.Item, run: Run) -> None:
+        self._item = item
+        self._run = run
+        self._chains = 0
+        self._recorded = 0
+        self._unreported: list[Result] = []
+        self._unfinished: dict[str, Result] = {}
+        self._finished: set[str] = set()
+
+    @property
+    def settings(self) -> Settings:
+        return self._run.settings
+
+    def identify(self, module_name: str, target: str) -> Identity:
+        """A test may lower several modules. Each gets an id of its own."""
+        self._chains += 1
+        return self.identity("" if self._chains == 1 else f"#{self._chains}")
+
+    def identity(self, suffix: str = "") -> Identity:
+        item = self._item
+        case = (suite_case(item) or item.nodeid.split("::", 1)[-1:])[0]
+        return Identity(item.nodeid + suffix, item.path.stem.removeprefix("test_"), case + suffix)
+
+    def record(self, result: "Result", evidence: Evidence) -> "Result":
+        from harness.expectations import apply_expectations
+
+        self._recorded += 1
+        result = apply_expectations(result, expectations_for(self._item.path.parent))
+        changes = {"repeat": self._repeat_command()}
+        if self._run.report is not None and (result.verdict.is_failure or result.differs_from):
+            changes["evidence"] = self._keep(result, evidence, self._run.report)
+        result = result.model_copy(update=changes)
+        self._finished.add(result.id)
+        self._unreported.append(result)
+        return result
+
+    def note_progress(self, unfinished: "Result") -> None:
+        self._unfinished[unfinished.id] = unfinished
+
+    def take_results(self, *, test_is_over: bool) -> list["Result"]:
+        results, self._unreported = self._unreported, []
+        if test_is_over and not suite_case(self._item):
+            results += [each for each in self._unfinished.values() if each.id not in self._finished]
+        return results
+
+    def _keep(self, result: "Result", evidence: Evidence, report: Path) -> str:
+        from harness.evidence import save_evidence
+
+        readable = re.sub(r"[^\w.-]+", "_", f"{result.suite}-{result.case}", flags=re.ASCII)[:100]
+        # Cutting and cleaning can make two names one.
+        unique = hashlib.sha256(result.id.encode(errors="replace")).hexdigest()[:8]
+        stem = f"{readable}-{result.target}-{result.device or 'lowering'}-{unique}"
+        return (
+            save_evidence(result, evidence, report / FAILURES_FOLDER / stem)
+            .relative_to(report)
+            .as_posix()
+        )
+
+    def _repeat_command(self) -> str:
+        config, given = self._item.config, self._run.given
+        here = config.invocation_params.dir
+        in_checkout = Path(sys.prefix) == here / ".venv" and (here / "run").is_file()
+        path = self._item.path
+        location = path.relative_to(here) if path.is_relative_to(here) else path
+        test = f"{location}::{self._item.nodeid.partition('::')[2]}"
+        words = [
+            *(["./run"] if in_checkout else []),
+            "pytest",
+            test,
+            f"--seed={self.settings.seed}",
+        ]
+        words += [f"--tier={self._run.tier}"] * (self._run.tier != DEFAULT_TIER)
+        if (case := suite_case(self._item)) and given["devices"]:
+            from harness.registry import load_target, pick_devices
+
+            devices = pick_devices(load_target(case[1], self.settings.lab), given["devices"])
+            words += [f"--target={case[1]}", *(f"--device={device.name}" for device in devices)]
+        else:
+            words += [f"--device={name}" for name in given["devices"]]
+        words += [f"--{name}={given[name]}" for name in ("lab", "deadline") if name in given]
+        return shlex.join(words)

@@ -1,0 +1,63 @@
+"""Crosses a suite's cases with the targets, and marks what may be retried."""
+
+import sys
+from types import ModuleType
+
+import pytest
+
+from harness.plugin.options import Run
+from harness.settings import TIERS
+
+SUITE_MARK = "etconform_suite"
+RETRIES = 2
+_HARNESS_MODULES = ("harness", "harness.tester")
+
+
+class Selection:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.addinivalue_line("markers", f"{SUITE_MARK}: a test made by harness.suite")
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        mark = metafunc.definition.get_closest_marker(SUITE_MARK)
+        if mark is None:
+            return
+        tiers = TIERS[: TIERS.index(self._run.tier) + 1]
+        cases = [case for case in mark.kwargs["cases"] if case.tier in tiers]
+        pairs = [(case, target) for case in cases for target in self._run.targets]
+        ids = [f"{case.id}-{target}" for case, target in pairs]
+        metafunc.parametrize(("case", "target"), pairs, ids=ids)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        # For a suite with no case in this tier, pytest makes one item to skip.
+        items[:] = [
+            item for item in items if not item.get_closest_marker(SUITE_MARK) or suite_case(item)
+        ]
+        if not config.pluginmanager.hasplugin("rerunfailures") or config.getoption("usepdb", False):
+            return
+        modules = {getattr(item, "module", None) for item in items}
+        users = {module for module in modules if module is not None and _uses_harness(module)}
+        retry = pytest.mark.flaky(reruns=RETRIES, only_rerun=["^InfraError"])
+        for item in items:
+            if suite_case(item) or getattr(item, "module", None) in users:
+                item.add_marker(retry, append=False)
+
+
+def suite_case(item: pytest.Item) -> tuple[str, str] | None:
+    """The case's id and the target, for a test made by `harness.suite`."""
+    if item.get_closest_marker(SUITE_MARK) is None:
+        return None
+    given = getattr(item, "callspec").params  # noqa: B009 - only parametrized items have it
+    return (given["case"].id, given["target"]) if isinstance(given["target"], str) else None
+
+
+def _uses_harness(module: ModuleType) -> bool:
+    ours = [sys.modules.get(name) for name in _HARNESS_MODULES]
+    tester = vars(ours[1]) if ours[1] else {}
+    wanted = {id(each) for each in (*ours, tester.get("Tester"), tester.get("check")) if each}
+    return any(id(value) in wanted for value in vars(module).values())

@@ -1,0 +1,39 @@
+"""Finds targets through the entry point group `etconform.targets`, and picks their devices.
+
+An entry point is a function from the lab file's path, or None, to a Target.
+"""
+
+import functools
+from collections.abc import Collection
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+
+from harness.errors import UsageError, choices
+from harness.target import Device, Target
+
+
+@functools.cache
+def _entry_points() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group="etconform.targets")}
+
+
+def target_names() -> list[str]:
+    return sorted(_entry_points())
+
+
+def load_target(name: str, lab: Path | None) -> Target:
+    if name not in _entry_points():
+        raise UsageError(f"There is no target '{name}'. {choices(str(name), _entry_points())}")
+    target: Target = _entry_points()[name].load()(lab)
+    return target
+
+
+def pick_devices(target: Target, names: Collection[str]) -> list[Device]:
+    """Those of the named devices that the target has; with no names, its first ready one.
+
+    If none is ready, the last is returned, so that its remedy gets reported.
+    """
+    if names:
+        return [device for device in target.devices if device.name in names]
+    ready = (device for device in target.devices if device.missing() is None)
+    return [next(ready, target.devices[-1])]

@@ -1,0 +1,1 @@
+"""How outputs are compared. The numbers are all in `table`."""

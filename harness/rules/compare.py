@@ -1,0 +1,236 @@
+"""Applies one rule to one output, over all the input sets.
+
+Each check asks whether a figure is within its limit, never whether it is beyond, so NaN fails.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from harness.rules.table import Bounded, Rule, Steps
+from harness.rules.where import locate
+from harness.values import Array, Spec, Value, is_inexact
+
+# Limits on shares and means are widened by this many standard deviations of a small sample.
+_SIGMAS = 3.0
+# However small the sample, a mean error of this many steps is an offset.
+_OFFSET_STEPS = 0.75
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that a quantized output can take."""
+
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One output of one input set. The float rule also needs `float64` and `bound`."""
+
+    label: str
+    actual: Value
+    reference: Value
+    float64: Value | None = None
+    bound: Value | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # None if the rule is met.
+    problem: str | None
+    figures: Figures
+
+
+@dataclass(frozen=True)
+class _Errors:
+    label: str
+    actual: Array
+    reference: Array
+    # In the rule's unit: steps, shares of the bound, or 1 for an unequal element.
+    error: Array
+
+
+def compare(rule: Rule, grid: Grid | None, samples: Sequence[Sample]) -> Comparison:
+    if not samples:
+        return Comparison("there is nothing to compare", {})
+    with np.errstate(all="ignore"):
+        for sample in samples:
+            if problem := _structure_problem(sample) or _grid_problem(sample, grid):
+                return Comparison(f"{sample.label}: {problem}", {})
+        if isinstance(rule, Steps):
+            return _compare_steps(rule, grid or Grid(1.0, 0), samples)
+        if isinstance(rule, Bounded):
+            return _compare_bounded(rule, samples)
+        return _compare_exact(grid, samples)
+
+
+def widened(value: Value) -> Array:
+    return value.array.astype(np.complex128 if "complex" in value.spec.dtype else np.float64)
+
+
+def _structure_problem(sample: Sample) -> str | None:
+    actual, reference = sample.actual.spec, sample.reference.spec
+    if _meaning(actual) != _meaning(reference):
+        return f"got {actual}, expected {reference}"
+    if len(sample.actual.data) != reference.nbytes:
+        return f"got {len(sample.actual.data)} bytes, expected {reference.nbytes} for {reference}"
+    if not is_inexact(reference.dtype):
+        return None
+    got, wanted = widened(sample.actual), widened(sample.reference)
+    agree = (np.isfinite(got) & np.isfinite(wanted)) | _equal(got, wanted)
+    return None if agree.all() else f"NaN or infinity is misplaced. {locate(~agree, got, wanted)}"
+
+
+def _meaning(spec: Spec) -> tuple[object, ...]:
+    """The order in memory is left out: it changes no value."""
+    return spec.kind, spec.dtype, spec.shape
+
+
+def _equal(got: Array, wanted: Array) -> Array:
+    return np.asarray((got == wanted) | ((got != got) & (wanted != wanted)))
+
+
+def _grid_problem(sample: Sample, grid: Grid | None) -> str | None:
+    """Rounding to the nearest step would hide a small error in the scale."""
+    if grid is None or not is_inexact(sample.actual.spec.dtype):
+        return None
+    steps = widened(sample.actual) / grid.scale
+    epsilon = float(ml_dtypes.finfo(sample.actual.array.dtype).eps)
+    between = np.abs(steps - np.rint(steps)) > 4 * epsilon * np.abs(steps)
+    if not between.any():
+        return None
+    where = locate(between, widened(sample.actual), widened(sample.reference))
+    return f"values lie between the steps of the scale {grid.scale:.6g}. {where}"
+
+
+def _integers(value: Value, grid: Grid) -> Array:
+    return np.asarray(np.rint(widened(value) / grid.scale) + grid.zero_point)
+
+
+def _step_errors(grid: Grid, samples: Sequence[Sample]) -> list[_Errors]:
+    pairs = [(_integers(each.actual, grid), _integers(each.reference, grid)) for each in samples]
+    return [
+        _Errors(sample.label, got, wanted, np.where(_equal(got, wanted), 0.0, got - wanted))
+        for sample, (got, wanted) in zip(samples, pairs, strict=True)
+    ]
+
+
+def _pooled(sets: Sequence[_Errors]) -> _Errors:
+    return _Errors(
+        "all input sets together",
+        np.concatenate([each.actual.ravel() for each in sets]),
+        np.concatenate([each.reference.ravel() for each in sets]),
+        np.concatenate([each.error.ravel() for each in sets]),
+    )
+
+
+def _step_figures(error: Array) -> Figures:
+    return {
+        "elements": error.size,
+        "differing": int(np.count_nonzero(error)),
+        "max_steps": float(np.abs(error).max(initial=0)),
+        "mean_steps": float(error.sum() / max(error.size, 1)),
+    }
+
+
+def _compare_exact(grid: Grid | None, samples: Sequence[Sample]) -> Comparison:
+    if grid is not None:
+        sets = _step_errors(grid, samples)
+        figures = _step_figures(_pooled(sets).error)
+    else:
+        # Not widened: float64 cannot tell large int64 values apart.
+        pairs = [(each.label, each.actual.array, each.reference.array) for each in samples]
+        sets = [_Errors(label, got, wanted, ~_equal(got, wanted)) for label, got, wanted in pairs]
+        unequal = _pooled(sets).error
+        figures = {"elements": unequal.size, "differing": int(unequal.sum())}
+    for each in sets:
+        if each.error.any():
+            amount = f" by up to {_steps(each.error)}" if grid else ""
+            return Comparison(f"{each.label}: values differ{amount}. {_locate(each)}", figures)
+    return Comparison(None, figures)
+
+
+def _compare_steps(rule: Steps, grid: Grid, samples: Sequence[Sample]) -> Comparison:
+    sets = _step_errors(grid, samples)
+    pooled = _pooled(sets)
+    figures = _step_figures(pooled.error)
+    for each in sets:
+        for problem in _step_problems(rule, grid, each):
+            return Comparison(f"{each.label}: {problem}. {_locate(each)}", figures)
+    problems = list(_step_problems(rule, grid, pooled))
+    if not abs(figures["mean_steps"]) < _OFFSET_STEPS:
+        problems.append(f"the mean error is {figures['mean_steps']:+.3g} steps")
+    return Comparison(f"{pooled.label}: {problems[0]}" if problems else None, figures)
+
+
+def _step_problems(rule: Steps, grid: Grid, errors: _Errors) -> Iterator[str]:
+    error, count = errors.error, errors.error.size
+    if not np.abs(error).max(initial=0) <= rule.max_steps:
+        yield f"off by up to {_steps(error)}, where the limit is {rule.max_steps}"
+    # The spread that chance gives a count, or a sum, of errors at the permitted rate.
+    chance = max(1.0, _SIGMAS * math.sqrt(rule.max_share_differing * count))
+    if not abs(error.sum()) <= rule.max_mean * count + max(chance, rule.max_steps):
+        yield f"the mean error is {error.mean():+.3g} steps, where the limit is {rule.max_mean}"
+    differing = np.count_nonzero(error)
+    if not differing <= rule.max_share_differing * count + chance:
+        limit = f"{rule.max_share_differing:.0%}"
+        yield f"{differing / count:.1%} of the elements differ, where the limit is {limit}"
+    signal = np.nan_to_num(errors.reference - grid.zero_point, posinf=0, neginf=0)
+    if rule.max_gain_error is not None and (energy := float(np.square(signal).sum())):
+        gain = float((error * signal).sum()) / energy
+        noise = max(1.0, math.sqrt(np.square(error - gain * signal).mean()))
+        if not abs(gain) <= rule.max_gain_error + _SIGMAS * noise / math.sqrt(energy):
+            yield f"the gain is off by {gain:+.2%}, where the limit is {rule.max_gain_error:.1%}"
+
+
+def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
+    sets = [_shares_of_bound(sample) for sample in samples]
+    pooled = _pooled(sets)
+    figures = {
+        "elements": pooled.error.size,
+        "max_abs": float(np.abs(pooled.actual - pooled.reference)[pooled.error > 0].max(initial=0)),
+        "max_share_of_bound": float(pooled.error.max(initial=0)),
+        "mean_share_of_bound": float(pooled.error.sum() / max(pooled.error.size, 1)),
+    }
+    for each in sets:
+        beyond = ~(each.error <= 1)
+        if beyond.any():
+            where = locate(beyond, each.actual, each.reference, each.error)
+            amount = f"{each.error.max():.3g} times its bound"
+            return Comparison(f"{each.label}: the error is up to {amount}. {where}", figures)
+    limit = rule.max_mean_share_of_bound
+    for each in [*sets, pooled]:
+        if not each.error.sum() <= limit * each.error.size + math.sqrt(each.error.size) * 0.75:
+            mean = f"{each.error.mean():.0%} of its bound on average"
+            problem = f"{each.label}: the error is {mean}, where the limit is {limit:.0%}"
+            return Comparison(problem, figures)
+    return Comparison(None, figures)
+
+
+def _shares_of_bound(sample: Sample) -> _Errors:
+    if sample.float64 is None or sample.bound is None:
+        raise ValueError("the float rule needs a float64 reference and a bound")
+    got, exact = widened(sample.actual), widened(sample.float64)
+    # Where float64 gives no finite value to bound, only eager PyTorch's own will do.
+    bounded = np.isfinite(exact) & np.isfinite(sample.bound.array)
+    wanted = np.where(bounded, exact, widened(sample.reference))
+    share = np.abs(got - wanted) / np.where(bounded, sample.bound.array, 0.0)
+    # Non-finite elements were matched by place already.
+    settled = ~np.isfinite(got) | (got == wanted)
+    return _Errors(sample.label, got, wanted, np.where(settled, 0.0, share))
+
+
+def _locate(errors: _Errors) -> str:
+    return locate(errors.error != 0, errors.actual, errors.reference, errors.error)
+
+
+def _steps(error: Array) -> str:
+    most = np.abs(error).max()
+    return f"{most:.0f} step{'' if most == 1 else 's'}"

@@ -1,0 +1,52 @@
+"""Calls on a Lowering, as data, so that they can be sent to its process or made again."""
+
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.errors import UsageError
+from harness.verdicts import Failure, Stage, Verdict
+
+_MESSAGE_LIMIT = 1500
+_VERDICTS = {Stage.EAGER: Verdict.INVALID_CASE, Stage.REFERENCE: Verdict.INVALID_CASE}
+
+
+@dataclass(frozen=True)
+class Step:
+    stage: Stage
+    method: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds none of the user's objects, which may not survive pickling."""
+        return all(isinstance(each, bool | str | None) for each in self.arguments.values())
+
+    def __call__(self, lowering: Any) -> Any:
+        try:
+            return getattr(lowering, self.method)(**self.arguments)
+        except (Failure, UsageError):
+            raise
+        # Vela reports some errors by exiting.
+        except (Exception, SystemExit) as error:
+            raise stage_failure(self.stage, error) from error
+
+
+def stage_failure(stage: Stage, error: BaseException) -> Failure:
+    """Names the error and its first cause, since pass managers wrap what a pass raises."""
+    cause = error
+    while cause.__cause__ is not None:
+        cause = cause.__cause__
+    message = (
+        _describe(error) if cause is error else f"{_describe(error)}\nCause: {_describe(cause)}"
+    )
+    verdict = _VERDICTS.get(stage, Verdict.LOWERING_ERROR)
+    if isinstance(cause, MemoryError):
+        verdict = Verdict.INFRA_ERROR
+    return Failure(verdict, message, "".join(traceback.format_exception(error)), stage)
+
+
+def _describe(error: BaseException) -> str:
+    text = f"{type(error).__name__}: {error}".strip()
+    return text if len(text) <= _MESSAGE_LIMIT else f"{text[:_MESSAGE_LIMIT]} [more in the log]"

@@ -1,0 +1,59 @@
+"""What all stored files share: a format version, and errors that name the file and the key."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from harness.errors import UsageError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def read_text(path: Path) -> str:
+    """Takes a file as editors save it, with or without a byte-order mark."""
+    try:
+        data = path.read_bytes()
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def validated(model: type[Model], content: object, path: Path, newest_format: int) -> Model:
+    version = content.get("format") if isinstance(content, Mapping) else None
+    if isinstance(version, int) and version > newest_format:
+        raise UsageError(
+            f"{path} has format {version}, and this etconform reads up to {newest_format}. "
+            "Upgrade etconform"
+        )
+    try:
+        return model.model_validate(content)
+    except ValidationError as invalid:
+        problems = [
+            _problem(error["loc"], error["type"], error["msg"]) for error in invalid.errors()
+        ]
+        raise UsageError(f"{path}: {'; '.join(problems[:5])}") from None
+
+
+def _problem(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    text = {
+        "extra_forbidden": "unknown key; correct its spelling or remove it",
+        "missing": "missing; add it",
+    }.get(kind, message.removeprefix("Value error, "))
+    return f"{key.lstrip('.')}: {text}" if key else text

@@ -1,0 +1,174 @@
+"""One module on one target, from its first stage to its results."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from harness.bundle import Bundle, Provenance
+from harness.demands import Demands
+from harness.execution import Outcome, run_and_judge, with_tosa_outputs
+from harness.heavy_imports import heavy_imports
+from harness.lowering.graphs import Delegation
+from harness.lowering.process import LoweringProcess, replay, warm_up
+from harness.lowering.stages import Lowered, Lowering
+from harness.lowering.subject import Arguments, Subject
+from harness.recording import Evidence, Identity, current_recorder
+from harness.registry import pick_devices
+from harness.result import Result
+from harness.settings import Settings, mixed_seed
+from harness.steps import Step
+from harness.target import Target
+from harness.toolchain import toolchain
+from harness.verdicts import Failure, Stage, Verdict
+
+
+class Trial:
+    """Its methods raise Failure; `failed` turns one into a recorded result."""
+
+    def __init__(
+        self,
+        target: Target,
+        make_subject: Callable[[], Subject],
+        identity: Identity,
+        demands: Demands,
+        settings: Settings,
+    ) -> None:
+        self._target = target
+        self._demands = demands
+        self._settings = settings
+        self._recorder = current_recorder()
+        self._provenance = Provenance(
+            **dataclasses.asdict(identity),
+            target=target.name,
+            seed=settings.seed,
+            settings=target.settings,
+            toolchain=toolchain(),
+        )
+        # The target is left out, so that every target gets the same weights and inputs.
+        seed = mixed_seed(settings.seed, identity.suite, identity.case)
+        self._start = functools.partial(_start_lowering, target, make_subject, seed)
+        self._process = LoweringProcess(self._start, settings)
+        self._timings: dict[str, float] = {}
+        self._notes: tuple[str, ...] = ()
+        self._delegation = Delegation(0, ())
+        self.program: bytes | None = None
+
+    @property
+    def log(self) -> str:
+        return self._process.log
+
+    def take(self, stage: Stage, method: str | None = None, **arguments: Any) -> None:
+        """Runs a stage, or another `method` of the Lowering within one."""
+        if not self._process.history:
+            with self._stage(Stage.EAGER):
+                self._require_target()
+                self._process.take(Step(Stage.EAGER, "eager"))
+        with self._stage(stage):
+            answer = self._process.take(Step(stage, method or stage.value, arguments))
+        if stage is Stage.TO_EXECUTORCH:
+            self.program, self._delegation = answer
+        message = f"The test stopped after {stage}, so no program was run"
+        self._recorder.note_progress(
+            self._result(Outcome(Verdict.NOT_RUN, stage, message, Evidence("")))
+        )
+
+    def operators(self, stage: Stage) -> list[str]:
+        with self._stage(stage):
+            names: list[str] = self._process.ask(Step(stage, "operators"))
+        return names
+
+    def artifact(self, stage: Stage) -> Any:
+        """Made again in this process, since graphs cannot leave the child."""
+        order = list(Stage)
+        steps = [s for s in self._process.history if order.index(s.stage) <= order.index(stage)]
+        return replay(self._start(), [*steps, Step(stage, "artifact")])
+
+    def bundle(self, inputs: Arguments | None = None) -> Bundle:
+        assert self.program is not None
+        with self._stage(Stage.REFERENCE):
+            step = Step(
+                Stage.REFERENCE, "references", {"inputs": inputs, "rule": self._demands.rule}
+            )
+            lowered: Lowered = self._process.ask(step)
+            self._notes = lowered.notes
+            bundle = Bundle(self.program, lowered.sets, lowered.rules, self._provenance)
+            if lowered.tosa is None:
+                return bundle
+            deadline = self._settings.deadline
+            return with_tosa_outputs(bundle, lowered.tosa.device, lowered.tosa.rule, deadline)
+
+    def run(self, inputs: Arguments | None = None) -> list[Result]:
+        """One recorded result for each device."""
+        if self._target.load_backend().delegates:
+            found = self._delegation
+            if problem := self._demands.delegation_problem(found.delegates, found.left_on_cpu):
+                raise Failure(Verdict.NOT_DELEGATED, problem, self.log, Stage.PARTITION)
+        bundle = self.bundle(inputs)
+        devices = pick_devices(self._target, self._settings.devices)
+        if not devices:
+            own = ", ".join(device.name for device in self._target.devices)
+            message = f"None of the devices asked for runs this target. Add --device with: {own}"
+            raise Failure(Verdict.NOT_RUN, message, stage=Stage.RUN)
+        outcomes = run_and_judge(bundle, devices, self._settings.deadline)
+        if any(outcome.verdict is not Verdict.PASS for outcome in outcomes):
+            # The exception that follows may be kept, and this trial with it.
+            self._process.close()
+        return [self._record(outcome, self.log + outcome.evidence.log) for outcome in outcomes]
+
+    def failed(self, failure: Failure) -> Result:
+        assert failure.stage is not None
+        self._process.close()
+        evidence = Evidence(failure.log, program=self.program)
+        outcome = Outcome(failure.verdict, failure.stage, failure.message, evidence)
+        return self._record(outcome, failure.log or self.log)
+
+    def _require_target(self) -> None:
+        for feature in self._demands.needs:
+            if feature in self._target.lacks:
+                raise Failure(Verdict.UNSUPPORTED, self._target.lacks[feature])
+        if absent := self._target.missing():
+            raise Failure(
+                Verdict.NOT_RUN, f"The target '{self._target.name}' is not ready: {absent}"
+            )
+
+    @contextlib.contextmanager
+    def _stage(self, stage: Stage) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        except Failure as failure:
+            failure.stage = failure.stage or stage
+            raise
+        finally:
+            self._timings[stage] = self._timings.get(stage, 0.0) + time.monotonic() - started
+
+    def _record(self, outcome: Outcome, log: str) -> Result:
+        evidence = dataclasses.replace(outcome.evidence, log=log)
+        return self._recorder.record(self._result(outcome), evidence)
+
+    def _result(self, outcome: Outcome) -> Result:
+        bundle = outcome.evidence.bundle
+        timings = self._timings | outcome.timings
+        return Result(
+            **dataclasses.asdict(self._provenance),
+            verdict=outcome.verdict,
+            stage=outcome.stage,
+            message="\n".join([outcome.message, *self._notes]),
+            program_sha256=None
+            if self.program is None
+            else hashlib.sha256(self.program).hexdigest(),
+            rules=() if bundle is None else tuple(rule.name for rule in bundle.rules),
+            timings={stage: round(seconds, 4) for stage, seconds in timings.items()},
+            **outcome.details,
+        )
+
+
+def _start_lowering(target: Target, make_subject: Callable[[], Subject], seed: int) -> Lowering:
+    with heavy_imports():
+        backend = target.load_backend()
+        warm_up(backend)
+    return Lowering(backend, make_subject, seed)

@@ -1,0 +1,1 @@
+"""Back ends quantize, partition and compile. They import torch."""

@@ -1,0 +1,73 @@
+"""Arm's back ends: TOSA, and Ethos-U, which is TOSA compiled on by Vela."""
+
+import contextlib
+from collections.abc import Collection
+from typing import Any
+
+from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
+from executorch.backends.arm.quantizer import (
+    EthosUQuantizer,
+    TOSAQuantizer,
+    get_symmetric_a16w8_quantization_config,
+    get_symmetric_quantization_config,
+)
+from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
+from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
+
+from harness.lowering.backend import Backend, TosaGraphs
+from harness.rules.table import EXACT
+from targets.backends.vela_inputs import VelaInputs
+from targets.devices.tosa_reference import TosaReference
+from targets.lab import Npu
+
+
+class Tosa(Backend):
+    delegates = True
+
+    def __init__(self, *, integer: bool) -> None:
+        self._integer = integer
+        self._spec = TosaCompileSpec(f"TOSA-1.0+{'INT' if integer else 'FP'}")
+
+    def quantizer(self, per_channel: bool | None) -> Any | None:
+        return _configured(TOSAQuantizer(self._spec), per_channel) if self._integer else None
+
+    def partitioner(self) -> Any:
+        return TOSAPartitioner(self._spec)
+
+
+class EthosU(Backend):
+    delegates = True
+
+    def __init__(self, npu: Npu, *, wide_activations: bool) -> None:
+        self._wide_activations = wide_activations
+        self._spec = EthosUCompileSpec(
+            npu.accelerator, system_config=npu.system_config, memory_mode=npu.memory_mode
+        )
+        self._vela_inputs = VelaInputs()
+
+    def quantizer(self, per_channel: bool | None) -> Any:
+        return _configured(EthosUQuantizer(self._spec), per_channel, self._wide_activations)
+
+    def partitioner(self) -> Any:
+        return EthosUPartitioner(self._spec)
+
+    def partitioning(self) -> contextlib.AbstractContextManager[object]:
+        return self._vela_inputs.watching()
+
+    def tosa_graphs(
+        self, blobs: Collection[bytes], operators: Collection[str]
+    ) -> TosaGraphs | None:
+        if not blobs:
+            return None
+        graphs = {blob: self._vela_inputs.graph_of(blob) for blob in blobs}
+        return TosaGraphs(TosaReference(graphs), EXACT.name)
+
+
+def _configured(quantizer: Any, per_channel: bool | None, wide_activations: bool = False) -> Any:
+    make_config = (
+        get_symmetric_a16w8_quantization_config
+        if wide_activations
+        else get_symmetric_quantization_config
+    )
+    quantizer.set_global(make_config(is_per_channel=per_channel is not False))
+    return quantizer

@@ -1,0 +1,89 @@
+"""Obtains the TOSA graph that Vela compiled into each delegate, without changing the program.
+
+ExecuTorch can dump those graphs, but then stores the folder's path in the .pte, whose bytes would
+differ from a user's and from run to run. So this only watches, through an audit hook: when
+ExecuTorch opens Vela's output, Vela's input is still in the folder above.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fvp.ethosu import EmulatorError
+from fvp.ethosu.blob import Blob
+from harness.verdicts import Failure, Verdict
+
+_VELA_INPUT = "out.tosa"
+_VELA_OUTPUT = "out_vela.npz"
+# Together these make a delegate what it is.
+_BLOCKS = ("cmd_data", "weight_data")
+
+_watchers: list["VelaInputs"] = []
+
+
+class VelaInputs:
+    def __init__(self) -> None:
+        self._graphs: dict[tuple[bytes, ...], bytes] = {}
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        _install_hook()
+        _watchers.append(self)
+        try:
+            with _temporary_paths_without_spaces():
+                yield
+        finally:
+            _watchers.clear()
+
+    def graph_of(self, blob: bytes) -> bytes:
+        try:
+            return self._graphs[tuple(map(Blob(blob).block, _BLOCKS))]
+        except (KeyError, EmulatorError) as error:
+            cause = error if isinstance(error, EmulatorError) else "Vela was not seen compiling it"
+            message = f"A delegate cannot be compared with its TOSA graph: {cause}"
+            raise Failure(Verdict.INFRA_ERROR, message) from None
+
+    def take(self, output: Path) -> None:
+        with np.load(output) as compiled:
+            key = tuple(compiled[name].tobytes() for name in _BLOCKS)
+        self._graphs[key] = (output.parent.parent / _VELA_INPUT).read_bytes()
+
+
+@functools.cache
+def _install_hook() -> None:
+    """Once for each process, since an audit hook cannot be removed."""
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or not _watchers:
+        return
+    path, _, flags = arguments
+    if str(path).endswith(_VELA_OUTPUT) and not flags & (os.O_WRONLY | os.O_RDWR):
+        # Taken off the list meanwhile, or our own reading would come back here.
+        watcher = _watchers.pop()
+        try:
+            watcher.take(Path(path))
+        except (OSError, KeyError):
+            pass  # Vela made nothing, and ExecuTorch is about to say so.
+        finally:
+            _watchers.append(watcher)
+
+
+@contextlib.contextmanager
+def _temporary_paths_without_spaces() -> Iterator[None]:
+    """ExecuTorch splits Vela's arguments at spaces, paths included."""
+    chosen = tempfile.gettempdir()
+    if " " in chosen:
+        tempfile.tempdir = "/tmp"
+    try:
+        yield
+    finally:
+        tempfile.tempdir = chosen

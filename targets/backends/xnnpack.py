@@ -1,0 +1,38 @@
+"""XNNPACK in float, in static int8 and in dynamic int8."""
+
+from typing import Any
+
+from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
+    XNNPACKQuantizer,
+    get_symmetric_quantization_config,
+)
+
+from harness.lowering.backend import Backend
+
+
+class Xnnpack(Backend):
+    delegates = True
+
+    def __init__(self, *, quantized: bool = False, dynamic: bool = False) -> None:
+        self._quantized = quantized
+        self._dynamic = dynamic
+
+    def quantizer(self, per_channel: bool | None) -> Any | None:
+        if not self._quantized:
+            return None
+        # XNNPACK's dynamic kernels take per-channel weights only.
+        per_channel = self._dynamic if per_channel is None else per_channel
+        config = get_symmetric_quantization_config(
+            is_per_channel=per_channel, is_dynamic=self._dynamic
+        )
+        return XNNPACKQuantizer().set_global(config)
+
+    def partitioner(self) -> Any:
+        return XnnpackPartitioner()
+
+    def warm_up(self) -> None:
+        # The first partition in a process exports these patterns, which takes seconds.
+        bilinear_2d.get_graphs_dict()
+        sdpa.get_graphs()

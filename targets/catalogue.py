@@ -1,0 +1,83 @@
+"""The built-in targets. pyproject.toml registers each under `etconform.targets`."""
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.target import DYNAMIC_SHAPES, Target
+from targets.devices.emulator import Emulator
+from targets.devices.fvp import Fvp
+from targets.devices.host import Host
+from targets.devices.tosa_reference import TosaReference
+from targets.lab import read_lab
+
+if TYPE_CHECKING:
+    from harness.lowering.backend import Backend
+
+_STATIC_ONLY = {DYNAMIC_SHAPES: "TOSA 1.0 graphs, and so Ethos-U programs, have static shapes"}
+
+
+def _backend(module: str, name: str, **arguments: Any) -> Callable[[], "Backend"]:
+    """Puts off the import, and torch's with it, until something is lowered."""
+
+    def load() -> "Backend":
+        backend: Backend = getattr(importlib.import_module(module), name)(**arguments)
+        return backend
+
+    return load
+
+
+def _arm_tools_missing(*modules: str) -> str | None:
+    absent = [module for module in modules if importlib.util.find_spec(module) is None]
+    return (
+        f"{absent[0]} is not installed; run `pip install 'executorch[ethos-u]'`" if absent else None
+    )
+
+
+def cpu(lab: Path | None) -> Target:
+    return Target("cpu", _backend("harness.lowering.backend", "Backend"), [Host()])
+
+
+def _xnnpack(name: str, lab: Path | None, **precision: bool) -> Target:
+    return Target(name, _backend("targets.backends.xnnpack", "Xnnpack", **precision), [Host()])
+
+
+def _tosa(name: str, lab: Path | None, *, integer: bool) -> Target:
+    return Target(
+        name,
+        _backend("targets.backends.arm", "Tosa", integer=integer),
+        [TosaReference()],
+        lacks=_STATIC_ONLY,
+        missing=functools.partial(_arm_tools_missing, "tosa_serializer"),
+    )
+
+
+def _ethos_u(name: str, family: str, lab: Path | None, *, wide: bool = False) -> Target:
+    configured = read_lab(lab)[family]
+    npu = configured.npu
+    return Target(
+        name,
+        _backend("targets.backends.arm", "EthosU", npu=npu, wide_activations=wide),
+        [Fvp(npu, configured.fvp), Emulator()],
+        {
+            "npu": npu.accelerator,
+            "memory_mode": npu.memory_mode,
+            "system_config": npu.system_config,
+        },
+        lacks=_STATIC_ONLY,
+        missing=functools.partial(_arm_tools_missing, "tosa_serializer", "ethosu"),
+    )
+
+
+xnnpack = functools.partial(_xnnpack, "xnnpack")
+xnnpack_int8 = functools.partial(_xnnpack, "xnnpack_int8", quantized=True)
+xnnpack_dynamic = functools.partial(_xnnpack, "xnnpack_dynamic", quantized=True, dynamic=True)
+tosa_fp = functools.partial(_tosa, "tosa_fp", integer=False)
+tosa_int = functools.partial(_tosa, "tosa_int", integer=True)
+u55 = functools.partial(_ethos_u, "u55", "u55")
+u85 = functools.partial(_ethos_u, "u85", "u85")
+u55_a16w8 = functools.partial(_ethos_u, "u55_a16w8", "u55", wide=True)
+u85_a16w8 = functools.partial(_ethos_u, "u85_a16w8", "u85", wide=True)

@@ -1,0 +1,83 @@
+"""Devices that run programs on this machine, through the C++ runner."""
+
+import contextlib
+import functools
+import platform
+from collections.abc import Callable, Iterator, Sequence
+
+from harness.isolation import Worker
+from harness.target import Device, DeviceKind, Execution, Job
+from harness.verdicts import Failure
+from targets.runner.build import missing_tools, runner_path
+from targets.runner.client import DelegateCall, DelegateHandler, Runner
+
+_runner: Runner | None = None
+
+
+class Host(Device):
+    name = "host"
+
+    @property
+    def kind(self) -> DeviceKind:
+        return DeviceKind.HOST
+
+    def missing(self) -> str | None:
+        return missing_tools()
+
+    def self_test(self) -> str | None:
+        try:
+            runner_path()
+        except Failure as failure:
+            return failure.message
+        return None
+
+    def describe(self) -> str:
+        return f"ExecuTorch's runtime on {platform.system()} {platform.machine()}"
+
+    def run(self, job: Job) -> Execution:
+        return run_on_host(job, [None] * len(job.input_sets))
+
+
+def run_with_delegate(
+    job: Job, name: str, make_handler: Callable[[], DelegateHandler]
+) -> Execution:
+    """Answers the program's delegate calls in a child process. Each input set gets a new handler."""
+    handlers = [make_handler() for _ in job.input_sets]
+    with _forwarding(Worker(name, handlers), len(handlers), job.deadline) as forwarders:
+        return run_on_host(job, forwarders)
+
+
+def run_on_host(job: Job, handlers: Sequence[DelegateHandler | None]) -> Execution:
+    runner = _shared_runner()
+    runner.load(job.program, job.deadline)
+    output_sets = []
+    for number, (inputs, handler) in enumerate(zip(job.input_sets, handlers, strict=True)):
+        try:
+            output_sets.append(runner.run(inputs, handler, job.deadline))
+        except Failure as failure:
+            if number:
+                failure.message += f"\nThis was input set {number}; those before it ran."
+            raise
+    return Execution(tuple(output_sets), runner.log)
+
+
+def _shared_runner() -> Runner:
+    global _runner
+    if _runner is None or not _runner.usable:
+        _runner = Runner(runner_path())
+    return _runner
+
+
+@contextlib.contextmanager
+def _forwarding(
+    worker: Worker[list[DelegateHandler]], count: int, deadline: float
+) -> Iterator[list[DelegateHandler]]:
+    def forward(number: int, call: DelegateCall) -> Sequence[bytes]:
+        return worker.call(functools.partial(_handle, number, call), deadline)
+
+    with contextlib.closing(worker):
+        yield [functools.partial(forward, number) for number in range(count)]
+
+
+def _handle(number: int, call: DelegateCall, handlers: list[DelegateHandler]) -> Sequence[bytes]:
+    return handlers[number](call)

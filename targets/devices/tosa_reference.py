@@ -1,0 +1,71 @@
+"""Arm's TOSA reference model as a device."""
+
+import importlib
+import importlib.util
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from harness.target import DeviceKind, Execution, Job
+from harness.toolchain import toolchain
+from harness.values import Array, Value
+from harness.verdicts import Failure, Link, Verdict
+from targets.devices.host import Host, run_with_delegate
+from targets.runner.client import DelegateCall
+
+
+class TosaReference(Host):
+    """`graphs` maps the blobs of other back ends to the TOSA graphs that stand in for them."""
+
+    name = "tosa_reference"
+    link = Link.TOSA_GRAPH
+
+    def __init__(self, graphs: Mapping[bytes, bytes] | None = None) -> None:
+        self._graphs = graphs or {}
+
+    @property
+    def kind(self) -> DeviceKind:
+        return DeviceKind.SIMULATED
+
+    def missing(self) -> str | None:
+        if importlib.util.find_spec("tosa_reference_model") is None:
+            return "the TOSA reference model was not found; run `pip install 'executorch[ethos-u]'`"
+        return super().missing()
+
+    def describe(self) -> str:
+        return f"Arm's TOSA reference model {toolchain().get('tosa-tools', '')}"
+
+    def run(self, job: Job) -> Execution:
+        # Here, so that the forked child inherits them and does not load them for each case.
+        for module in ("tosa_reference_model", "tosa.TosaGraph"):
+            importlib.import_module(module)
+        return run_with_delegate(job, "The TOSA reference model", lambda: self._evaluate)
+
+    def _evaluate(self, call: DelegateCall) -> Sequence[bytes]:
+        import tosa_reference_model as model
+        from tosa.TosaGraph import TosaGraph
+
+        graph = call.blob if call.backend == "TOSABackend" else self._graphs.get(call.blob)
+        if graph is None:
+            raise Failure(Verdict.RUNTIME_ERROR, f"The reference model cannot run {call.backend}")
+        count = TosaGraph.GetRootAs(graph).Regions(0).Blocks(0).InputsLength()
+        try:
+            outputs, status = model.run(graph, [_stored(each) for each in call.arguments[:count]])
+        except (ValueError, RuntimeError) as error:
+            raise Failure(Verdict.RUNTIME_ERROR, f"The TOSA graph was refused: {error}") from None
+        if status != model.GraphStatus.TOSA_VALID:
+            raise Failure(Verdict.RUNTIME_ERROR, f"The TOSA graph was refused: {status.name}")
+        if count + len(outputs) != len(call.arguments):
+            raise Failure(
+                Verdict.RUNTIME_ERROR,
+                f"The TOSA graph has {count} inputs and {len(outputs)} outputs, "
+                f"but the program passes it {len(call.arguments)} tensors",
+            )
+        return [output.tobytes() for output in outputs]
+
+
+def _stored(value: Value) -> Array:
+    """A delegate gets a tensor's memory, so a channels-last one has the shape NHWC."""
+    array = value.array.transpose(value.spec.dim_order)
+    # The model takes the types that NumPy lacks as plain bits.
+    return np.array(array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array)

@@ -1,0 +1,132 @@
+"""The lab file: NPU settings and simulators, in TOML. docs/lab.md describes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import StrictBool, StrictInt
+
+from fvp.corstone.boards import BOARDS
+from harness.errors import UsageError, choices
+from harness.stored import Record, read_toml, validated
+
+FORMAT = 1
+
+_SYSTEM_CONFIGS = {
+    "u55": ("Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded"),
+    "u85": (
+        "Ethos_U85_SYS_DRAM_Mid",
+        "Ethos_U85_SYS_DRAM_Low",
+        "Ethos_U85_SYS_DRAM_High",
+        "Ethos_U85_SYS_Flash_Low",
+        "Ethos_U85_SYS_Flash_High",
+    ),
+}
+_DEDICATED = ("", "_256KB", "_384KB", "_512KB")
+_MEMORY_MODES = {
+    "u55": ("Shared_Sram", "Sram_Only"),
+    "u85": ("Shared_Sram", "Sram_Only", *(f"Dedicated_Sram{size}" for size in _DEDICATED)),
+}
+
+
+@dataclass(frozen=True)
+class Npu:
+    """What Vela compiles for."""
+
+    family: str
+    macs: int
+    memory_mode: str
+    system_config: str
+
+    @property
+    def accelerator(self) -> str:
+        return f"ethos-{self.family}-{self.macs}"
+
+
+class FvpSettings(Record):
+    binary: Path | None = None
+    firmware: Path | None = None
+    # What the firmware was built for. Where it is not said, it is taken to match the NPU.
+    firmware_macs: StrictInt | None = None
+    firmware_memory_mode: str | None = None
+    fast: StrictBool = True
+
+
+@dataclass(frozen=True)
+class EthosLab:
+    npu: Npu
+    fvp: FvpSettings
+
+
+class _NpuSettings(Record):
+    macs: StrictInt = 128
+    memory_mode: str = "Shared_Sram"
+    system_config: str | None = None
+
+
+class _LabFile(Record):
+    format: Literal[1] = 1
+    npu: dict[str, _NpuSettings] = {}
+    fvp: dict[str, FvpSettings] = {}
+
+
+def read_lab(path: Path | None) -> dict[str, EthosLab]:
+    """For each NPU family. The whole file is checked, whichever part is wanted."""
+    file = _LabFile() if path is None else validated(_LabFile, read_toml(path), path, FORMAT)
+    try:
+        npus = {_spelled(f"npu.{key}", key, list(BOARDS)): each for key, each in file.npu.items()}
+        fvps = {_spelled(f"fvp.{key}", key, list(BOARDS)): each for key, each in file.fvp.items()}
+        if len(npus) < len(file.npu) or len(fvps) < len(file.fvp):
+            raise UsageError("a table is there twice, in different letter case. Remove one")
+        folder = Path() if path is None else path.parent
+        return {
+            family: EthosLab(
+                _npu(family, npus.get(family, _NpuSettings())),
+                _fvp(family, fvps.get(family, FvpSettings()), folder),
+            )
+            for family in BOARDS
+        }
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _npu(family: str, given: _NpuSettings) -> Npu:
+    key, configs = f"npu.{family}", _SYSTEM_CONFIGS[family]
+    return Npu(
+        family,
+        _macs(f"{key}.macs", given.macs, family),
+        _spelled(f"{key}.memory_mode", given.memory_mode, _MEMORY_MODES[family]),
+        _spelled(f"{key}.system_config", given.system_config or configs[0], configs),
+    )
+
+
+def _fvp(family: str, given: FvpSettings, folder: Path) -> FvpSettings:
+    key = f"fvp.{family}"
+    changes: dict[str, object] = {
+        name: (folder / path.expanduser()).absolute()
+        for name, path in (("binary", given.binary), ("firmware", given.firmware))
+        if path is not None
+    }
+    if given.firmware_macs is not None:
+        _macs(f"{key}.firmware_macs", given.firmware_macs, family)
+    if (mode := given.firmware_memory_mode) is not None:
+        name = "firmware_memory_mode"
+        changes[name] = _spelled(f"{key}.{name}", mode, _MEMORY_MODES[family])
+    return given.model_copy(update=changes)
+
+
+def _macs(key: str, macs: int, family: str) -> int:
+    counts = BOARDS[family].mac_counts
+    if macs not in counts:
+        known = ", ".join(map(str, counts))
+        raise UsageError(f"{key}: no {family.upper()} has {macs} MACs. Choose from: {known}")
+    return macs
+
+
+def _spelled(key: str, given: str, known: Sequence[str]) -> str:
+    """The known name that `given` is, in any letter case."""
+    for name in known:
+        if name.lower() == given.strip().lower():
+            return name
+    raise UsageError(f"{key}: '{given}' is unknown. {choices(given, known)}")
