@@ -10,7 +10,7 @@ __all__ = ["EmulatorError", "NotModelledError", "StreamError", "execute"]
 
 
 def execute(payload: bytes, regions: Mapping[int, bytearray | bytes]) -> None:
-    """Run a COP1 driver payload on the given memory regions, which are changed in place.
+    """Run a driver payload (COP1 or COP2) on the given memory regions, which are changed in place.
 
     Region 0 holds the constants and is never written, so it may be `bytes`. Two regions may
     be the same object. Raises `StreamError` for a faulty stream and `NotModelledError` for one

@@ -141,7 +141,9 @@ def _output(output: op.Output | None) -> Iterator[Detail]:
         return
     yield "scale", _scale(output.scale)
     activation = "no clamp" if output.clamp is None else "clamp {}..{}".format(*output.clamp)
-    if output.table is not None:
+    if isinstance(output.table, op.Curve):
+        activation = "tanh" if output.table.is_tanh else "sigmoid"
+    elif output.table is not None:
         address, index, entry = output.table
         activation += f", table from {index} to {entry} at {_place(op.ON_CHIP, address)}"
     yield "activation", activation

@@ -104,12 +104,19 @@ class Table(NamedTuple):
     output: ElementType
 
 
+class Curve(NamedTuple):
+    """The 16-bit tanh or sigmoid."""
+
+    is_tanh: bool
+    address: int | None  # of its table in on-chip memory; the U55 has one built in
+
+
 class Output(NamedTuple):
     """The steps from a raw result to memory, in the order of the fields."""
 
     scale: Scale | ChannelScales
     clamp: tuple[int, int] | None  # after the zero point is added; without it, results wrap
-    table: Table | None
+    table: Table | Curve | None
     reversed_axis: int | None
     axis_order: tuple[int, int, int]
     ofm: FeatureMap  # its shape is the stored one, after the axes are reordered

@@ -10,6 +10,7 @@ from fvp.ethosu.operations import (
     INT32,
     UINT8,
     ChannelScales,
+    Curve,
     ElementType,
     Output,
     Rounding,
@@ -25,7 +26,7 @@ from fvp.ethosu.stream.isa import Register
 from fvp.ethosu.stream.registers import Registers, meaning_of
 from fvp.ethosu.units.tables import table_bytes
 
-Activation = tuple[tuple[int, int] | None, Table | None]
+Activation = tuple[tuple[int, int] | None, Table | Curve | None]
 
 _U55_ROUNDINGS = {0: Rounding.DOUBLE, 1: Rounding.TOWARDS_ZERO, 2: Rounding.NATURAL}
 _U85_ROUNDINGS = {
@@ -103,7 +104,7 @@ def output(registers: Registers, shape: Shape, scaling: Scale | ChannelScales) -
     if not registers.is_u85:
         ofm = feature_map(registers, fields.OFM, shape)
         clamp, table = _u55_activation(registers, ofm.type)
-        if clamp is None:
+        if clamp is None and table is None:
             # A 32-bit result bypasses the whole activation step, its zero point included.
             ofm = ofm._replace(zero_point=0)
         return Output(scaling, clamp, table, None, _HWC, ofm)
@@ -124,13 +125,21 @@ def _clamp(registers: Registers, element: ElementType) -> tuple[int, int]:
     return low, high
 
 
+def _curve(registers: Registers, stored: ElementType, curve: Curve) -> Activation:
+    if stored != INT16 or registers[fields.OFM.zero_point]:
+        raise NotModelledError("tanh and sigmoid are modelled for int16 without a zero point only")
+    if _clamp(registers, stored) != stored.bounds:
+        raise NotModelledError("a clamp together with tanh or sigmoid is not modelled")
+    return None, curve
+
+
 def _u55_activation(registers: Registers, stored: ElementType) -> Activation:
     clamped = registers.choice(fields.U55_FORCED_RANGE, _U55_FORCED_RANGES, "clamp range") or stored
     function = registers[fields.ACTIVATION_FUNCTION]
     if function == U55Function.CLAMP:
         return (_clamp(registers, clamped) if clamped.bits < 32 else None), None
     if function in (U55Function.TANH, U55Function.SIGMOID):
-        raise NotModelledError(f"the built-in {U55Function(function).name} is not modelled")
+        return _curve(registers, stored, Curve(function == U55Function.TANH, None))
     if not U55Function.FIRST_TABLE <= function <= U55Function.LAST_TABLE:
         raise StreamError(f"undefined activation function {function}")
     if (clamped, stored) not in _U55_TABLE_TYPES:
@@ -146,7 +155,8 @@ def _u85_activation(registers: Registers, stored: ElementType) -> Activation:
     if function == U85Function.CLAMP:
         return (None if unclamped else _clamp(registers, stored)), None
     if function in (U85Function.TANH, U85Function.SIGMOID):
-        raise NotModelledError(f"the {U85Function(function).name} table kind is not modelled")
+        address = registers[fields.U85_TABLE_NUMBER] * TABLE_MEMORY_BYTES
+        return _curve(registers, stored, Curve(function == U85Function.TANH, address))
     index, entry = meaning_of(function, _U85_TABLE_TYPES, "activation function")
     table = Table(registers[fields.U85_TABLE_NUMBER] * table_bytes(index, entry), index, entry)
     return (index.bounds if unclamped else _clamp(registers, index)), table

@@ -1,4 +1,4 @@
-"""The COP1 container that the driver unpacks: a configuration word, then the commands."""
+"""The containers that the driver unpacks, COP1 and COP2: a configuration word and the commands."""
 
 import struct
 from enum import IntEnum
@@ -7,6 +7,10 @@ from fvp.ethosu.errors import NotModelledError, StreamError
 from fvp.ethosu.npu import U55_SHARED_RAM_KIB, U85_WEIGHT_DECODERS, Npu
 
 WORD_BYTES = 4
+
+_COP2_HEADER_WORDS = 7
+_COP2_VERSION = 1
+_COP2_COMMAND_ENTRY = 1
 
 
 class Tag(IntEnum):
@@ -23,10 +27,14 @@ class Product(IntEnum):
 
 def unpack_payload(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
     """The NPU that the payload is for, and the words of its command stream."""
+    if payload[:4] == b"COP1":
+        return _unpack_cop1(payload)
     if payload[:4] == b"COP2":
-        raise NotModelledError("the COP2 container is not modelled; compile with COP1")
-    if payload[:4] != b"COP1":
-        raise StreamError(f"the payload starts with {bytes(payload[:4])!r}, not COP1")
+        return _unpack_cop2(payload)
+    raise StreamError(f"the payload starts with {bytes(payload[:4])!r}, not COP1 or COP2")
+
+
+def _unpack_cop1(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
     npu = None
     position = WORD_BYTES
     while True:
@@ -46,6 +54,20 @@ def unpack_payload(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
             return npu, _words(payload, body, count, "the command stream")
         else:
             raise StreamError(f"payload byte {position}: undefined tag {kind}")
+
+
+def _unpack_cop2(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
+    header = _words(payload, 0, _COP2_HEADER_WORDS, "the header")
+    _, version, total_bytes, _, entry, entry_bytes, metadata_bytes = header
+    if (version, entry) != (_COP2_VERSION, _COP2_COMMAND_ENTRY):
+        raise NotModelledError(f"COP2 version {version:#x} with entry {entry} is not modelled")
+    count, odd_bytes = divmod(entry_bytes - WORD_BYTES - metadata_bytes, WORD_BYTES)
+    if count < 0 or odd_bytes or total_bytes != entry_bytes + 2 * WORD_BYTES:
+        raise StreamError("the lengths in the COP2 header do not describe one command stream")
+    metadata = _COP2_HEADER_WORDS * WORD_BYTES
+    _name, _version, _length, configuration = _words(payload, metadata, 4, "the metadata")
+    commands = _words(payload, metadata + metadata_bytes, count, "the command stream")
+    return _configured_npu(configuration), commands
 
 
 def _words(payload: bytes, position: int, count: int, what: str) -> tuple[int, ...]:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fvp.ethosu.errors import NotModelledError, StreamError
-from fvp.ethosu.operations import Accumulators, FeatureMap, Output, Scale, Start
+from fvp.ethosu.operations import Accumulators, FeatureMap, Output, Scale, Start, Table
 from fvp.ethosu.state import State, Values
 from fvp.ethosu.units.scaling import apply_channel_scales, apply_scale, wrap
-from fvp.ethosu.units.tables import look_up
+from fvp.ethosu.units.tables import follow_curve, look_up
 
 
 def starting_values(accumulators: Accumulators, state: State) -> Values | None:
@@ -15,13 +15,12 @@ def starting_values(accumulators: Accumulators, state: State) -> Values | None:
         return state.load(accumulators.start)
     if accumulators.start is Start.ZERO:
         return None
-    if state.accumulators is None:
-        raise StreamError("keeps the accumulators, but no operation has filled them")
-    if state.accumulators.shape != accumulators.shape:
-        raise NotModelledError(
-            f"keeping accumulators of shape {state.accumulators.shape}"
-            f" for a result of shape {accumulators.shape} is not modelled"
-        )
+    filled = (0, 0, 0) if state.accumulators is None else state.accumulators.shape
+    problem = f"keeps accumulators of shape {accumulators.shape}, but the last ones were {filled}"
+    if state.accumulators is None or np.greater(accumulators.shape, filled).any():
+        raise StreamError(problem)
+    if filled != accumulators.shape:
+        raise NotModelledError(problem)
     return state.accumulators
 
 
@@ -43,8 +42,10 @@ def write_output(values: Values, output: Output, state: State) -> None:
         values = values + ofm.zero_point
     if clamp is not None:
         values = np.minimum(np.maximum(values, clamp[0]), clamp[1])
-    if table is not None:
+    if isinstance(table, Table):
         values = look_up(values, table, state.memory)
+    elif table is not None:
+        values = follow_curve(values, table, state.memory)
     if reversed_axis is not None:
         values = np.flip(values, reversed_axis)
     state.store(ofm, values.transpose(axis_order))

@@ -1,14 +1,18 @@
-"""Activation tables: direct for 8-bit input, interpolated for 16-bit input."""
+"""Activation tables: direct for 8-bit input, interpolated for wider input."""
+
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fvp.ethosu.memory import Memory, dtype_of
-from fvp.ethosu.operations import ON_CHIP, ElementType, Span, Table
+from fvp.ethosu.operations import INT16, ON_CHIP, Curve, ElementType, Span, Table
 from fvp.ethosu.state import Values
 
 _FRACTION_BITS = 7
 _SEGMENTS = 512
 _SEGMENT = np.dtype([("base", "<i2"), ("slope", "<i2")])
+_SIGMOID_KNOTS_PER_UNIT = 24
 
 
 def table_bytes(index: ElementType, entry: ElementType) -> int:
@@ -28,3 +32,38 @@ def look_up(values: Values, table: Table, memory: Memory) -> Values:
         return np.asarray(exact)
     rounded = exact + (1 << _FRACTION_BITS - 1) >> _FRACTION_BITS
     return np.asarray(np.clip(rounded, *table.output.bounds))
+
+
+def follow_curve(values: Values, curve: Curve, memory: Memory) -> Values:
+    """Input has 3 * 4096 steps to the unit, and output 32768. Both functions share one table."""
+    if curve.address is None:
+        segments = _built_in_segments()
+    else:
+        data = memory.read(Span(ON_CHIP, curve.address, _SEGMENTS * _SEGMENT.itemsize))
+        segments = np.frombuffer(data, _SEGMENT)
+    # tanh(x) is 2 * sigmoid(2 * x) - 1.
+    fraction_bits, shift = (8, 8) if curve.is_tanh else (9, 10)
+    reach = _SEGMENTS // 2 << fraction_bits
+    index = np.clip(values, 1 - reach, reach - 1) + reach
+    chosen = segments[index >> fraction_bits]
+    base = chosen["base"].astype(np.int64) + (0 if curve.is_tanh else 1 << 15)
+    exact = (base << fraction_bits) + chosen["slope"] * (index & (1 << fraction_bits) - 1)
+    rounded = exact + (1 << shift - 1) - (values < 0) >> shift
+    # As in TFLite, the tails stop one step inside the open range of the function.
+    highest = INT16.bounds[1]
+    return np.asarray(np.clip(rounded, -highest if curve.is_tanh else 1, highest))
+
+
+@cache
+def _built_in_segments() -> NDArray[np.void]:
+    """The sigmoid less one half, in 16 bits. Each knot is raised by half its chord's sag."""
+    steps = np.arange(_SEGMENTS + 1) / (2 * _SIGMOID_KNOTS_PER_UNIT)
+    exact = (1 << 16) / (1 + np.exp(-steps)) - (1 << 15)
+    sag = exact[1::2] - (exact[:-1:2] + exact[2::2]) / 2
+    positive = np.round(exact[:-1:2] + sag / 2)
+    positive[-1] = INT16.bounds[1]
+    positive = np.append(positive, positive[-1])
+    knots = np.concatenate([-positive[:0:-1], positive])
+    segments = np.empty(_SEGMENTS, _SEGMENT)
+    segments["base"], segments["slope"] = knots[:-1], np.diff(knots)
+    return segments

@@ -1,0 +1,163 @@
+"""The emulator's speed and memory, beside the TOSA reference model on the same graph.
+
+    ./run python benchmarks/emulator.py
+
+Times are CPU seconds on one thread, from the blob's bytes to the outputs' bytes: decoding the
+commands and the weights is included. Each measurement has a process of its own, without torch.
+"""
+
+import contextlib
+import io
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fvp.ethosu.blob import Blob
+from fvp.ethosu.delegate import Delegate
+from fvp.ethosu.stream.program import decode_program
+
+if TYPE_CHECKING:
+    import torch
+
+Answer = TypeVar("Answer")
+
+DEADLINE_SECONDS = 1800
+SYSTEMS = {"u55": "Ethos_U55_High_End_Embedded", "u85": "Ethos_U85_SYS_DRAM_Mid"}
+CASES = (("mobilenet_v2", "u55"), ("mobilenet_v2", "u85"), ("depthwise_198", "u55"))
+# Expansion, channels, repeats and first stride of each stage.
+MOBILENET_STAGES = (
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+)
+
+
+class Lowered(NamedTuple):
+    blob: bytes
+    tosa: bytes
+    image: np.ndarray[Any, np.dtype[np.int8]]
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+    output: bytes
+
+
+def mobilenet_v2() -> "torch.nn.Module":
+    """With seeded weights, and its batch normalizations already folded."""
+    import torch
+    from torch import nn
+
+    class Residual(nn.Sequential):
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return torch.add(x, super().forward(x))  # type: ignore[no-untyped-call]
+
+    def conv(
+        inputs: int, outputs: int, size: int = 1, stride: int = 1, groups: int = 1
+    ) -> nn.Conv2d:
+        layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups)
+        nn.init.kaiming_normal_(layer.weight)  # keeps the signal alive through fifty layers
+        return layer
+
+    layers: list[nn.Module] = [conv(3, 32, 3, 2), nn.ReLU6()]
+    width = 32
+    for expansion, channels, repeats, first_stride in MOBILENET_STAGES:
+        for stride in (first_stride, *[1] * (repeats - 1)):
+            hidden = width * expansion
+            block: list[nn.Module] = [conv(width, hidden), nn.ReLU6()] if expansion > 1 else []
+            block += [conv(hidden, hidden, 3, stride, hidden), nn.ReLU6(), conv(hidden, channels)]
+            layers.append(
+                (Residual if stride == 1 and width == channels else nn.Sequential)(*block)
+            )
+            width = channels
+    head = [conv(width, 1280), nn.ReLU6(), nn.AvgPool2d(7, 1), nn.Flatten(), nn.Linear(1280, 1000)]
+    return nn.Sequential(*layers, *head)
+
+
+def lower(name: str, family: str) -> Lowered:
+    import torch
+    from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
+    from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+    from executorch.exir import to_edge_transform_and_lower
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    torch.manual_seed(0)
+    if name == "mobilenet_v2":
+        model, example = mobilenet_v2(), torch.randn(1, 3, 224, 224)
+    else:
+        model, example = torch.nn.Conv2d(8, 16, 3, stride=3, groups=8), torch.randn(2, 8, 198, 198)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        spec = EthosUCompileSpec(f"ethos-{family}-128", SYSTEMS[family], "Shared_Sram")
+        spec.dump_intermediate_artifacts_to(folder)
+        quantizer = EthosUQuantizer(spec)
+        quantizer.set_global(get_symmetric_quantization_config())
+        captured = torch.export.export(model.eval(), (example,)).module(check_guards=False)
+        prepared = prepare_pt2e(captured, quantizer)
+        prepared(example)
+        quantized = torch.export.export(convert_pt2e(prepared), (example,))
+        edge = to_edge_transform_and_lower(quantized, partitioner=[EthosUPartitioner(spec)])
+        tosa = Path(folder, "out.tosa").read_bytes()
+    blob = bytes(edge.exported_program().graph_module.lowered_module_0.processed_bytes)
+    image = np.random.default_rng(0).integers(-128, 128, tuple(example.shape), np.int8)
+    return Lowered(blob, tosa, image)
+
+
+def on_emulator(lowered: Lowered) -> Measured:
+    return measure(lambda: Delegate(lowered.blob).run([lowered.image.tobytes()])[0])
+
+
+def on_reference_model(lowered: Lowered) -> Measured:
+    import tosa_reference_model
+
+    return measure(lambda: tosa_reference_model.run(lowered.tosa, [lowered.image])[0][0].tobytes())
+
+
+def measure(run: Callable[[], bytes]) -> Measured:
+    start = time.process_time()
+    output = run()
+    seconds = time.process_time() - start
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Measured(
+        seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6, output
+    )
+
+
+def in_new_process(function: Callable[..., Answer], *arguments: object) -> Answer:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply_async(function, arguments).get(DEADLINE_SECONDS)
+
+
+def main() -> int:
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    print("case           NPU  operations  emulator  reference  ratio  emulator memory  outputs")
+    all_equal = True
+    for name, family in CASES:
+        lowered = in_new_process(lower, name, family)
+        operations = len(decode_program(Blob(lowered.blob).block("cmd_data")).steps)
+        ours = in_new_process(on_emulator, lowered)
+        peer = in_new_process(on_reference_model, lowered)
+        all_equal &= ours.output == peer.output
+        print(
+            f"{name:<15}{family}{operations:>12,}{ours.seconds:>8.2f} s{peer.seconds:>9.2f} s"
+            f"{ours.seconds / peer.seconds:>7.2f}{ours.peak_megabytes:>14.0f} MB"
+            f"  {'equal' if ours.output == peer.output else 'DIFFERENT'}",
+            flush=True,
+        )
+    return 0 if all_equal else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
