@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fvp.ethosu.memory import blocks
-from fvp.ethosu.operations import Dma, FeatureMap, Span, Tiled
+from fvp.ethosu.operations import Dma, FeatureMap, Kernel, Span, Tiled
 from fvp.ethosu.stream.program import Program
 from fvp.ethosu.units.dma import index_block, side_block
 
@@ -30,5 +30,5 @@ def _ends(part: tuple[object, ...], region: int) -> Iterator[int]:
         yield from (block.extent()[1] for block in reached if block.region == region)
     else:
         for member in part:
-            if isinstance(member, tuple):
+            if isinstance(member, tuple) and not isinstance(member, Kernel):
                 yield from _ends(member, region)

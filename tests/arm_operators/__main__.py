@@ -24,7 +24,6 @@ from tests.arm_operators.summary import summarize
 CHECKOUT = Path(__file__).resolve().parents[2]
 TEST_DEADLINE_SECONDS = 900
 SHIM_DEADLINE_SECONDS = 600
-FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 def parse_arguments():
@@ -91,12 +90,12 @@ def run_tests(arguments, work):
         "OMP_NUM_THREADS": "1",
     }
     command = pytest_command(arguments, work)
-    # A compiler that aborts takes pytest with it. That costs one test, and the rest go on.
+    # Each process takes a batch. A compiler that aborts ends it early, at the cost of one test.
     while True:
         before = records.latest(arguments.out)
         work.touch()
         status = run_while_it_progresses(command, environment, work)
-        if status in FINISHED:
+        if status == pytest.ExitCode.NO_TESTS_COLLECTED:
             return
         if status == pytest.ExitCode.INTERRUPTED or records.latest(arguments.out) == before:
             sys.exit(f"pytest ended with status {status} before the tests were done")

@@ -17,6 +17,8 @@ from tests.arm_operators import records
 NPU_IN_NAME = re.compile(r"u55|u85", re.IGNORECASE)
 # The reason on Arm's marker for "needs the FVP", which says nothing about the expected outcome.
 NEEDS_FVP = "Did not find Corstone"
+# Each lowering leaves a few megabytes behind.
+TESTS_PER_PROCESS = 300
 
 
 def pytest_addoption(parser):
@@ -73,7 +75,7 @@ class Recorder:
         earlier = records.latest(self.out)
         items[:] = [
             item for item in chosen[shard - 1 :: shards] if self.is_due(earlier.get(item.nodeid))
-        ]
+        ][:TESTS_PER_PROCESS]
         gc.collect()
         gc.freeze()
         gc.set_threshold(200_000, 20, 10)

@@ -108,6 +108,16 @@ def test_forced_clamp_of_a_32_bit_result(family):
     assert np.frombuffer(result, "int32", 3).tolist() == [-5, 7, 300]
 
 
+@pytest.mark.parametrize(
+    ("family", "expected"), [("u55", [2**31 - 1, -(2**31), 10]), ("u85", [-(2**31), 2, 10])]
+)
+def test_32_bit_results_saturate_on_the_u55_and_wrap_on_the_u85(family, expected):
+    stream = Stream(family).prepare((1, 1, 3), "int32", "int32")
+    stream.emit(Opcode.ELEMENTWISE, ElementwiseMode.MULTIPLY)
+    result = stream.run(np.array([2**30, 2**31 - 1, 5], "int32"), np.array([2, -2, 2], "int32"))
+    assert np.frombuffer(result, "int32", 3).tolist() == expected
+
+
 def test_strided_dma_without_indices():
     data = np.arange(60, dtype="uint8").reshape(3, 4, 5)
     stream = Stream("u85").set(dma_rows=4, dma_planes=3)

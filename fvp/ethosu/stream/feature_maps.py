@@ -25,6 +25,7 @@ class Storage(IntEnum):
     NONE = 3
 
 
+_ELEMENT_TYPES = [[ElementType(signed, 8 << size) for size in range(4)] for signed in (False, True)]
 _IS_BRICK_LAYOUT = {0: False, 1: True}
 
 
@@ -38,7 +39,7 @@ def output_shape(registers: Registers) -> Shape:
 
 
 def element_type(registers: Registers, port: Port) -> ElementType:
-    element = ElementType(bool(registers[port.signed]), 8 << registers[port.log2_bytes])
+    element = _ELEMENT_TYPES[registers[port.signed]][registers[port.log2_bytes]]
     if element.bits == 64 and not element.signed:
         raise NotModelledError("unsigned 64-bit feature maps are not modelled")
     return element

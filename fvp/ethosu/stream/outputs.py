@@ -105,8 +105,8 @@ def output(registers: Registers, shape: Shape, scaling: Scale | ChannelScales) -
         ofm = feature_map(registers, fields.OFM, shape)
         clamp, table = _u55_activation(registers, ofm.type)
         if clamp is None and table is None:
-            # A 32-bit result bypasses the whole activation step, its zero point included.
-            ofm = ofm._replace(zero_point=0)
+            # A 32-bit result only saturates. It ignores the clamp registers and the zero point.
+            clamp, ofm = ofm.type.bounds, ofm._replace(zero_point=0)
         return Output(scaling, clamp, table, None, _HWC, ofm)
     order = registers.choice(fields.U85_TRANSPOSE, _AXIS_ORDERS, "transpose")
     reversed_axis = _REVERSED_AXES[registers[fields.U85_REVERSE]]

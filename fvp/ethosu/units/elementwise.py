@@ -37,6 +37,11 @@ def _shift_amount(b: Values) -> Values:
     return b
 
 
+def _shift_left(a: Values, b: Values) -> Values:
+    # A longer shift gives the same 32 bits, wrapped or saturated, but would overflow 64.
+    return np.asarray(a << np.minimum(_shift_amount(b), 32))
+
+
 _FUNCTIONS: dict[Mode, Callable[..., Values]] = {
     Mode.MULTIPLY: np.multiply,
     Mode.ADD: np.add,
@@ -45,7 +50,7 @@ _FUNCTIONS: dict[Mode, Callable[..., Values]] = {
     Mode.MAX: np.maximum,
     Mode.ABS: np.abs,
     Mode.LEADING_ZEROS: _leading_zeros,
-    Mode.SHIFT_LEFT: lambda a, b: a << _shift_amount(b),
+    Mode.SHIFT_LEFT: _shift_left,
     Mode.DIVIDE: _divide,
     Mode.EQUAL: _comparison(np.equal),
     Mode.NOT_EQUAL: _comparison(np.not_equal),

@@ -10,21 +10,25 @@ Integers = NDArray[np.int64]
 
 class BitReader:
     def __init__(self, data: bytes) -> None:
-        self.data = data
         self.position = 0
         self.end = 8 * len(data)
         # Overlapping words, one starting at every byte.
-        self._words: NDArray[np.uint32] = np.ndarray(len(data) + 1, "<u4", data + bytes(4), 0, (1,))
+        overlapping: Integers = np.ndarray(len(data) + 1, "<i8", data + bytes(8), 0, (1,))
+        self._words = overlapping.astype(np.int64)
+        self.words = self._words.data  # the same, for fast access to single ones
+
+    def cut_off(self) -> StreamError:
+        return StreamError(f"the weight stream is cut off after {self.end // 8} bytes")
 
     def seek(self, position: int) -> None:
         if position > self.end:
-            raise StreamError(f"the weight stream is cut off after {len(self.data)} bytes")
+            raise self.cut_off()
         self.position = position
 
     def take(self, bits: int) -> int:
         start = self.position
         self.seek(start + bits)
-        return int(self._words[start >> 3]) >> (start & 7) & (1 << bits) - 1
+        return self.words[start >> 3] >> (start & 7) & (1 << bits) - 1
 
     def take_many(self, count: int, bits: int) -> Integers:
         start = self.position

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fvp.ethosu import limits
 from fvp.ethosu.errors import StreamError
 from fvp.ethosu.weights.bits import BitReader, Integers, unfold_sign
 
@@ -58,6 +59,7 @@ class _Chunks:
 
 def decode_standard(data: bytes, limit: int) -> NDArray[np.int16]:
     """The values in a stream. More than `limit` of them is an error."""
+    limits.require_within(len(data), limits.MAX_WEIGHTS, "bytes in one weight stream")
     reader = BitReader(data)
     parts = [np.zeros(0, np.int16)]
     previous = None
@@ -109,7 +111,11 @@ def _read_palette(reader: BitReader) -> _Palette:
 
 
 def _read_slice(reader: BitReader, header: _Slice, limit: int) -> NDArray[np.int16]:
-    weight_chunks, run_chunks = _locate_chunks(reader, header)
+    locate = _locate_plain_chunks if header.compressed and not header.run_count else _locate_chunks
+    try:
+        weight_chunks, run_chunks = locate(reader, header)
+    except IndexError:
+        raise reader.cut_off() from None
     quotients = _weight_quotients(weight_chunks.unary, header)
     indices = weight_chunks.symbols(quotients, header.weight_bits, reader)
     if indices.max() >= _INDEX_LIMIT:
@@ -139,11 +145,10 @@ def _locate_chunks(reader: BitReader, header: _Slice) -> tuple[_Chunks, _Chunks]
     """Walk a slice, and leave the reader after it.
 
     A round holds the weights' first unary bits, the runs' unary bits, the weights' second unary
-    bits, and then the remainders of the round before. Past the end of the data all bits read as
-    zero, which ends symbols, so the walk always stops.
+    bits, and then the remainders of the round before.
     """
     weight_count, weight_bits, compressed, truncated, run_count, run_bits, _ = header
-    data, position = reader.data, reader.position
+    words, position = reader.words, reader.position
     wide = not compressed and weight_bits > _LARGEST_WEIGHT_DIVISOR
     slots = _SHORT_CHUNK_SYMBOLS if wide else _CHUNK_SYMBOLS
     first_bits = _CHUNK_SYMBOLS if compressed else 0
@@ -155,8 +160,7 @@ def _locate_chunks(reader: BitReader, header: _Slice) -> tuple[_Chunks, _Chunks]
         lead = weights_seen - runs_seen
         has_weights = weights_seen < weight_count and (lead < _LARGEST_LEAD or not run_count)
         has_runs = runs_seen < run_count and lead >= 0
-        window = int.from_bytes(data[position >> 3 : (position >> 3) + 6], "little")
-        window >>= position & 7
+        window = words[position >> 3] >> (position & 7)
         new_weights = new_runs = 0
         if has_weights:
             first = window & first_mask
@@ -189,6 +193,28 @@ def _locate_chunks(reader: BitReader, header: _Slice) -> tuple[_Chunks, _Chunks]
             reader.seek(position)
             return weights, runs
         weights_due, runs_due = new_weights, new_runs
+
+
+def _locate_plain_chunks(reader: BitReader, header: _Slice) -> tuple[_Chunks, _Chunks]:
+    """The same walk for compressed weights without zero runs, where most of the time goes."""
+    words, position, bits = reader.words, reader.position, header.weight_bits
+    may_continue = 0 if header.truncated else -1
+    first_mask = (1 << _CHUNK_SYMBOLS) - 1
+    unary, starts, counts = [], [], []
+    remaining, due = header.weight_count, 0
+    while remaining > 0:
+        window = words[position >> 3] >> (position & 7)
+        length = _CHUNK_SYMBOLS + (window & first_mask).bit_count()
+        window &= (1 << length) - 1
+        unary.append(window)
+        starts.append(position + length)
+        counts.append(due)
+        position += length + due * bits
+        due = _CHUNK_SYMBOLS - (window >> _CHUNK_SYMBOLS & may_continue).bit_count()
+        remaining -= due
+    last = due + remaining
+    reader.seek(position + last * bits)
+    return _Chunks(unary, [*starts, position], [*counts, last]), _Chunks()
 
 
 def _weight_quotients(unary: list[int], header: _Slice) -> Integers:
