@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from fvp.corstone.boards import BOARDS, FIRMWARE_NAME, SHIM_MARK, Board
+from fvp.corstone.discovery import is_shim_file
 from harness.errors import UsageError
 from harness.verdicts import Failure
 from targets.runner.build import runner_path
@@ -41,11 +42,6 @@ def install(folder: Path) -> None:
         path.write_text(content)
         if path.parent.name == "bin":
             path.chmod(0o755)
-
-
-def is_shim_file(path: Path) -> bool:
-    with path.open("rb") as file:
-        return SHIM_MARK.encode() in file.read(256)
 
 
 def _launcher(board: Board) -> str:

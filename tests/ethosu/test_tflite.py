@@ -1,5 +1,7 @@
 """Commands that only Vela's TFLite front end emits, against LiteRT's reference kernels."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -11,12 +13,13 @@ from tests.ethosu.tflite_model import Model, Tensor
 
 IMAGE = (1, 9, 11, 20)
 EVERY_INT16 = (1, 64, 64, 16)
+LEGACY_CORE = "--debug-force-legacy-core"
 on_both = pytest.mark.parametrize("npu", [U55, U85], ids=str)
 
 
-def run(model, npu):
+def run(model, npu, *options):
     """Requires LiteRT's exact output, and returns the listing."""
-    blob = compile_graph(model, npu)
+    blob = compile_graph(model, npu, options)
     np.testing.assert_array_equal(emulate(model, blob)[0], model.reference())
     return "\n".join(disassemble(blob))
 
@@ -124,3 +127,9 @@ def test_argmax(npu, type):
         "ARG_MAX", inputs, Tensor(IMAGE[:3], type), "ArgMaxOptions", outputType=output_type
     )
     assert ("argmax_x" if npu is U85 else "table from int16") in run(model, npu)
+
+
+def test_four_tiles_repeat_the_edges_of_a_resize():
+    options = "RESIZE_BILINEAR", "ResizeBilinearOptions"
+    model = resize(*options, "int8", (18, 22), halfPixelCenters=True)
+    assert re.search(r"from \(0, \d+\) and \S+ from \(\d+, \d+\)", run(model, U55, LEGACY_CORE))

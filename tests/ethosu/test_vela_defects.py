@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tosa_serializer as ts
 
-from fvp.ethosu import EmulatorError, StreamError
+from fvp.ethosu import StreamError
 from fvp.ethosu.listing import disassemble
 from tests.ethosu import layers
 from tests.ethosu.toolchain import U55, U85, VELA_5_1, compile_graph, emulate, reference
@@ -81,7 +81,7 @@ def test_kept_accumulators_are_shared_by_two_ranges_of_channels():
     # No register says where in the accumulators the second range would start.
     depths = re.findall(r"accumulate +2x2x(\d+).* from previous", "\n".join(disassemble(blob)))
     assert depths[:4] == ["48", "16", "32", "48"]
-    with pytest.raises(EmulatorError, match="keeps accumulators of shape"):
+    with pytest.raises(StreamError, match="keeps accumulators of shape"):
         emulate(g, blob)
 
 
@@ -148,3 +148,10 @@ def test_batch_with_a_wide_stride_writes_several_outputs_to_one_place():
     sums = conv(g, g.input((2, 5, 5, 7), "int8"), weights, (2, 2, 2, 16), stride=4)
     written = addresses("output", miscompiled(g.output(g.rescale(sums, "int8", 0.003)), U55))
     assert len(set(written)) < len(written) == 8
+
+
+def test_reshape_after_a_minimum_on_the_u55_reads_one_value_for_all():
+    g = Graph()
+    x = g.op("REDUCE_MIN", [g.input((1, 2, 6, 1), "int8")], (1, 1, 6, 1), "int8", 1, PROPAGATE)
+    g.output(g.clamp(g.reshape(x, (1, 1, 1, 6)), -120, 120))
+    assert re.search(r"operand a +1x1x6 .*\n +operand b +1x1x1 ", miscompiled(g, U55))

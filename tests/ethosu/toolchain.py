@@ -67,8 +67,8 @@ def compile_graph(graph, configuration, options=()):
             vela.main([*arguments, str(source)])
         except RuntimeError as error:
             raise Refused(f"Vela: {error}") from None
-        result = Path(folder, "graph_vela.npz")
-        if not result.exists():
+        result = next(Path(folder).glob("*.npz"), None)
+        if result is None:
             raise Refused(f"Vela: {log.getvalue()}")
         with np.load(result) as raw:
             return pack_blob(

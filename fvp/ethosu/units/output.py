@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fvp.ethosu.errors import NotModelledError, StreamError
+from fvp.ethosu.errors import StreamError
 from fvp.ethosu.operations import Accumulators, FeatureMap, Output, Scale, Start, Table
 from fvp.ethosu.state import State, Values
 from fvp.ethosu.units.scaling import apply_channel_scales, apply_scale, wrap
@@ -15,12 +15,10 @@ def starting_values(accumulators: Accumulators, state: State) -> Values | None:
         return state.load(accumulators.start)
     if accumulators.start is Start.ZERO:
         return None
-    filled = (0, 0, 0) if state.accumulators is None else state.accumulators.shape
-    problem = f"keeps accumulators of shape {accumulators.shape}, but the last ones were {filled}"
-    if state.accumulators is None or np.greater(accumulators.shape, filled).any():
-        raise StreamError(problem)
+    filled = None if state.accumulators is None else state.accumulators.shape
     if filled != accumulators.shape:
-        raise NotModelledError(problem)
+        held = f"the last ones had shape {filled}" if filled else "no operation has filled them"
+        raise StreamError(f"keeps accumulators of shape {accumulators.shape}, but {held}")
     return state.accumulators
 
 
