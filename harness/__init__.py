@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from harness.heavy_imports import heavy_imports
 
 if TYPE_CHECKING:
-    from harness.cases import Case, Input, suite
+    from harness.cases import Case, suite
     from harness.errors import UsageError
+    from harness.inputs import Input
     from harness.raised import StageOrderError, VerdictError
     from harness.result import Result
     from harness.tester import Tester, check
@@ -29,7 +30,7 @@ __all__ = [
 # Imported on first use, since judging and reporting must not pay for torch.
 _MODULES = {
     "Case": "cases",
-    "Input": "cases",
+    "Input": "inputs",
     "suite": "cases",
     "UsageError": "errors",
     "StageOrderError": "raised",

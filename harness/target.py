@@ -12,7 +12,7 @@ from harness.verdicts import Link
 if TYPE_CHECKING:
     from harness.lowering.backend import Backend
 
-# The features that a case may need and a target may lack.
+# The one feature that the harness itself knows a case to need.
 DYNAMIC_SHAPES = "dynamic_shapes"
 
 
@@ -88,7 +88,10 @@ class Target:
     devices: Sequence[Device]
     # What was chosen for the compiler, such as a MAC count. Results record it.
     settings: Mapping[str, str | int] = field(default_factory=dict)
-    # For each feature that it cannot offer, the reason.
-    lacks: Mapping[str, str] = field(default_factory=dict)
+    # For a feature that it cannot offer, the reason.
+    lacks: Callable[[str], str | None] = lambda feature: None
+    # Whether it differs from another target in precision alone. It then takes a case in the full
+    # tier only, unless the case asks for variants.
+    is_variant: bool = False
     # None if the tools that lower are here. Otherwise what is absent, and how to get it.
     missing: Callable[[], str | None] = lambda: None

@@ -3,45 +3,28 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 
-from harness.bundle_files import save_bundle
-from harness.demands import Demands, tally
+from harness.chain import Chain, as_arguments, as_patterns
+from harness.demands import Demands
 from harness.errors import UsageError, choices
-from harness.lowering.graphs import operator_name
 from harness.lowering.references import copy_module
-from harness.lowering.subject import Arguments, Example, Subject
-from harness.lowering.tensors import cloned
-from harness.operator_patterns import count_matches
-from harness.raised import StageOrderError, VerdictError, gravest, require_pass
+from harness.lowering.subject import Example, Subject
+from harness.raised import VerdictError
 from harness.recording import current_recorder
 from harness.registry import load_target
 from harness.result import Result
 from harness.settings import parse_deadline
 from harness.target import DYNAMIC_SHAPES
 from harness.trial import Trial
-from harness.verdicts import Failure, Stage, Verdict
-
-# For each stage, those that may come directly before it.
-_MAY_FOLLOW = {
-    Stage.QUANTIZE: (Stage.EAGER,),
-    Stage.EXPORT: (Stage.EAGER, Stage.QUANTIZE),
-    Stage.TO_EDGE: (Stage.EXPORT,),
-    Stage.PARTITION: (Stage.TO_EDGE,),
-    Stage.TO_EXECUTORCH: (Stage.TO_EDGE, Stage.PARTITION),
-}
-_ORDER = "quantize, export, to_edge, partition, to_executorch, run_method_and_compare_outputs"
 
 
-class Tester:
-    """Each stage returns the Tester, or raises an AssertionError that carries `.result`.
-
-    docs/tester.md describes the arguments.
-    """
+class Tester(Chain):
+    """A chain of stages for one module on one target. docs/tester.md describes the arguments."""
 
     # pytest would otherwise try to collect a class with this name.
     __test__ = False
@@ -79,169 +62,16 @@ class Tester:
         if device is not None and device not in own_devices:
             raise UsageError(f"'{target}' has no device '{device}'. {choices(device, own_devices)}")
 
-        example = Example("given", _arguments(inputs), in_range=True)
+        example = Example("given", as_arguments(inputs), in_range=True)
         # Stages may be made again later, and must not see changes to the module since. One that
         # cannot be copied fails the first stage, with a verdict.
         with contextlib.suppress(Exception):
             module = copy_module(module)
         subject = Subject(module, (example,), dynamic_shapes, derive=True)
         needs = (DYNAMIC_SHAPES,) if dynamic_shapes else ()
-        demands = Demands(rule, delegates, tuple(_patterns(on_cpu)), needs)
+        demands = Demands(rule, delegates, tuple(as_patterns(on_cpu)), needs)
         identity = recorder.identify(type(module).__name__, target)
-        self._trial = Trial(loaded, lambda: subject, identity, demands, settings)
-        self._done = [Stage.EAGER]
-        self._results: Sequence[Result] = ()
-
-    def quantize(
-        self,
-        quantizer: Any = None,
-        *,
-        calibration: Iterable[Any] | None = None,
-        per_channel: bool | None = None,
-    ) -> Self:
-        """On a float target, and without a `quantizer`, this leaves the module as it is."""
-        __tracebackhide__ = True
-        samples = None if calibration is None else [_arguments(each) for each in calibration]
-        if samples == []:
-            raise UsageError("The calibration data is empty. Give at least one set of inputs")
-        if quantizer is not None and per_channel is not None:
-            raise UsageError("per_channel sets up the target's quantizer; set it in your own")
-        return self._advance(
-            Stage.QUANTIZE, quantizer=quantizer, calibration=samples, per_channel=per_channel
-        )
-
-    def export(self) -> Self:
-        __tracebackhide__ = True
-        return self._advance(Stage.EXPORT)
-
-    def to_edge(self, config: Any = None) -> Self:
-        __tracebackhide__ = True
-        return self._advance(Stage.TO_EDGE, config=config)
-
-    def run_passes(self, passes: Iterable[Any]) -> Self:
-        """Pass classes or instances, on the ATen graph after export or the edge one after to_edge."""
-        __tracebackhide__ = True
-        self._require("run_passes", Stage.EXPORT, Stage.TO_EDGE)
-        with self._verdicts():
-            self._trial.take(self._done[-1], "run_passes", passes=list(passes))
-        return self
-
-    def partition(self, partitioner: Any = None, *, legacy_to_backend: bool = False) -> Self:
-        __tracebackhide__ = True
-        return self._advance(Stage.PARTITION, partitioner=partitioner, legacy=legacy_to_backend)
-
-    def to_executorch(self, config: Any = None) -> Self:
-        """May be repeated, so that `.to_executorch().program` can follow a finished chain."""
-        __tracebackhide__ = True
-        if self._done[-1] is Stage.TO_EXECUTORCH and config is None:
-            return self
-        return self._advance(Stage.TO_EXECUTORCH, config=config)
-
-    def run_method_and_compare_outputs(self, inputs: Any = None) -> Self:
-        """Runs the first inputs and sets derived from them, or else just `inputs`."""
-        __tracebackhide__ = True
-        self._require("run_method_and_compare_outputs", Stage.TO_EXECUTORCH)
-        with self._verdicts():
-            self._results = self._trial.run(None if inputs is None else _arguments(inputs))
-        require_pass(self._results)
-        return self
-
-    def check(self, operators: Iterable[Any]) -> Self:
-        """Each of the operators is in the latest stage's graph."""
-        __tracebackhide__ = True
-        return self._check_counts("check", dict.fromkeys(_patterns(operators)))
-
-    def check_not(self, operators: Iterable[Any]) -> Self:
-        __tracebackhide__ = True
-        return self._check_counts("check_not", dict.fromkeys(_patterns(operators), 0))
-
-    def check_count(self, counts: Mapping[Any, int]) -> Self:
-        __tracebackhide__ = True
-        return self._check_counts(
-            "check_count", dict(zip(_patterns(counts), counts.values(), strict=True))
-        )
-
-    def save(self, folder: str | os.PathLike[str]) -> Self:
-        """Saves a bundle: the program, its inputs, their references and the rules."""
-        __tracebackhide__ = True
-        self._require("save", Stage.TO_EXECUTORCH)
-        with self._verdicts():
-            save_bundle(self._trial.bundle(), Path(folder))
-        return self
-
-    def artifact(self, stage: str | None = None) -> Any:
-        """The graph module, exported program or program manager that a stage made."""
-        __tracebackhide__ = True
-        if stage is not None and stage not in self._done:
-            raise StageOrderError(f"'{stage}' has not run. These have: {', '.join(self._done)}")
-        if len(self._done) == 1:
-            raise StageOrderError(f"No stage has run. The order is: {_ORDER}")
-        with self._verdicts():
-            return self._trial.artifact(Stage(stage or self._done[-1]))
-
-    @property
-    def program(self) -> bytes:
-        """The .pte file."""
-        self._require("program", Stage.TO_EXECUTORCH)
-        assert self._trial.program is not None
-        return self._trial.program
-
-    @property
-    def result(self) -> Result | None:
-        """The latest verdict, if one has been reached."""
-        return gravest(self._results) if self._results else None
-
-    @property
-    def log(self) -> str:
-        """What the toolchain has printed and logged."""
-        return self._trial.log
-
-    def _advance(self, stage: Stage, **arguments: Any) -> Self:
-        __tracebackhide__ = True
-        self._require(stage, *_MAY_FOLLOW[stage])
-        with self._verdicts():
-            self._trial.take(stage, **arguments)
-        self._done.append(stage)
-        return self
-
-    def _require(self, action: str, *stages: Stage) -> None:
-        __tracebackhide__ = True
-        if self._done[-1] not in stages:
-            names = ["the start" if stage is Stage.EAGER else stage for stage in stages]
-            last = "no stage has run" if len(self._done) == 1 else f"the last was {self._done[-1]}"
-            raise StageOrderError(
-                f"{action} comes directly after {' or '.join(names)}, but {last}. "
-                f"The order is: {_ORDER}"
-            )
-
-    def _check_counts(self, action: str, counts: Mapping[str, int | None]) -> Self:
-        """A count of None stands for at least one."""
-        __tracebackhide__ = True
-        self._require(action, *_MAY_FOLLOW)
-        stage = self._done[-1]
-        with self._verdicts():
-            names = self._trial.operators(stage)
-            for pattern, wanted in counts.items():
-                found = count_matches(pattern, names)
-                if found == wanted or (wanted is None and found):
-                    continue
-                message = (
-                    f"{action} found {found} of '{pattern}', expected "
-                    f"{'at least 1' if wanted is None else wanted}. The graph holds: {tally(names)}"
-                )
-                partitioned = Stage.PARTITION in self._done
-                verdict = Verdict.NOT_DELEGATED if partitioned else Verdict.LOWERING_ERROR
-                raise Failure(verdict, message, stage=stage)
-        return self
-
-    @contextlib.contextmanager
-    def _verdicts(self) -> Iterator[None]:
-        __tracebackhide__ = True
-        try:
-            yield
-        except Failure as failure:
-            self._results = [self._trial.failed(failure)]
-            require_pass(self._results)
+        super().__init__(Trial(loaded, lambda: subject, identity, demands, settings))
 
 
 def check(
@@ -260,17 +90,3 @@ def check(
         tester.partition().to_executorch().run_method_and_compare_outputs()
     assert tester.result is not None
     return tester.result
-
-
-def _arguments(inputs: Any) -> Arguments:
-    if isinstance(inputs, torch.Tensor):
-        inputs = (inputs,)
-    if not isinstance(inputs, tuple | list):
-        kind = type(inputs).__name__
-        raise UsageError(f"The inputs must be a tuple of the module's arguments, not a {kind}")
-    return tuple(cloned(inputs))
-
-
-def _patterns(operators: Iterable[Any]) -> list[str]:
-    each_one = [operators] if isinstance(operators, str) else operators
-    return [each if isinstance(each, str) else operator_name(each) for each in each_one]

@@ -128,8 +128,8 @@ class Trial:
 
     def _require_target(self) -> None:
         for feature in self._demands.needs:
-            if feature in self._target.lacks:
-                raise Failure(Verdict.UNSUPPORTED, self._target.lacks[feature])
+            if reason := self._target.lacks(feature):
+                raise Failure(Verdict.UNSUPPORTED, reason)
         if absent := self._target.missing():
             raise Failure(
                 Verdict.NOT_RUN, f"The target '{self._target.name}' is not ready: {absent}"

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.target import DYNAMIC_SHAPES, Target
+from harness.target import Target
+from targets import capabilities
 from targets.devices.emulator import Emulator
 from targets.devices.fvp import Fvp
 from targets.devices.host import Host
@@ -16,8 +17,6 @@ from targets.lab import read_lab
 
 if TYPE_CHECKING:
     from harness.lowering.backend import Backend
-
-_STATIC_ONLY = {DYNAMIC_SHAPES: "TOSA 1.0 graphs, and so Ethos-U programs, have static shapes"}
 
 
 def _backend(module: str, name: str, **arguments: Any) -> Callable[[], "Backend"]:
@@ -41,8 +40,10 @@ def cpu(lab: Path | None) -> Target:
     return Target("cpu", _backend("harness.lowering.backend", "Backend"), [Host()])
 
 
-def _xnnpack(name: str, lab: Path | None, **precision: bool) -> Target:
-    return Target(name, _backend("targets.backends.xnnpack", "Xnnpack", **precision), [Host()])
+def _xnnpack(name: str, lacks: capabilities.Lacks, lab: Path | None, **precision: bool) -> Target:
+    return Target(
+        name, _backend("targets.backends.xnnpack", "Xnnpack", **precision), [Host()], lacks=lacks
+    )
 
 
 def _tosa(name: str, lab: Path | None, *, integer: bool) -> Target:
@@ -50,7 +51,7 @@ def _tosa(name: str, lab: Path | None, *, integer: bool) -> Target:
         name,
         _backend("targets.backends.arm", "Tosa", integer=integer),
         [TosaReference()],
-        lacks=_STATIC_ONLY,
+        lacks=capabilities.TOSA_INT if integer else capabilities.TOSA_FP,
         missing=functools.partial(_arm_tools_missing, "tosa_serializer"),
     )
 
@@ -67,14 +68,19 @@ def _ethos_u(name: str, family: str, lab: Path | None, *, wide: bool = False) ->
             "memory_mode": npu.memory_mode,
             "system_config": npu.system_config,
         },
-        lacks=_STATIC_ONLY,
+        lacks=capabilities.U55 if family == "u55" else capabilities.U85,
+        is_variant=wide,
         missing=functools.partial(_arm_tools_missing, "tosa_serializer", "ethosu"),
     )
 
 
-xnnpack = functools.partial(_xnnpack, "xnnpack")
-xnnpack_int8 = functools.partial(_xnnpack, "xnnpack_int8", quantized=True)
-xnnpack_dynamic = functools.partial(_xnnpack, "xnnpack_dynamic", quantized=True, dynamic=True)
+xnnpack = functools.partial(_xnnpack, "xnnpack", capabilities.XNNPACK)
+xnnpack_int8 = functools.partial(
+    _xnnpack, "xnnpack_int8", capabilities.XNNPACK_INT8, quantized=True
+)
+xnnpack_dynamic = functools.partial(
+    _xnnpack, "xnnpack_dynamic", capabilities.XNNPACK_DYNAMIC, quantized=True, dynamic=True
+)
 tosa_fp = functools.partial(_tosa, "tosa_fp", integer=False)
 tosa_int = functools.partial(_tosa, "tosa_int", integer=True)
 u55 = functools.partial(_ethos_u, "u55", "u55")

@@ -7,34 +7,22 @@ a worst case would grow with each layer until it admitted anything.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
-from torch.fx.node import map_aggregate
 
 from harness.lowering import operator_classes as classes
 from harness.lowering.graphs import family
-from harness.lowering.tensors import cloned, dtype_name, leaves, map_tensors, with_leaves
+from harness.lowering.tensors import cloned, dtype_name, leaves, with_leaves
+from harness.lowering.traced import Call, Traced, is_inexact, widen, without_error
 from harness.rules import table
 
 # Multiples of the roundings that the table allows a plain operation.
 _PLAIN, _APPROXIMATED, _NORMALIZED = 1.0, 4.0, 4.0
 _RANDOM_NUDGES = 2
-
-
-@dataclass(frozen=True, eq=False)
-class Traced:
-    """A node's result. For an operator with several results, each field holds them all."""
-
-    # In the graph's own dtypes. It settles whatever is discrete: indices, masks, quantized values.
-    native: Any
-    wide: Any
-    # None where the value is exact. Of a quantized value, in steps.
-    error: Any = None
 
 
 class FloatBounds(Interpreter):
@@ -54,9 +42,9 @@ class FloatBounds(Interpreter):
             for spec in signature.input_specs
         ]
         with torch.no_grad():
-            outputs = self.run(*map(_exact, inputs), enable_io_processing=False)
+            outputs = self.run(*map(without_error, inputs), enable_io_processing=False)
         return [
-            output if isinstance(output, Traced) else _exact(output)
+            output if isinstance(output, Traced) else without_error(output)
             for spec, output in zip(signature.output_specs, outputs, strict=True)
             if spec.kind.name in ("USER_OUTPUT", "USER_INPUT_MUTATION")
         ]
@@ -72,27 +60,27 @@ class FloatBounds(Interpreter):
             error = None if source.error is None else source.error[index]
             return Traced(source.native[index], source.wide[index], error)
 
-        call = _Call(node, arguments)
+        call = Call(node, arguments)
         native = call.native()
         if name.startswith("quantize_"):
             return Traced(native, native, _quantize_error(call, native))
         if name.startswith("dequantize_"):
-            return Traced(native, _widen(native), _dequantize_error(call, native))
-        if not any(map(_is_inexact, leaves(native))) or name.startswith("choose_qparams"):
-            return _exact(native)
+            return Traced(native, widen(native), _dequantize_error(call, native))
+        if not any(map(is_inexact, leaves(native))) or name.startswith("choose_qparams"):
+            return without_error(native)
         wide = call.wide()
         if name in classes.CONTRACTIONS and not call.node.kwargs:
             return Traced(native, wide, _contraction_error(call, name, native, wide))
         return Traced(native, wide, self._general_error(call, name, native, wide))
 
-    def _general_error(self, call: "_Call", name: str, native: Any, wide: Any) -> Any:
+    def _general_error(self, call: Call, name: str, native: Any, wide: Any) -> Any:
         rounds = name not in classes.UNROUNDED
         errors = [
-            _own_error(call, name, result, exact) if rounds and _is_inexact(result) else None
+            _own_error(call, name, result, exact) if rounds and is_inexact(result) else None
             for result, exact in zip(leaves(native), leaves(wide), strict=True)
         ]
         for operand in call.operands:
-            if not (isinstance(operand.native, torch.Tensor) and _is_inexact(operand.native)):
+            if not (isinstance(operand.native, torch.Tensor) and is_inexact(operand.native)):
                 continue
             nudge = operand.error
             if rounds and name not in ("_to", "_to_copy"):
@@ -103,16 +91,14 @@ class FloatBounds(Interpreter):
                 leaves(call.wide({operand: value})) for value in self._nudged(call, operand, nudge)
             ]
             for number, exact in enumerate(leaves(wide)):
-                if isinstance(exact, torch.Tensor) and _is_inexact(exact):
+                if isinstance(exact, torch.Tensor) and is_inexact(exact):
                     shifts = [
                         (each[number] - exact).abs().nan_to_num(0, math.inf) for each in moved
                     ]
                     errors[number] = _add(errors[number], torch.stack(shifts).amax(0))
         return with_leaves(wide, errors)
 
-    def _nudged(
-        self, call: "_Call", operand: Traced, nudge: torch.Tensor
-    ) -> Iterator[torch.Tensor]:
+    def _nudged(self, call: Call, operand: Traced, nudge: torch.Tensor) -> Iterator[torch.Tensor]:
         nudge = nudge.nan_to_num(0, 0)
         yield operand.wide + nudge
         yield operand.wide - nudge
@@ -123,51 +109,7 @@ class FloatBounds(Interpreter):
                 yield operand.wide + nudge * signs
 
 
-class _Call:
-    """One call of an operator, which can be repeated with other operands."""
-
-    def __init__(self, node: Node, arguments: tuple[Any, Any]) -> None:
-        self.node = node
-        self.args = arguments[0]
-        self._arguments = arguments
-        found: dict[int, Traced] = {}
-        self._map(lambda each: found.setdefault(id(each), each), lambda constant: constant)
-        self.operands = list(found.values())
-        pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-        self.mixes_elements = not pointwise and family(node) not in classes.UNROUNDED
-
-    def native(self) -> Any:
-        return self._invoke(self._map(lambda each: each.native, lambda constant: constant))
-
-    def wide(self, changed: dict[Traced, Any] | None = None) -> Any:
-        values = {id(operand): value for operand, value in (changed or {}).items()}
-        arguments = self._map(lambda each: values.get(id(each), each.wide), _widen_dtype)
-        previous = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
-        try:
-            return _widen(self._invoke(arguments))
-        finally:
-            torch.set_default_dtype(previous)
-
-    def with_positional(self, changed: dict[int, Any]) -> torch.Tensor:
-        args, kwargs = self._map(lambda each: each.wide, _widen_dtype)
-        result: torch.Tensor = self._invoke(
-            ([changed.get(position, arg) for position, arg in enumerate(args)], kwargs)
-        )
-        return result
-
-    def _map(self, traced: Callable[[Traced], Any], constant: Callable[[Any], Any]) -> Any:
-        return map_aggregate(
-            self._arguments,
-            lambda each: traced(each) if isinstance(each, Traced) else constant(each),
-        )
-
-    def _invoke(self, arguments: Any) -> Any:
-        assert callable(self.node.target)
-        return self.node.target(*arguments[0], **arguments[1])
-
-
-def _own_error(call: _Call, name: str, native: Any, wide: Any) -> torch.Tensor:
+def _own_error(call: Call, name: str, native: Any, wide: Any) -> torch.Tensor:
     if not isinstance(native, torch.Tensor):
         native = wide = torch.tensor(wide, dtype=torch.float64)
     size: torch.Tensor = wide.abs()
@@ -181,7 +123,7 @@ def _own_error(call: _Call, name: str, native: Any, wide: Any) -> torch.Tensor:
     return weight * _roundoff(native) * size + _underflow(native)
 
 
-def _terms_summed(call: _Call, name: str, result: torch.Tensor) -> float:
+def _terms_summed(call: Call, name: str, result: torch.Tensor) -> float:
     source = call.operands[0].native if call.operands else None
     if not isinstance(source, torch.Tensor) or source.dim() == 0:
         return 0.0
@@ -191,7 +133,7 @@ def _terms_summed(call: _Call, name: str, result: torch.Tensor) -> float:
 
 
 def _contraction_error(
-    call: _Call, name: str, native: torch.Tensor, wide: torch.Tensor
+    call: Call, name: str, native: torch.Tensor, wide: torch.Tensor
 ) -> torch.Tensor:
     left_at, right_at, added_at = classes.CONTRACTIONS[name]
     left, right = call.args[left_at], call.args[right_at]
@@ -207,7 +149,7 @@ def _contraction_error(
 
     summed = product(left.wide.abs(), right.wide.abs(), added.wide.abs() if added else None)
     terms = right.wide[0].numel() if name == "convolution" else left.wide.shape[-1]
-    # Each product rounds once. Each addition rounds a partial sum, which is about the result's size.
+    # Each product rounds once, and each addition rounds a partial sum near the result's size.
     own = _roundoff(native) * (2 * summed + math.sqrt(terms) * wide.abs()) + _underflow(native)
     variance = own.square()
     added_variance = None if added is None or added.error is None else added.error.square()
@@ -220,7 +162,7 @@ def _contraction_error(
     return torch.maximum(variance.sqrt().nan_to_num(0, 0), own)
 
 
-def _quantize_error(call: _Call, native: torch.Tensor) -> torch.Tensor | None:
+def _quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor | None:
     source, scale = call.args[0], call.args[1]
     if isinstance(scale, Traced) and call.node.all_input_nodes[1].op != "placeholder":
         steps = table.STEPS_AFTER_DYNAMIC_QUANTIZE
@@ -231,7 +173,7 @@ def _quantize_error(call: _Call, native: torch.Tensor) -> torch.Tensor | None:
     return torch.full(native.shape, steps, dtype=torch.float64)
 
 
-def _dequantize_error(call: _Call, native: torch.Tensor) -> torch.Tensor:
+def _dequantize_error(call: Call, native: torch.Tensor) -> torch.Tensor:
     error: torch.Tensor = _roundoff(native) * native.double().abs()
     source = call.args[0]
     if source.error is not None:
@@ -258,23 +200,3 @@ def _underflow(tensor: torch.Tensor) -> float:
 
 def _add(error: torch.Tensor | None, more: torch.Tensor) -> torch.Tensor:
     return more if error is None else error + more
-
-
-def _is_inexact(value: object) -> bool:
-    if isinstance(value, torch.Tensor):
-        return value.is_floating_point() or value.is_complex()
-    return isinstance(value, float)
-
-
-def _widen_dtype(value: Any) -> Any:
-    if isinstance(value, torch.dtype) and (value.is_floating_point or value.is_complex):
-        return torch.complex128 if value.is_complex else torch.float64
-    return value
-
-
-def _widen(value: Any) -> Any:
-    return map_tensors(lambda tensor: tensor.detach().to(_widen_dtype(tensor.dtype)), value)
-
-
-def _exact(value: Any) -> Traced:
-    return Traced(value, _widen(value))

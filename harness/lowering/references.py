@@ -9,11 +9,12 @@ import torch
 from torch.export import ExportedProgram
 
 from harness.bundle import InputSet, OutputRule, Reference
-from harness.lowering.float_bounds import FloatBounds, Traced
+from harness.lowering.float_bounds import FloatBounds
 from harness.lowering.graphs import calls
 from harness.lowering.rule_choice import choose_rules
 from harness.lowering.subject import Arguments, Example
 from harness.lowering.tensors import cloned, leaves, to_value, to_values
+from harness.lowering.traced import Traced
 from harness.rules.table import Bounded, Rule, rule_named
 from harness.values import NO_DATA, Value, Values
 

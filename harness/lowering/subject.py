@@ -74,14 +74,16 @@ def _smaller(given: Arguments, program: ExportedProgram) -> Arguments:
         for node in program.graph.find_nodes(op="placeholder")
         if node.name in inputs and isinstance(node.meta["val"], torch.Tensor)
     ]
-    sizes = [size for fake in fakes for size in fake.shape if isinstance(size, torch.SymInt)]
+    sizes: list[Any] = [
+        size for fake in fakes for size in fake.shape if isinstance(size, torch.SymInt)
+    ]
     halfway = {
         size.node.expr: (size.node.hint + max(int(bounds.lower), 1)) // 2
         for size in sizes
         if (bounds := program.range_constraints.get(size.node.expr)) is not None
     }
 
-    def shrink(tensor: torch.Tensor, fake: torch.Tensor) -> torch.Tensor:
+    def shrink(tensor: torch.Tensor, fake: Any) -> torch.Tensor:
         for axis, size in enumerate(fake.shape):
             if (
                 isinstance(size, torch.SymInt)

@@ -27,13 +27,13 @@ def pytest_load_initial_conftests(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
-    """Starts again if pytest took the value of one of our options for the tests' location.
+    """Starts again if the value of one of our options could be taken for the tests' location.
 
-    It picks the root folder and the configuration file before it knows any plugin's options.
+    pytest, and each xdist worker, picks its root folder before it knows any plugin's options.
     """
     given = list(config.invocation_params.args)
     joined = options.join_paths(config, given)
-    if joined == given:
+    if joined == given or hasattr(config, "workerinput"):
         return None
     return int(pytest.main(joined, list(config.invocation_params.plugins or ())))
 

@@ -81,11 +81,14 @@ def any_given(config: pytest.Config) -> bool:
 
 
 def join_paths(config: pytest.Config, args: list[str]) -> list[str]:
-    """Writes `--report DIR` as `--report=DIR` wherever the value names something that exists."""
+    """Writes `--report DIR` as `--report=DIR` wherever the value exists as a path, or soon will."""
     ours = {f"--{name}" for name in config.stash.get(_REGISTERED, [])}
     joined: list[str] = []
     for word in map(str, args):
-        if joined and joined[-1] in ours and _exists(config.invocation_params.dir / word):
+        option = joined[-1] if joined else None
+        if option in ours and (
+            option == "--report" or _exists(config.invocation_params.dir / word)
+        ):
             joined[-1] += f"={word}"
         else:
             joined.append(word)

@@ -1,6 +1,7 @@
 """Crosses a suite's cases with the targets, and marks what may be retried."""
 
 import sys
+from fnmatch import fnmatchcase
 from types import ModuleType
 
 import pytest
@@ -24,9 +25,21 @@ class Selection:
         mark = metafunc.definition.get_closest_marker(SUITE_MARK)
         if mark is None:
             return
-        tiers = TIERS[: TIERS.index(self._run.tier) + 1]
-        cases = [case for case in mark.kwargs["cases"] if case.tier in tiers]
-        pairs = [(case, target) for case in cases for target in self._run.targets]
+        from harness.registry import load_target
+
+        run = self._run
+        tiers = TIERS[: TIERS.index(run.tier) + 1]
+        targets = [
+            load_target(name, run.settings.lab)
+            for name in run.targets
+            if any(fnmatchcase(name, pattern) for pattern in mark.kwargs["targets"])
+        ]
+        pairs = [
+            (case, target.name)
+            for case in mark.kwargs["cases"]
+            for target in targets
+            if (TIERS[-1] if target.is_variant and not case.on_variants else case.tier) in tiers
+        ]
         ids = [f"{case.id}-{target}" for case, target in pairs]
         metafunc.parametrize(("case", "target"), pairs, ids=ids)
 

@@ -100,7 +100,7 @@ QUANTIZED_16_CHAIN = Steps(
 RULES = {rule.name: rule for rule in list(globals().values()) if isinstance(rule, Rule)}
 
 # How many roundings, each of half the dtype's epsilon, one float operation may cost for each unit
-# of size. Kernels for the wide types trade a few bits for speed; the narrow ones have none to spare.
+# of size. Kernels for wide types trade a few bits for speed; narrow ones have none to spare.
 ROUNDINGS_ALLOWED = {"float64": 16, "float32": 8, "float16": 2, "bfloat16": 1}
 # Where float outputs follow quantized values: how many steps each of those may be off.
 STEPS_AFTER_STATIC_QUANTIZE = 1.0

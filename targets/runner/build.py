@@ -22,7 +22,9 @@ def missing_tools() -> str | None:
     """What the build lacks, and how to get it."""
     if _compiler() is None:
         named = os.environ.get("CXX")
-        cause = f"CXX names '{named}', which was not found" if named else "no C++ compiler was found"
+        cause = (
+            f"CXX names '{named}', which was not found" if named else "no C++ compiler was found"
+        )
         return f"{cause}; install g++ or clang++, or name yours in CXX"
     for tool in ("cmake", "ninja"):
         if _tool(tool) is None:

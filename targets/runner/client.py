@@ -53,6 +53,7 @@ class Runner:
         os.set_blocking(self._requests, False)
         self._reader = Reader(self._read)
         self._expiry = 0.0
+        self._has_loaded = False
         self._owner = os.getpid()
         self._stop = weakref.finalize(self, _reap, self._process, self._owner, self._log)
 
@@ -67,7 +68,9 @@ class Runner:
 
     def load(self, program: bytes, deadline: float) -> tuple[Spec, ...]:
         """Returns what the program's first method takes."""
-        self._log.truncate(0)
+        if self._has_loaded:
+            self._log.truncate(0)
+        self._has_loaded = True
         inputs = self._exchange(Message.LOAD + pack_bytes(program), _no_delegate, deadline)
         return tuple(value.spec for value in inputs)
 

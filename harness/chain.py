@@ -1,0 +1,205 @@
+"""The chain of stages that the Tester and the suites' cases share."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from harness.bundle_files import save_bundle
+from harness.demands import tally
+from harness.errors import UsageError
+from harness.lowering.graphs import operator_name
+from harness.lowering.subject import Arguments
+from harness.lowering.tensors import cloned
+from harness.operator_patterns import count_matches
+from harness.raised import StageOrderError, gravest, require_pass
+from harness.result import Result
+from harness.trial import Trial
+from harness.verdicts import Failure, Stage, Verdict
+
+# For each stage, those that may come directly before it.
+_MAY_FOLLOW = {
+    Stage.QUANTIZE: (Stage.EAGER,),
+    Stage.EXPORT: (Stage.EAGER, Stage.QUANTIZE),
+    Stage.TO_EDGE: (Stage.EXPORT,),
+    Stage.PARTITION: (Stage.TO_EDGE,),
+    Stage.TO_EXECUTORCH: (Stage.TO_EDGE, Stage.PARTITION),
+}
+_ORDER = "quantize, export, to_edge, partition, to_executorch, run_method_and_compare_outputs"
+
+
+class Chain:
+    """Each stage returns the chain, or raises an AssertionError that carries `.result`."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._done = [Stage.EAGER]
+        self._results: Sequence[Result] = ()
+
+    def quantize(
+        self,
+        quantizer: Any = None,
+        *,
+        calibration: Iterable[Any] | None = None,
+        per_channel: bool | None = None,
+    ) -> Self:
+        """On a float target, and without a `quantizer`, this leaves the module as it is."""
+        __tracebackhide__ = True
+        samples = None if calibration is None else [as_arguments(each) for each in calibration]
+        if samples == []:
+            raise UsageError("The calibration data is empty. Give at least one set of inputs")
+        if quantizer is not None and per_channel is not None:
+            raise UsageError("per_channel sets up the target's quantizer; set it in your own")
+        return self._advance(
+            Stage.QUANTIZE, quantizer=quantizer, calibration=samples, per_channel=per_channel
+        )
+
+    def export(self) -> Self:
+        __tracebackhide__ = True
+        return self._advance(Stage.EXPORT)
+
+    def to_edge(self, config: Any = None) -> Self:
+        __tracebackhide__ = True
+        return self._advance(Stage.TO_EDGE, config=config)
+
+    def run_passes(self, passes: Iterable[Any]) -> Self:
+        """Classes or instances, run on the graph that export or to_edge has just made."""
+        __tracebackhide__ = True
+        self._require("run_passes", Stage.EXPORT, Stage.TO_EDGE)
+        with self._verdicts():
+            self._trial.take(self._done[-1], "run_passes", passes=list(passes))
+        return self
+
+    def partition(self, partitioner: Any = None, *, legacy_to_backend: bool = False) -> Self:
+        __tracebackhide__ = True
+        return self._advance(Stage.PARTITION, partitioner=partitioner, legacy=legacy_to_backend)
+
+    def to_executorch(self, config: Any = None) -> Self:
+        """May be repeated, so that `.to_executorch().program` can follow a finished chain."""
+        __tracebackhide__ = True
+        if self._done[-1] is Stage.TO_EXECUTORCH and config is None:
+            return self
+        return self._advance(Stage.TO_EXECUTORCH, config=config)
+
+    def run_method_and_compare_outputs(self, inputs: Any = None) -> Self:
+        """Runs the first inputs and sets derived from them, or else just `inputs`."""
+        __tracebackhide__ = True
+        self._require("run_method_and_compare_outputs", Stage.TO_EXECUTORCH)
+        with self._verdicts():
+            self._results = self._trial.run(None if inputs is None else as_arguments(inputs))
+        require_pass(self._results)
+        return self
+
+    def check(self, operators: Iterable[Any]) -> Self:
+        """Each of the operators is in the latest stage's graph."""
+        __tracebackhide__ = True
+        return self._check_counts("check", dict.fromkeys(as_patterns(operators)))
+
+    def check_not(self, operators: Iterable[Any]) -> Self:
+        __tracebackhide__ = True
+        return self._check_counts("check_not", dict.fromkeys(as_patterns(operators), 0))
+
+    def check_count(self, counts: Mapping[Any, int]) -> Self:
+        __tracebackhide__ = True
+        return self._check_counts(
+            "check_count", dict(zip(as_patterns(counts), counts.values(), strict=True))
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> Self:
+        """Saves a bundle: the program, its inputs, their references and the rules."""
+        __tracebackhide__ = True
+        self._require("save", Stage.TO_EXECUTORCH)
+        with self._verdicts():
+            save_bundle(self._trial.bundle(), Path(folder))
+        return self
+
+    def artifact(self, stage: str | None = None) -> Any:
+        """The graph module, exported program or program manager that a stage made."""
+        __tracebackhide__ = True
+        if stage is not None and stage not in self._done:
+            raise StageOrderError(f"'{stage}' has not run. These have: {', '.join(self._done)}")
+        if len(self._done) == 1:
+            raise StageOrderError(f"No stage has run. The order is: {_ORDER}")
+        with self._verdicts():
+            return self._trial.artifact(Stage(stage or self._done[-1]))
+
+    @property
+    def program(self) -> bytes:
+        """The .pte file."""
+        self._require("program", Stage.TO_EXECUTORCH)
+        assert self._trial.program is not None
+        return self._trial.program
+
+    @property
+    def result(self) -> Result | None:
+        """The latest verdict, if one has been reached."""
+        return gravest(self._results) if self._results else None
+
+    @property
+    def log(self) -> str:
+        """What the toolchain has printed and logged."""
+        return self._trial.log
+
+    def _advance(self, stage: Stage, **arguments: Any) -> Self:
+        __tracebackhide__ = True
+        self._require(stage, *_MAY_FOLLOW[stage])
+        with self._verdicts():
+            self._trial.take(stage, **arguments)
+        self._done.append(stage)
+        return self
+
+    def _require(self, action: str, *stages: Stage) -> None:
+        __tracebackhide__ = True
+        if self._done[-1] not in stages:
+            names = ["the start" if stage is Stage.EAGER else stage for stage in stages]
+            last = "no stage has run" if len(self._done) == 1 else f"the last was {self._done[-1]}"
+            raise StageOrderError(
+                f"{action} comes directly after {' or '.join(names)}, but {last}. "
+                f"The order is: {_ORDER}"
+            )
+
+    def _check_counts(self, action: str, counts: Mapping[str, int | None]) -> Self:
+        """A count of None stands for at least one."""
+        __tracebackhide__ = True
+        self._require(action, *_MAY_FOLLOW)
+        stage = self._done[-1]
+        with self._verdicts():
+            names = self._trial.operators(stage)
+            for pattern, wanted in counts.items():
+                found = count_matches(pattern, names)
+                if found == wanted or (wanted is None and found):
+                    continue
+                message = (
+                    f"{action} found {found} of '{pattern}', expected "
+                    f"{'at least 1' if wanted is None else wanted}. The graph holds: {tally(names)}"
+                )
+                partitioned = Stage.PARTITION in self._done
+                verdict = Verdict.NOT_DELEGATED if partitioned else Verdict.LOWERING_ERROR
+                raise Failure(verdict, message, stage=stage)
+        return self
+
+    @contextlib.contextmanager
+    def _verdicts(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except Failure as failure:
+            self._results = [self._trial.failed(failure)]
+            require_pass(self._results)
+
+
+def as_arguments(inputs: Any) -> Arguments:
+    if isinstance(inputs, torch.Tensor):
+        inputs = (inputs,)
+    if not isinstance(inputs, tuple | list):
+        kind = type(inputs).__name__
+        raise UsageError(f"The inputs must be a tuple of the module's arguments, not a {kind}")
+    return tuple(cloned(inputs))
+
+
+def as_patterns(operators: Iterable[Any]) -> list[str]:
+    each_one = [operators] if isinstance(operators, str) else operators
+    return [each if isinstance(each, str) else operator_name(each) for each in each_one]

@@ -1,0 +1,47 @@
+"""A case's inputs: each knows its domain, and draws values from it and from its edges."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Input:
+    """A tensor input and its domain, both ends included."""
+
+    shape: tuple[int, ...]
+    _: KW_ONLY
+    dtype: torch.dtype = torch.float32
+    # Lopsided, so that the zero point is not zero and wrong padding shows.
+    low: float = -2
+    high: float = 3
+    channels_last: bool = False
+    # Values of special interest, such as ties. The extremes hold them, with both ends and zero.
+    edges: tuple[float, ...] = ()
+
+    def _random(self, generator: torch.Generator) -> torch.Tensor:
+        unit = torch.rand(self.shape, generator=generator, dtype=torch.float64)
+        if self.dtype.is_floating_point:
+            return self._finish(self.low + unit * (self.high - self.low))
+        low, high = self._integer_ends
+        return self._finish((low + unit * (high - low + 1)).floor().clamp(max=high))
+
+    def _extremes(self, generator: torch.Generator) -> torch.Tensor:
+        floating = self.dtype.is_floating_point
+        low, high = (self.low, self.high) if floating else self._integer_ends
+        edges = [low, high, *([0] if low < 0 < high else []), *self.edges]
+        picks = torch.randint(len(edges), self.shape, generator=generator)
+        return self._finish(
+            torch.tensor(edges, dtype=torch.float64 if floating else torch.int64)[picks]
+        )
+
+    @property
+    def _integer_ends(self) -> tuple[int, int]:
+        if self.dtype is torch.bool:
+            return 0, 1
+        limits = torch.iinfo(self.dtype)
+        return max(int(self.low), limits.min), min(int(self.high), limits.max)
+
+    def _finish(self, values: torch.Tensor) -> torch.Tensor:
+        tensor = values.to(self.dtype)
+        return tensor.to(memory_format=torch.channels_last) if self.channels_last else tensor

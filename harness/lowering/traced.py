@@ -1,0 +1,88 @@
+"""A graph's values in their own dtype and in float64 side by side, and calls on either."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_aggregate
+
+from harness.lowering import operator_classes as classes
+from harness.lowering.graphs import family
+from harness.lowering.tensors import map_tensors
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A node's result. For an operator with several results, each field holds them all."""
+
+    # In the graph's own dtypes. It settles whatever is discrete: indices, masks, quantized values.
+    native: Any
+    wide: Any
+    # None where the value is exact. Of a quantized value, in steps.
+    error: Any = None
+
+
+class Call:
+    """One call of an operator, which can be repeated with other operands."""
+
+    def __init__(self, node: Node, arguments: tuple[Any, Any]) -> None:
+        self.node = node
+        self.args = arguments[0]
+        self._arguments = arguments
+        found: dict[int, Traced] = {}
+        self._map(lambda each: found.setdefault(id(each), each), lambda constant: constant)
+        self.operands = list(found.values())
+        pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        self.mixes_elements = not pointwise and family(node) not in classes.UNROUNDED
+
+    def native(self) -> Any:
+        return self._invoke(self._map(lambda each: each.native, lambda constant: constant))
+
+    def wide(self, changed: dict[Traced, Any] | None = None) -> Any:
+        values = {id(operand): value for operand, value in (changed or {}).items()}
+        arguments = self._map(lambda each: values.get(id(each), each.wide), _widen_dtype)
+        previous = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            return widen(self._invoke(arguments))
+        finally:
+            torch.set_default_dtype(previous)
+
+    def with_positional(self, changed: dict[int, Any]) -> torch.Tensor:
+        args, kwargs = self._map(lambda each: each.wide, _widen_dtype)
+        result: torch.Tensor = self._invoke(
+            ([changed.get(position, arg) for position, arg in enumerate(args)], kwargs)
+        )
+        return result
+
+    def _map(self, traced: Callable[[Traced], Any], constant: Callable[[Any], Any]) -> Any:
+        return map_aggregate(
+            self._arguments,
+            lambda each: traced(each) if isinstance(each, Traced) else constant(each),
+        )
+
+    def _invoke(self, arguments: Any) -> Any:
+        assert callable(self.node.target)
+        return self.node.target(*arguments[0], **arguments[1])
+
+
+def is_inexact(value: object) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.is_floating_point() or value.is_complex()
+    return isinstance(value, float)
+
+
+def _widen_dtype(value: Any) -> Any:
+    if isinstance(value, torch.dtype) and (value.is_floating_point or value.is_complex):
+        return torch.complex128 if value.is_complex else torch.float64
+    return value
+
+
+def widen(value: Any) -> Any:
+    return map_tensors(lambda tensor: tensor.detach().to(_widen_dtype(tensor.dtype)), value)
+
+
+def without_error(value: Any) -> Traced:
+    return Traced(value, widen(value))

@@ -1,0 +1,36 @@
+import contextlib
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from harness.recording import Recorder, recording
+
+SCOPE = pytest.StashKey()
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Most verdicts here are provoked, and do not belong in the run's own summary."""
+    item.stash[SCOPE] = contextlib.ExitStack()
+    item.stash[SCOPE].enter_context(recording(Recorder()))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item):
+    item.stash.get(SCOPE, contextlib.ExitStack()).close()
+
+
+@pytest.fixture(autouse=True)
+def no_lab_from_the_environment(monkeypatch):
+    for name in ("LAB", "DEADLINE", "FIRMWARE_U55", "FIRMWARE_U85"):
+        monkeypatch.delenv(f"ETCONFORM_{name}", raising=False)
+    monkeypatch.delenv("EXECUTORCH_ROOT", raising=False)

@@ -1,0 +1,49 @@
+"""Small things that several test files need."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = Path(sys.executable).parent
+
+
+def shared_data(name):
+    folder = ROOT.parent / "shared" / "data" / name
+    if not folder.is_dir():
+        pytest.skip(f"../shared/data/{name} is not ours to ship, and is not beside this checkout")
+    return folder
+
+
+def run(*command, cwd=None, **environment):
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+    return subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env=inherited
+        | {"COLUMNS": "200"}
+        | {key: str(value) for key, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+
+
+def script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def ends_soon(pid):
+    for _ in range(200):
+        state = run("ps", "-o", "stat=", "-p", pid).stdout.strip()
+        if not state or state.startswith("Z"):
+            return True
+        time.sleep(0.05)
+    return False
