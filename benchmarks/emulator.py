@@ -22,7 +22,8 @@ import numpy as np
 
 from fvp.ethosu.blob import Blob
 from fvp.ethosu.delegate import Delegate
-from fvp.ethosu.stream.program import decode_program
+from fvp.ethosu.stream.payload import unpack_payload
+from fvp.ethosu.stream.program import decode_steps
 
 if TYPE_CHECKING:
     import torch
@@ -146,7 +147,7 @@ def main() -> int:
     all_equal = True
     for name, family in CASES:
         lowered = in_new_process(lower, name, family)
-        operations = len(decode_program(Blob(lowered.blob).block("cmd_data")).steps)
+        operations = len(list(decode_steps(*unpack_payload(Blob(lowered.blob).block("cmd_data")))))
         ours = in_new_process(on_emulator, lowered)
         peer = in_new_process(on_reference_model, lowered)
         all_equal &= ours.output == peer.output

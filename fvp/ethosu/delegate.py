@@ -1,6 +1,7 @@
 """Runs an Ethos-U delegate as ExecuTorch's back end does: tensors in, execute, tensors out."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,18 +23,16 @@ class Delegate:
 
     def __init__(self, blob: bytes, *, seed: int = 0, named_data: NamedData | None = None) -> None:
         blocks = Blob(blob, named_data)
-        program = decode_program(blocks.block("cmd_data"))
-        self.npu = program.npu
+        self._machine, self.fast_scratch_bytes = _prepare(blocks.block("cmd_data"))
+        self.npu = self._machine.program.npu
         self.inputs = blocks.tensors("inputs")
         self.outputs = blocks.tensors("outputs")
         self.scratch_bytes = blocks.region_size("scratch_size")
-        self.fast_scratch_bytes = bytes_used(program, FAST_SCRATCH_REGION)
         limits.require_within(
             self.fast_scratch_bytes, limits.MAX_REGION_BYTES, "bytes of fast scratch"
         )
         self._constants = blocks.block("weight_data")
         self._persistent = _initial_state(blocks)
-        self._machine = Machine(program)
         self._garbage = np.random.default_rng(seed)
         for kind, tensors in (("input", self.inputs), ("output", self.outputs)):
             for number, tensor in enumerate(tensors):
@@ -65,6 +64,13 @@ class Delegate:
                 f"{name} takes bytes {tensor.offset:#x} to {tensor.offset + tensor.nbytes:#x}"
                 f" of the scratch region, which has {self.scratch_bytes:#x} bytes"
             )
+
+
+@lru_cache(maxsize=4)
+def _prepare(payload: bytes) -> tuple[Machine, int]:
+    """Decoding costs more than a run, and callers load one program anew for each input set."""
+    program = decode_program(payload)
+    return Machine(program), bytes_used(program, FAST_SCRATCH_REGION)
 
 
 def _initial_state(blocks: Blob) -> bytearray:

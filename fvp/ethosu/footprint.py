@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from fvp.ethosu.memory import blocks
-from fvp.ethosu.operations import Dma, FeatureMap, Kernel, Span, Tiled
+from fvp.ethosu.operations import CopyBatch, Dma, FeatureMap, Kernel, Span, Tiled
 from fvp.ethosu.stream.program import Program
+from fvp.ethosu.units.batches import one_copy
 from fvp.ethosu.units.dma import index_block, side_block
 
 
@@ -19,6 +20,9 @@ def _ends(part: tuple[object, ...], region: int) -> Iterator[int]:
         if isinstance(part.storage, Tiled) and part.storage.region == region:
             for _, block in blocks(part.storage, part.type, part.shape[2]):
                 yield block.extent()[1]
+    elif isinstance(part, CopyBatch):
+        for addresses in (part.sources, part.destinations):
+            yield from _ends(one_copy(part, addresses.index(max(addresses))), region)
     elif isinstance(part, Span):
         if part.region == region:
             yield part.address + part.length

@@ -6,9 +6,19 @@ from collections.abc import Mapping
 from fvp.ethosu import limits
 from fvp.ethosu.errors import EmulatorError, NotModelledError
 from fvp.ethosu.memory import Memory
-from fvp.ethosu.operations import Branch, Convolution, Dma, Elementwise, Pool, Resize, Stop
+from fvp.ethosu.operations import (
+    Branch,
+    Convolution,
+    CopyBatch,
+    Dma,
+    Elementwise,
+    Pool,
+    Resize,
+    Stop,
+)
 from fvp.ethosu.state import State
 from fvp.ethosu.stream.program import Program
+from fvp.ethosu.units.batches import copy_at_once, one_copy
 from fvp.ethosu.units.convolution import convolve
 from fvp.ethosu.units.dma import transfer
 from fvp.ethosu.units.elementwise import combine
@@ -21,11 +31,11 @@ class Machine:
     """One program, ready for any number of runs. Only decoded weights are kept between them."""
 
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self.program = program
         self._weights = WeightCache(program.npu)
 
     def run(self, regions: Mapping[int, bytearray | bytes]) -> None:
-        npu, steps = self._program
+        npu, steps = self.program
         state = State(Memory(regions, npu.on_chip_bytes))
         position = iterations = 0
         while True:
@@ -34,7 +44,12 @@ class Machine:
             try:
                 if isinstance(operation, Stop):
                     return
-                if not isinstance(operation, Branch):
+                if isinstance(operation, CopyBatch):
+                    if not copy_at_once(operation, state):
+                        for number in range(len(operation.offsets)):
+                            offset = operation.offsets[number]
+                            pool(one_copy(operation, number), state)
+                elif not isinstance(operation, Branch):
                     self._execute(operation, state)
                 elif _is_taken(operation, state):
                     position = bisect_left(steps, operation.target, key=lambda step: step.offset)

@@ -217,6 +217,15 @@ class Pool(NamedTuple):
     output: Output | None
 
 
+class CopyBatch(NamedTuple):
+    """Consecutive 1x1 pools that differ only in where they read and write."""
+
+    first: Pool
+    offsets: list[int]  # of their commands
+    sources: list[int]
+    destinations: list[int]
+
+
 class ElementwiseMode(IntEnum):
     MULTIPLY = 0
     ADD = 1
@@ -312,4 +321,4 @@ class Stop(NamedTuple):
     pass
 
 
-Operation = Convolution | Pool | Elementwise | Resize | Dma | Branch | Stop
+Operation = Convolution | Pool | CopyBatch | Elementwise | Resize | Dma | Branch | Stop

@@ -31,9 +31,6 @@ _U85_ACCUMULATOR_BITS = {0: 32, 1: 48}
 _U85_STARTS = {0: Start.ZERO, 1: Start.PREVIOUS, 2: None}  # None: loaded from IFM2
 _U85_MICROBLOCK_AREAS = {0: 1, 1: 2, 2: 4, 3: 4, 4: 8, 5: 16}
 _WEIGHTS_FROM_IFM2 = 1
-_KERNEL_REGISTERS = tuple(
-    {field.register for field in (*fields.KERNEL_Y, *fields.KERNEL_X, fields.IFM_UPSCALE)}
-)
 
 
 def convolution(registers: Registers, parameter: int) -> Convolution:
@@ -87,10 +84,6 @@ def pool(registers: Registers, parameter: int) -> Pool:
 
 
 def _kernel(registers: Registers) -> Kernel:
-    return registers.shared(_decode_kernel, *_KERNEL_REGISTERS)
-
-
-def _decode_kernel(registers: Registers) -> Kernel:
     return Kernel(
         _kernel_axis(registers, fields.KERNEL_Y),
         _kernel_axis(registers, fields.KERNEL_X),

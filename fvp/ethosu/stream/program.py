@@ -5,7 +5,19 @@ from typing import NamedTuple
 
 from fvp.ethosu.errors import EmulatorError, StreamError
 from fvp.ethosu.npu import Npu
-from fvp.ethosu.operations import Branch, Operation, Stop
+from fvp.ethosu.operations import (
+    Branch,
+    CopyBatch,
+    Kernel,
+    KernelAxis,
+    Operation,
+    Pool,
+    PoolMode,
+    Scale,
+    Stop,
+    Tiled,
+    Upscale,
+)
 from fvp.ethosu.stream import kernels
 from fvp.ethosu.stream.dma import dma
 from fvp.ethosu.stream.elementwise import elementwise
@@ -44,31 +56,69 @@ _DECODERS: dict[int, Callable[[Registers, int], Operation]] = {
 }
 
 
+_COPY_COMMAND = (Opcode.POOL, PoolMode.AVERAGE)
+_COPY_ADDRESSES = {Register.IFM_BASE0, Register.OFM_BASE0}
+_POINT = KernelAxis(taps=1, stride=1, dilation=1, pad_before=0, pad_after=0)
+_POINT_KERNEL = Kernel(_POINT, _POINT, Upscale.NONE)
+
+
 def decode_program(payload: bytes) -> Program:
     npu, words = unpack_payload(payload)
-    return Program(npu, tuple(decode_steps(npu, words)))
+    return Program(npu, tuple(decode_steps(npu, words, batch_copies=not npu.is_u85)))
 
 
-def decode_steps(npu: Npu, words: Sequence[int]) -> Iterator[Step]:
-    """The operations in stream order, up to the last stop command that can be reached."""
+def decode_steps(npu: Npu, words: Sequence[int], *, batch_copies: bool = False) -> Iterator[Step]:
+    """The operations in stream order, up to the last stop command that can be reached.
+
+    A batch of copies goes on growing after it is yielded.
+    """
     targets = _branch_targets(npu, words)
     last_target = max(targets, default=0)
     registers = Registers(npu)
+    batch = None
     for offset, code, value in _commands(npu, words):
         if offset in targets:
             registers.enter_branch_target()
         if isinstance(code, Register):
             registers.values[code] = value
+            if code not in _COPY_ADDRESSES:
+                batch = None
+        elif batch is not None and (code, value) == _COPY_COMMAND:
+            _add_copy(batch, offset, registers)
         elif code in _DECODERS:
             try:
                 operation = _DECODERS[code](registers, value)
             except EmulatorError as error:
                 raise error.at(offset, code.name) from None
+            batch = None
+            if batch_copies and isinstance(operation, Pool) and _is_plain_copy(operation):
+                operation = batch = CopyBatch(operation, [], [], [])
+                _add_copy(batch, offset, registers)
             yield Step(offset, code, operation)
             if code is Opcode.STOP and offset >= last_target:
                 return
     cut_off = StreamError("the stream is cut off before its stop command")
     raise cut_off.at(len(words) * WORD_BYTES, "end of stream")
+
+
+def _is_plain_copy(pool: Pool) -> bool:
+    if pool.mode is not PoolMode.SUM or pool.kernel != _POINT_KERNEL:
+        return False
+    assert pool.ifm is not None and pool.output is not None
+    return (
+        pool.ifm.type.bits <= 16  # so that the accumulators cannot wrap
+        and isinstance(pool.output.scale, Scale)
+        and all(
+            isinstance(storage, Tiled) and len(storage.tiles) == 1 and storage.brick_stride is None
+            for storage in (pool.ifm.storage, pool.output.ofm.storage)
+        )
+    )
+
+
+def _add_copy(batch: CopyBatch, offset: int, registers: Registers) -> None:
+    batch.offsets.append(offset)
+    batch.sources.append(registers.address(Register.IFM_BASE0))
+    batch.destinations.append(registers.address(Register.OFM_BASE0))
 
 
 def _commands(npu: Npu, words: Sequence[int]) -> Iterator[tuple[int, Opcode | Register, int]]:

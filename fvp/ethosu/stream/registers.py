@@ -1,7 +1,7 @@
 """The register file, as it stands when an operation starts."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import TypeVar
 
 from fvp.ethosu.errors import NotModelledError, StreamError
 from fvp.ethosu.npu import Npu
@@ -39,7 +39,6 @@ class Registers:
         self.npu = npu
         self.is_u85 = npu.is_u85
         self.values = _Values()
-        self._decoded: dict[tuple[object, ...], Any] = {}
 
     def enter_branch_target(self) -> None:
         """Forget everything, as Vela does, so that an operation means the same on every path."""
@@ -55,17 +54,6 @@ class Registers:
 
     def choice(self, field: Field, meanings: Mapping[int, Meaning], what: str) -> Meaning:
         return meaning_of(self[field], meanings, what)
-
-    def shared(self, decode: Callable[["Registers"], Meaning], *reads: Register) -> Meaning:
-        """`decode(self)`, computed once for each state of the registers that it reads.
-
-        A U55 transpose is thousands of operations that differ only in their addresses.
-        """
-        key = (decode, *map(self.values.get, reads))
-        if key not in self._decoded:
-            self._decoded[key] = decode(self)
-        decoded: Meaning = self._decoded[key]
-        return decoded
 
     def address(self, register: Register) -> int:
         """The payload, with the parameter's low byte above it."""

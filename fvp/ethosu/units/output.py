@@ -31,7 +31,14 @@ def finish_accumulation(
 
 
 def write_output(values: Values, output: Output, state: State) -> None:
-    scale, clamp, table, reversed_axis, axis_order, ofm = output
+    values = finished_values(values, output, state)
+    if output.reversed_axis is not None:
+        values = np.flip(values, output.reversed_axis)
+    state.store(output.ofm, values.transpose(output.axis_order))
+
+
+def finished_values(values: Values, output: Output, state: State) -> Values:
+    scale, clamp, table, _, _, ofm = output
     if isinstance(scale, Scale):
         values = apply_scale(values, scale)
     else:
@@ -44,6 +51,4 @@ def write_output(values: Values, output: Output, state: State) -> None:
         values = look_up(values, table, state.memory)
     elif table is not None:
         values = follow_curve(values, table, state.memory)
-    if reversed_axis is not None:
-        values = np.flip(values, reversed_axis)
-    state.store(ofm, values.transpose(axis_order))
+    return values
