@@ -16,7 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,24 +25,11 @@ from fvp.ethosu.delegate import Delegate
 from fvp.ethosu.stream.payload import unpack_payload
 from fvp.ethosu.stream.program import decode_steps
 
-if TYPE_CHECKING:
-    import torch
-
 Answer = TypeVar("Answer")
 
 DEADLINE_SECONDS = 1800
 SYSTEMS = {"u55": "Ethos_U55_High_End_Embedded", "u85": "Ethos_U85_SYS_DRAM_Mid"}
 CASES = (("mobilenet_v2", "u55"), ("mobilenet_v2", "u85"), ("depthwise_198", "u55"))
-# Expansion, channels, repeats and first stride of each stage.
-MOBILENET_STAGES = (
-    (1, 16, 1, 1),
-    (6, 24, 2, 2),
-    (6, 32, 3, 2),
-    (6, 64, 4, 2),
-    (6, 96, 3, 1),
-    (6, 160, 3, 2),
-    (6, 320, 1, 1),
-)
 
 
 class Lowered(NamedTuple):
@@ -57,37 +44,6 @@ class Measured(NamedTuple):
     output: bytes
 
 
-def mobilenet_v2() -> "torch.nn.Module":
-    """With seeded weights, and its batch normalizations already folded."""
-    import torch
-    from torch import nn
-
-    class Residual(nn.Sequential):
-        def forward(self, x: torch.Tensor) -> torch.Tensor:
-            return torch.add(x, super().forward(x))  # type: ignore[no-untyped-call]
-
-    def conv(
-        inputs: int, outputs: int, size: int = 1, stride: int = 1, groups: int = 1
-    ) -> nn.Conv2d:
-        layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups)
-        nn.init.kaiming_normal_(layer.weight)  # keeps the signal alive through fifty layers
-        return layer
-
-    layers: list[nn.Module] = [conv(3, 32, 3, 2), nn.ReLU6()]
-    width = 32
-    for expansion, channels, repeats, first_stride in MOBILENET_STAGES:
-        for stride in (first_stride, *[1] * (repeats - 1)):
-            hidden = width * expansion
-            block: list[nn.Module] = [conv(width, hidden), nn.ReLU6()] if expansion > 1 else []
-            block += [conv(hidden, hidden, 3, stride, hidden), nn.ReLU6(), conv(hidden, channels)]
-            layers.append(
-                (Residual if stride == 1 and width == channels else nn.Sequential)(*block)
-            )
-            width = channels
-    head = [conv(width, 1280), nn.ReLU6(), nn.AvgPool2d(7, 1), nn.Flatten(), nn.Linear(1280, 1000)]
-    return nn.Sequential(*layers, *head)
-
-
 def lower(name: str, family: str) -> Lowered:
     import torch
     from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
@@ -95,9 +51,12 @@ def lower(name: str, family: str) -> Lowered:
     from executorch.exir import to_edge_transform_and_lower
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+    from suites.networks import mobilenet_v2, settled
+
     torch.manual_seed(0)
     if name == "mobilenet_v2":
-        model, example = mobilenet_v2(), torch.randn(1, 3, 224, 224)
+        example = torch.randn(1, 3, 224, 224)
+        model = settled(mobilenet_v2(), example)
     else:
         model, example = torch.nn.Conv2d(8, 16, 3, stride=3, groups=8), torch.randn(2, 8, 198, 198)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):

@@ -94,7 +94,7 @@ class Recorder:
             "npu": npu_of(item),
             "expected_failure": expected_failure(item),
             "outcome": "started",
-            "message": "the test process died or overran its deadline",
+            "message": "the test is still running, or its process died or overran the deadline",
             "simulated": False,
             "time": time.time(),
         }
