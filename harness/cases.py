@@ -15,6 +15,7 @@ from harness.inputs import Input
 from harness.lowering.subject import Example, Subject
 from harness.recording import current_recorder
 from harness.registry import load_target
+from harness.result import Result
 from harness.settings import TIERS
 from harness.trial import Trial
 
@@ -50,14 +51,31 @@ class Case:
     def _demands(self) -> Demands:
         return Demands(self.rule, self.delegates, tuple(self.on_cpu), tuple(self.needs))
 
+    # A kind of case with more to say, such as a cell of the dtype matrix, overrides these three.
+
+    def _inputs(self) -> Sequence[Input]:
+        return self.inputs
+
+    def _take_stages(self, chain: Chain) -> None:
+        """May raise Failure."""
+        if self.stages is None:
+            chain.quantize(per_channel=self.per_channel).export().to_edge().partition()
+        else:
+            self.stages(chain)
+
+    def _review(self, result: Result) -> Result:
+        """May restate a result before it is recorded, but never as a pass."""
+        return result
+
     def _subject(self) -> Subject:
+        inputs = self._inputs()
         # The inputs get a generator of their own, so that a change to the module leaves them alone.
         generator = torch.Generator().manual_seed(torch.initial_seed() + 1)
         examples = [
-            Example("random", tuple(each._random(generator) for each in self.inputs), True)
+            Example("random", tuple(each._random(generator) for each in inputs), True)
             for _ in range(_RANDOM_SETS)
         ]
-        extremes = tuple(each._extremes(generator) for each in self.inputs)
+        extremes = tuple(each._extremes(generator) for each in inputs)
         return Subject(self.module(), (*examples, Example("extremes", extremes, False)))
 
 
@@ -75,13 +93,11 @@ def suite(cases: Sequence[Case], *, targets: Sequence[str] = ("*",)) -> Callable
         recorder = current_recorder()
         settings = recorder.settings
         loaded, identity = load_target(target, settings.lab), recorder.identify(case.id, target)
-        chain = Chain(Trial(loaded, case._subject, identity, case._demands(), settings))
-        if case.stages is None:
-            chain.quantize(per_channel=case.per_channel).export().to_edge().partition()
-        else:
-            # So that a check of the case's own may raise Failure.
-            with chain._verdicts():
-                case.stages(chain)
+        chain = Chain(
+            Trial(loaded, case._subject, identity, case._demands(), settings, case._review)
+        )
+        with chain._verdicts():
+            case._take_stages(chain)
         chain.to_executorch().run_method_and_compare_outputs()
 
     return test

@@ -37,16 +37,24 @@ class Expectation(Record):
     # Narrows it to some of the target's settings, such as a MAC count.
     settings: dict[str, _Patterns] = {}
 
+    def names(self, suite: str, case: str, target: str | None) -> bool:
+        """A target of None is one that is not known yet."""
+        on_target = target is None or _any_fits(self.target, target)
+        return on_target and _any_fits(self.suite, suite) and _any_fits(self.case, case)
+
     def covers(self, result: Result) -> bool:
         """Whether it speaks of this case, on this target, with this toolchain."""
-        names = [(result.suite, self.suite), (result.case, self.case), (result.target, self.target)]
-        names += [(str(result.settings.get(key)), each) for key, each in self.settings.items()]
-        return all(
-            any(fnmatchcase(name, pattern) for pattern in patterns) for name, patterns in names
-        ) and all(
-            package in result.toolchain
-            and SpecifierSet(versions).contains(result.toolchain[package], prereleases=True)
-            for package, versions in self.toolchain.items()
+        return (
+            self.names(result.suite, result.case, result.target)
+            and all(
+                _any_fits(each, str(result.settings.get(key)))
+                for key, each in self.settings.items()
+            )
+            and all(
+                package in result.toolchain
+                and SpecifierSet(versions).contains(result.toolchain[package], prereleases=True)
+                for package, versions in self.toolchain.items()
+            )
         )
 
     def matches(self, result: Result) -> bool:
@@ -80,6 +88,10 @@ class Expectation(Record):
             except InvalidSpecifier:
                 raise ValueError(f"'{versions}' is no range; write one like '>=1.5,<1.7'") from None
         return toolchain
+
+
+def _any_fits(patterns: Sequence[str], name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 class _File(Record):

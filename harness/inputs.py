@@ -38,7 +38,7 @@ class Input:
     @property
     def _integer_ends(self) -> tuple[int, int]:
         if self.dtype is torch.bool:
-            return 0, 1
+            return int(self.low >= 1), 1
         limits = torch.iinfo(self.dtype)
         return max(int(self.low), limits.min), min(int(self.high), limits.max)
 

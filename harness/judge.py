@@ -10,6 +10,8 @@ from harness.rules.tracking import track
 from harness.values import Value, Values
 from harness.verdicts import Link, Verdict
 
+ZEROS_WOULD_PASS = "Outputs of all zeros would pass, so this case proves nothing"
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -49,10 +51,7 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
         )
         return Judgement(verdict, message, broken.link, errors)
     if _zeros_would_pass(bundle):
-        message = (
-            "Outputs of all zeros would pass, so this case proves nothing. "
-            "Choose inputs or weights that give other values"
-        )
+        message = f"{ZEROS_WOULD_PASS}. Choose inputs or weights that give other values"
         return Judgement(Verdict.INVALID_CASE, message, None, errors)
     return Judgement(Verdict.PASS, _summary(bundle), None, errors)
 

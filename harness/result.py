@@ -34,6 +34,8 @@ class Result(Record):
     rules: tuple[str, ...] = ()
     # For each comparison made, the figures of each output. None stands for one that is not finite.
     errors: dict[str, list[dict[str, int | float | None]]] = {}
+    # What a suite adds of its own, such as what the dtype contract says.
+    facts: dict[str, str | bool] = {}
     # Seconds for each stage.
     timings: dict[str, float] = {}
     counters: dict[str, int] = {}

@@ -36,7 +36,9 @@ class Trial:
         identity: Identity,
         demands: Demands,
         settings: Settings,
+        review: Callable[[Result], Result] = lambda result: result,
     ) -> None:
+        self._review = review
         self._target = target
         self._demands = demands
         self._settings = settings
@@ -148,7 +150,10 @@ class Trial:
 
     def _record(self, outcome: Outcome, log: str) -> Result:
         evidence = dataclasses.replace(outcome.evidence, log=log)
-        return self._recorder.record(self._result(outcome), evidence)
+        result = self._review(self._result(outcome))
+        if result.verdict is Verdict.PASS and outcome.verdict is not Verdict.PASS:
+            raise ValueError("only a comparison of outputs can give a pass")
+        return self._recorder.record(result, evidence)
 
     def _result(self, outcome: Outcome) -> Result:
         bundle = outcome.evidence.bundle

@@ -1,10 +1,11 @@
 """What each target declares that it cannot do. A case that needs such a feature is `unsupported`.
 
-A feature is an operator's name, or one of the few others below. These are limits that the back end
+A feature is an operator's name, `dtype_NAME`, or one of the few others below.
+ These are limits that the back end
 or the hardware states; a defect gets an expectation instead.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from harness.target import DYNAMIC_SHAPES
 
@@ -15,15 +16,13 @@ _CPU_KERNEL = {"cpu_kernel": "This case tests a CPU kernel, which no delegate ta
 _ARM = _CPU_KERNEL | {
     DYNAMIC_SHAPES: "TOSA 1.0 graphs, and so Ethos-U programs, have static shapes",
     "int64_indices": "TOSA has no 64-bit integers, so indices must be int32",
+    "prequantized": "Arm's partitioner takes only what its own quantizer has quantized",
+    "reshape": "Arm's partitioner leaves a partition that only reshapes on the CPU",
 }
 
 
 def _each(features: str, reason: str) -> dict[str, str]:
     return {feature: reason.format(feature) for feature in features.split()}
-
-
-def _all_but(lacking: Mapping[str, str]) -> Lacks:
-    return lacking.get
 
 
 def _only(features: str, reason: str) -> Lacks:
@@ -35,21 +34,33 @@ XNNPACK = _only(
     """
     abs add avg_pool2d batch_norm bmm cat clamp conv1d conv2d conv_transpose2d div elu exp gelu
     hardswish hardtanh leaky_relu linear log max_pool2d maximum mean minimum mul neg pad permute
-    relu reshape rsqrt sigmoid silu slice softmax sqrt sub tanh upsample_bilinear2d wide_stride
+    relu reshape rsqrt sigmoid silu slice softmax sqrt sub tanh upsample_bilinear2d
+    _softmax addmm ceil clone constant_pad_nd convolution cos floor max max_pool2d_with_indices mm
+    pow sin unsqueeze view
+    dtype_float16 dtype_float32 per_tensor_weights wide_stride
     """,
     "XNNPACK's partitioner does not take {}",
 )
 XNNPACK_INT8 = _only(
-    "add batch_norm cat conv1d conv2d conv_transpose2d linear mul prequantized relu wide_stride",
+    """
+    add batch_norm cat conv1d conv2d conv_transpose2d linear mul relu
+    per_tensor_weights prequantized wide_stride
+    """,
     "XNNPACK's quantizer has no static int8 pattern for {}",
 )
 XNNPACK_DYNAMIC = _only(
     "conv2d linear relu wide_stride", "XNNPACK's quantizer has no dynamic pattern for {}"
 )
-TOSA_FP = _all_but(_ARM | {"prequantized": "TOSA's FP profile has no quantized operators"})
-TOSA_INT = U85 = _all_but(_ARM)
-U55 = _all_but(
+TOSA_INT = U85 = _ARM.get
+TOSA_FP = (
+    _ARM
+    | _each(
+        "dtype_bfloat16 dtype_float64 dtype_int64 dtype_uint8 dtype_uint16", "TOSA 1.0 FP has no {}"
+    )
+    | {"narrow_integer_arithmetic": "TOSA 1.0 FP only moves and casts 8-bit and 16-bit integers"}
+).get
+U55 = (
     _ARM
     | _each("embedding eq ge gt upsample_bilinear2d where", "The Ethos-U55 has no {}")
     | {"wide_stride": "The Ethos-U55 takes a stride above 3 only without padding and dilation"}
-)
+).get

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -91,7 +92,7 @@ def test_a_wrong_emulator_is_caught(monkeypatch):
 
 def test_a_runner_that_dies_gives_a_crash_and_is_replaced(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(host, "_runner", None)
+        patch.setattr(host, "_local", threading.local())
         dying = script(tmp_path / "runner", "echo last words >&2; kill -ABRT $$")
         patch.setattr(host, "runner_path", lambda: dying)
         result = check(*depthwise())
@@ -102,7 +103,7 @@ def test_a_runner_that_dies_gives_a_crash_and_is_replaced(tmp_path, monkeypatch)
 
 def test_a_runner_that_died_while_idle_costs_no_case():
     assert check(*depthwise()).verdict == "pass"
-    pid = host._runner._process.pid
+    pid = host._shared_runner()._process.pid
     os.kill(pid, signal.SIGKILL)
     assert ends_soon(pid)
     assert check(*depthwise()).verdict == "pass"

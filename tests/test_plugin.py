@@ -233,6 +233,15 @@ def test_bad_input_stops_the_run_before_any_case(tmp_path, options, remedy):
     assert "collected" not in finished.stdout
 
 
+def test_an_expectation_that_covers_no_test_is_an_error_on_a_full_collection(tmp_path):
+    stale = EXPECTATIONS.replace('"fixed"', '"renamed"')
+    project(tmp_path, {"test_mine.py": SUITE, "expectations/e.toml": stale})
+    finished = run_pytest(tmp_path, "--tier=full", "-k", "fine and cpu")
+    assert finished.status != 0
+    assert "No test has the case 'renamed' in mine" in finished.text
+    assert "'known'" not in finished.text
+
+
 def test_an_unrelated_project_keeps_its_options_and_gets_no_torch(tmp_path):
     conftest = "def pytest_addoption(parser):\n    parser.addoption('--device')\n"
     test = """

@@ -39,6 +39,7 @@ SUBJECTS = {
     "layer norm": ("cpu", "float", lambda: (nn.LayerNorm(64), (randn(1, 4, 64) + 5,))),
     "movement": ("cpu", "exact", lambda: (Call(lambda x: x.flip(2)[:, 1:]), (randn(1, 4, 6),))),
     "dynamic": ("xnnpack_dynamic", "float", lambda: (nn.Linear(64, 32), (randn(1, 8, 64),))),
+    "deep dynamic": ("xnnpack_dynamic", "float", functools.partial(stack, 6)),
     "int8": ("tosa_int", "quantized", depthwise),
     "pooling": ("tosa_int", "quantized_ties", lambda: (nn.AvgPool2d(2), (randn(1, 4, 16, 16),))),
     "max pool": ("tosa_int", "exact", lambda: (nn.MaxPool2d(2), (randn(1, 4, 16, 16),))),
@@ -64,7 +65,7 @@ def test_the_device_passes_and_every_fault_in_its_outputs_fails(name, tmp_path):
     step = bundle.rules[0].grid.scale if bundle.rules[0].grid else reach / 128
     for fault, plant in FAULTS.items():
         # bfloat16 and dynamic int8 have 8 bits themselves, so such a step is mere rounding.
-        if fault.startswith("a step") and name in ("bfloat16", "dynamic"):
+        if fault.startswith("a step") and name in ("bfloat16", "dynamic", "deep dynamic"):
             continue
         wrong = [(Value.of(plant(value.array, step)),) for (value,) in outputs]
         assert judge(bundle, wrong).verdict is Verdict.MISMATCH, fault

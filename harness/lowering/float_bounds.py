@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 
 from harness.lowering import operator_classes as classes
-from harness.lowering.graphs import family
+from harness.lowering.graphs import calls, family
 from harness.lowering.tensors import cloned, dtype_name, leaves, with_leaves
 from harness.lowering.traced import Call, Traced, is_inexact, widen, without_error
 from harness.rules import table
@@ -28,7 +28,11 @@ _RANDOM_NUDGES = 2
 class FloatBounds(Interpreter):
     def __init__(self, program: ExportedProgram) -> None:
         # Decomposed, so that the operators to be classed are few and none works in place.
-        self._program = program.run_decompositions()
+        self._program = (
+            program
+            if all(map(_is_core, calls(program.graph_module)))
+            else program.run_decompositions()
+        )
         super().__init__(self._program.graph_module)
         self._generator = torch.Generator().manual_seed(0)
 
@@ -107,6 +111,11 @@ class FloatBounds(Interpreter):
             for _ in range(_RANDOM_NUDGES):
                 signs = torch.randint(2, nudge.shape, generator=self._generator) * 2 - 1
                 yield operand.wide + nudge * signs
+
+
+def _is_core(node: Node) -> bool:
+    """Decomposing takes far longer than the rest, even where there is nothing to decompose."""
+    return family(node) == "getitem" or torch.Tag.core in getattr(node.target, "tags", ())
 
 
 def _own_error(call: Call, name: str, native: Any, wide: Any) -> torch.Tensor:

@@ -66,7 +66,7 @@ def _history(node: Node, before: list[_History]) -> _History:
         )
     if grid is not None:
         return _History(roundings, work, frozenset({grid}), tie_prone)
-    if name not in UNROUNDED and not name.startswith("dequantize"):
+    if name not in UNROUNDED:
         work |= {name}
     return _History(roundings, work, grids, tie_prone)
 
@@ -76,17 +76,21 @@ def _choose(node: Node, history: _History, named: Rule | None) -> OutputRule:
     inexact = isinstance(example, float | torch.SymFloat) or (
         isinstance(example, torch.Tensor) and (example.is_floating_point() or example.is_complex())
     )
-    grid = None
-    if len(history.grids) == 1 and not history.unrounded_work:
-        if inexact and _stays_on_grid(node):
-            (grid,) = history.grids
-        elif family(node) == "quantize_per_tensor":
-            grid = Grid(1.0, 0)
-
+    grid: Grid | None = None
     rule: Rule = table.EXACT
-    if grid is not None and history.roundings:
-        rule = _steps_rule(history, _is_wide(node))
-    elif grid is None and inexact and (history.unrounded_work - CLAMPS or history.roundings):
+    if family(node).startswith("quantize_"):
+        grid = Grid(1.0, 0)
+        # This rounding is the output itself, and need not be the one that PyTorch makes at a tie.
+        if history.roundings == 0:
+            history = _History(roundings=1, tie_prone=True)
+        rule = _steps_rule(history, isinstance(example, torch.Tensor) and example.itemsize > 1)
+    elif (
+        inexact and len(history.grids) == 1 and not history.unrounded_work and _stays_on_grid(node)
+    ):
+        (grid,) = history.grids
+        if history.roundings:
+            rule = _steps_rule(history, _is_wide(node))
+    elif inexact and (history.unrounded_work - CLAMPS or history.roundings):
         rule = table.FLOAT
     if named is not None and _fits(named, grid, inexact):
         rule = named

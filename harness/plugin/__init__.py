@@ -10,6 +10,7 @@ import pytest
 
 from harness.errors import UsageError
 from harness.plugin import options
+from harness.plugin.orphans import Orphans
 from harness.plugin.outcomes import Outcomes
 from harness.plugin.report import Report
 from harness.plugin.selection import Selection
@@ -45,6 +46,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
     config.stash[options.RUN] = run
     config.pluginmanager.register(Selection(run), "etconform-selection")
+    config.pluginmanager.register(Orphans(run), "etconform-orphans")
     config.pluginmanager.register(Outcomes(run), "etconform-outcomes")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Report(run), "etconform-report")

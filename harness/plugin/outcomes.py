@@ -8,7 +8,7 @@ import pytest
 
 from harness.errors import UsageError
 from harness.plugin.options import Run
-from harness.plugin.recorder import ItemRecorder
+from harness.plugin.recorder import ItemRecorder, item_identity
 from harness.plugin.selection import suite_case
 from harness.recording import recording
 
@@ -47,7 +47,7 @@ class Outcomes:
             return report
         case = suite_case(item)
         if case and call.when == "setup":
-            setattr(report, FALLBACK, self._fallback(self._recorder, case[1]).model_dump_json())
+            setattr(report, FALLBACK, self._fallback(item, case[1]).model_dump_json())
         error = call.excinfo.value if call.excinfo else None
         if results := self._recorder.take_results(test_is_over=call.when == "teardown"):
             setattr(report, RESULTS, [result.model_dump_json() for result in results])
@@ -56,13 +56,13 @@ class Outcomes:
             report.longrepr = str(error)
         return report
 
-    def _fallback(self, recorder: ItemRecorder, target: str) -> "Result":
+    def _fallback(self, item: pytest.Item, target: str) -> "Result":
         from harness.result import Result
         from harness.toolchain import toolchain
         from harness.verdicts import Stage, Verdict
 
         return Result(
-            **vars(recorder.identity()),
+            **vars(item_identity(item)),
             target=target,
             verdict=Verdict.INFRA_ERROR,
             stage=Stage.EAGER,

@@ -29,6 +29,11 @@ def expectations_for(folder: Path) -> list["Expectation"]:
     return load_expectations(folder)
 
 
+def item_identity(item: pytest.Item, suffix: str = "") -> Identity:
+    case = (suite_case(item) or item.nodeid.split("::", 1)[-1:])[0]
+    return Identity(item.nodeid + suffix, item.path.stem.removeprefix("test_"), case + suffix)
+
+
 class ItemRecorder(Recorder):
     def __init__(self, item: pytest.Item, run: Run) -> None:
         self._item = item
@@ -46,12 +51,7 @@ class ItemRecorder(Recorder):
     def identify(self, module_name: str, target: str) -> Identity:
         """A test may lower several modules. Each gets an id of its own."""
         self._chains += 1
-        return self.identity("" if self._chains == 1 else f"#{self._chains}")
-
-    def identity(self, suffix: str = "") -> Identity:
-        item = self._item
-        case = (suite_case(item) or item.nodeid.split("::", 1)[-1:])[0]
-        return Identity(item.nodeid + suffix, item.path.stem.removeprefix("test_"), case + suffix)
+        return item_identity(self._item, "" if self._chains == 1 else f"#{self._chains}")
 
     def record(self, result: "Result", evidence: Evidence) -> "Result":
         from harness.expectations import apply_expectations

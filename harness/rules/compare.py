@@ -18,6 +18,7 @@ from harness.values import Array, Spec, Value, is_inexact
 _SIGMAS = 3.0
 # However small the sample, a mean error of this many steps is an offset.
 _OFFSET_STEPS = 0.75
+_LEAST_FOR_A_FIT = 16
 
 Figures = dict[str, float]
 
@@ -182,12 +183,21 @@ def _step_problems(rule: Steps, grid: Grid, errors: _Errors) -> Iterator[str]:
     if not differing <= rule.max_share_differing * count + chance:
         limit = f"{rule.max_share_differing:.0%}"
         yield f"{differing / count:.1%} of the elements differ, where the limit is {limit}"
-    signal = np.nan_to_num(errors.reference - grid.zero_point, posinf=0, neginf=0)
-    if rule.max_gain_error is not None and (energy := float(np.square(signal).sum())):
-        gain = float((error * signal).sum()) / energy
-        noise = max(1.0, math.sqrt(np.square(error - gain * signal).mean()))
-        if not abs(gain) <= rule.max_gain_error + _SIGMAS * noise / math.sqrt(energy):
-            yield f"the gain is off by {gain:+.2%}, where the limit is {rule.max_gain_error:.1%}"
+    if rule.max_gain_error is not None:
+        signal = errors.reference - grid.zero_point
+        yield from _gain_problems(rule.max_gain_error, error, signal, least_noise=1.0)
+
+
+def _gain_problems(limit: float, error: Array, signal: Array, least_noise: float) -> Iterator[str]:
+    """Fits the error to the signal, and allows for what the rest of the error could feign."""
+    usable = np.isfinite(signal) & np.isfinite(error)
+    error, signal = error[usable], signal[usable]
+    if not 0 < (energy := float(np.square(signal).sum())) < math.inf:
+        return
+    gain = float((error * signal).sum()) / energy
+    noise = max(least_noise, math.sqrt(np.square(error - gain * signal).mean()))
+    if not abs(gain) <= limit + _SIGMAS * noise / math.sqrt(energy):
+        yield f"the gain is off by {gain:+.2%}, where the limit is {limit:.1%}"
 
 
 def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
@@ -211,6 +221,11 @@ def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
             mean = f"{each.error.mean():.0%} of its bound on average"
             problem = f"{each.label}: the error is {mean}, where the limit is {limit:.0%}"
             return Comparison(problem, figures)
+    wide = samples[0].reference.spec.dtype in ("float32", "float64")
+    if wide and pooled.error.size >= _LEAST_FOR_A_FIT:
+        error = pooled.actual - pooled.reference
+        for problem in _gain_problems(rule.max_gain_error, error, pooled.reference, 0.0):
+            return Comparison(f"{pooled.label}: {problem}", figures)
     return Comparison(None, figures)
 
 

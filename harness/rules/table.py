@@ -40,6 +40,8 @@ class Bounded(Rule):
 
     # Bounds are for the worst element. Rounding uses little of them on average; a fault does not.
     max_mean_share_of_bound: float
+    # For 32 bits and more. The bounds of a deep, dynamically quantized graph could hide this.
+    max_gain_error: float
 
 
 EXACT = Exact(name="exact", reason="Integers, booleans and data movement involve no rounding")
@@ -47,6 +49,7 @@ FLOAT = Bounded(
     name="float",
     reason="Sums may be taken in any order, so each rounding error is carried through the graph",
     max_mean_share_of_bound=0.25,
+    max_gain_error=0.01,
 )
 QUANTIZED = Steps(
     name="quantized",

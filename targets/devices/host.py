@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import platform
+import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from harness.isolation import Worker
@@ -11,7 +12,8 @@ from harness.verdicts import Failure
 from targets.runner.build import missing_tools, runner_path
 from targets.runner.client import DelegateCall, DelegateHandler, Runner
 
-_runner: Runner | None = None
+# A runner for each thread: it serves one program at a time, and dies with the thread that made it.
+_local = threading.local()
 
 
 class Host(Device):
@@ -41,7 +43,7 @@ class Host(Device):
 def run_with_delegate(
     job: Job, name: str, make_handler: Callable[[], DelegateHandler]
 ) -> Execution:
-    """Answers the program's delegate calls in a child process. Each input set gets a new handler."""
+    """Answers delegate calls in a child process. Each input set gets a new handler."""
     handlers = [make_handler() for _ in job.input_sets]
     with _forwarding(Worker(name, handlers), len(handlers), job.deadline) as forwarders:
         return run_on_host(job, forwarders)
@@ -62,10 +64,10 @@ def run_on_host(job: Job, handlers: Sequence[DelegateHandler | None]) -> Executi
 
 
 def _shared_runner() -> Runner:
-    global _runner
-    if _runner is None or not _runner.usable:
-        _runner = Runner(runner_path())
-    return _runner
+    runner: Runner | None = getattr(_local, "runner", None)
+    if runner is None or not runner.usable:
+        runner = _local.runner = Runner(runner_path())
+    return runner
 
 
 @contextlib.contextmanager

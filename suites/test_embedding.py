@@ -1,0 +1,93 @@
+"""Table look-ups."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from executorch.exir import ExecutorchBackendConfig
+from torch import nn
+from torch.nn import functional as fn
+
+from harness import Case, Input, suite
+from harness.chain import Chain
+from suites.parts import Function
+
+ROWS, WIDTH = 11, 64
+INDEX_DTYPES = {"int32": torch.int32, "int64": torch.int64}
+# More indices than rows, so that some repeat.
+SHAPES = {"rank0": (), "rank1": (13,), "rank2": (3, 5), "rank3": (2, 1, 7), "rank4": (2, 3, 1, 2)}
+
+
+def indices(shape: tuple[int, ...] = (3, 5), dtype: torch.dtype = torch.int32) -> Input:
+    return Input(shape, dtype=dtype, low=0, high=ROWS - 1)
+
+
+def table(**options: Any) -> nn.Module:
+    return nn.Embedding(ROWS, WIDTH, **options)
+
+
+def lookup(name: str, make: Callable[[], nn.Module], *inputs: Input, **options: Any) -> Case:
+    wide = any(each.dtype is torch.int64 for each in inputs)
+    return Case(name, make, inputs, needs=["embedding", *["int64_indices"] * wide], **options)
+
+
+def tied() -> nn.Module:
+    """A language model's first and last layers share one table."""
+    return Function(lambda shared, x: fn.linear(shared(x), shared.weight), table())
+
+
+def packed(name: str, bits: torch.dtype, group: int, index_dtype: torch.dtype) -> Case:
+    """The table is stored in groups of integers, and one fused kernel looks them up."""
+
+    def module() -> nn.Module:
+        from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_
+
+        model = nn.Sequential(table())
+        config = IntxWeightOnlyConfig(weight_dtype=bits, granularity=PerGroup(group))
+        quantize_(model, config, lambda layer, _: isinstance(layer, nn.Embedding))
+        return model
+
+    def stages(chain: Chain) -> None:
+        chain.export().to_edge().partition()
+        chain.to_executorch(ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True))
+        chain.check_not("aten.embedding")
+
+    return Case(name, module, [indices(dtype=index_dtype)], needs=["cpu_kernel"], stages=stages)
+
+
+test_embedding = suite(
+    [
+        lookup("small", lambda: nn.Embedding(ROWS, 3), indices(), tier="smoke", on_variants=True),
+        *(
+            lookup(
+                f"{rank}_{name}", table, indices(shape, dtype), tier="standard" if shape else "full"
+            )
+            for rank, shape in SHAPES.items()
+            for name, dtype in INDEX_DTYPES.items()
+        ),
+        lookup("table_as_input", lambda: Function(fn.embedding), indices(), Input((ROWS, WIDTH))),
+        lookup("padding_index", lambda: table(padding_idx=0), indices()),
+        lookup("padding_index_last", lambda: table(padding_idx=-1), indices(), tier="full"),
+        lookup("one_column", lambda: nn.Embedding(ROWS, 1), indices(), tier="full"),
+        lookup(
+            "large_table",
+            lambda: nn.Embedding(70_000, 4),
+            Input((40,), dtype=torch.int32, low=0, high=69_999, edges=(255, 256, 65_535, 65_536)),
+            tier="full",
+        ),
+        lookup(
+            "shared_table",
+            lambda: Function(lambda shared, x, y: (shared(x), shared(y)), table()),
+            indices(),
+            indices((4,)),
+        ),
+        lookup("tied_linear", tied, indices(), tier="full"),
+        lookup("into_linear", lambda: nn.Sequential(table(), nn.Linear(WIDTH, 9)), indices()),
+        *(
+            packed(f"{bits_name}_groups_of_{group}_{name}", bits, group, dtype)
+            for bits_name, bits in (("8bit", torch.int8), ("4bit", torch.int4))  # type: ignore[attr-defined]
+            for group in (32, WIDTH)
+            for name, dtype in INDEX_DTYPES.items()
+        ),
+    ]
+)
