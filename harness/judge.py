@@ -49,11 +49,26 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
             f"The {broken.link} departs from the {broken.against} (rule '{broken.rule.name}').\n"
             f"Output {broken.output}, {broken.comparison.problem}\n{_first_broken(broken.link)}"
         )
+        # So that an expectation of one link's fault need not hide a later one's.
+        later = dict.fromkeys(
+            check.link
+            for check in checks
+            if check.comparison.problem
+            and check.link is not broken.link
+            and _is_next(check, bundle)
+        )
+        message += "".join(f"\nBroken too: {link}" for link in later)
         return Judgement(verdict, message, broken.link, errors)
     if _zeros_would_pass(bundle):
         message = f"{ZEROS_WOULD_PASS}. Choose inputs or weights that give other values"
         return Judgement(Verdict.INVALID_CASE, message, None, errors)
     return Judgement(Verdict.PASS, _summary(bundle), None, errors)
+
+
+def _is_next(check: _Check, bundle: Bundle) -> bool:
+    """Whether a link is compared with the one directly before it, whose fault it cannot inherit."""
+    skips_tosa = check.link is Link.DEVICE and check.against is not Link.TOSA_GRAPH
+    return bundle.tosa_rule is None or not skips_tosa
 
 
 def _first_broken(link: Link) -> str:

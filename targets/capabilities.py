@@ -59,8 +59,10 @@ TOSA_FP = (
     )
     | {"narrow_integer_arithmetic": "TOSA 1.0 FP only moves and casts 8-bit and 16-bit integers"}
 ).get
-U55 = (
+_U55 = (
     _ARM
     | _each("embedding eq ge gt upsample_bilinear2d where", "The Ethos-U55 has no {}")
     | {"wide_stride": "The Ethos-U55 takes a stride above 3 only without padding and dilation"}
-).get
+)
+U55 = _U55.get
+U55_A16W8 = (_U55 | {"bmm": "The Ethos-U55 multiplies two activations only in int8"}).get

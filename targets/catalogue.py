@@ -56,7 +56,9 @@ def _tosa(name: str, lab: Path | None, *, integer: bool) -> Target:
     )
 
 
-def _ethos_u(name: str, family: str, lab: Path | None, *, wide: bool = False) -> Target:
+def _ethos_u(
+    name: str, family: str, lacks: capabilities.Lacks, lab: Path | None, *, wide: bool = False
+) -> Target:
     configured = read_lab(lab)[family]
     npu = configured.npu
     return Target(
@@ -68,7 +70,7 @@ def _ethos_u(name: str, family: str, lab: Path | None, *, wide: bool = False) ->
             "memory_mode": npu.memory_mode,
             "system_config": npu.system_config,
         },
-        lacks=capabilities.U55 if family == "u55" else capabilities.U85,
+        lacks=lacks,
         is_variant=wide,
         missing=functools.partial(_arm_tools_missing, "tosa_serializer", "ethosu"),
     )
@@ -83,7 +85,7 @@ xnnpack_dynamic = functools.partial(
 )
 tosa_fp = functools.partial(_tosa, "tosa_fp", integer=False)
 tosa_int = functools.partial(_tosa, "tosa_int", integer=True)
-u55 = functools.partial(_ethos_u, "u55", "u55")
-u85 = functools.partial(_ethos_u, "u85", "u85")
-u55_a16w8 = functools.partial(_ethos_u, "u55_a16w8", "u55", wide=True)
-u85_a16w8 = functools.partial(_ethos_u, "u85_a16w8", "u85", wide=True)
+u55 = functools.partial(_ethos_u, "u55", "u55", capabilities.U55)
+u85 = functools.partial(_ethos_u, "u85", "u85", capabilities.U85)
+u55_a16w8 = functools.partial(_ethos_u, "u55_a16w8", "u55", capabilities.U55_A16W8, wide=True)
+u85_a16w8 = functools.partial(_ethos_u, "u85_a16w8", "u85", capabilities.U85, wide=True)

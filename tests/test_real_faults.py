@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness import Tester
+from harness import Tester, check
 from harness.bundle_files import load_bundle
 from harness.execution import execute
 from harness.judge import judge
@@ -69,6 +69,16 @@ def test_the_device_passes_and_every_fault_in_its_outputs_fails(name, tmp_path):
             continue
         wrong = [(Value.of(plant(value.array, step)),) for (value,) in outputs]
         assert judge(bundle, wrong).verdict is Verdict.MISMATCH, fault
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_correctly_rounded_cast_passes(dtype):
+    assert check(Call(lambda x: x.to(dtype)), (randn(5000),)).verdict is Verdict.PASS
+
+
+def test_a_fill_value_that_the_dtype_cannot_hold_passes():
+    module = Call(lambda x: nn.functional.pad(x * x, (1, 1), value=0.1))
+    assert check(module, (randn(9),)).verdict is Verdict.PASS
 
 
 def test_float32_computed_in_half_precision_fails(tmp_path):

@@ -157,6 +157,14 @@ def test_the_first_broken_link_is_named():
     assert link(wrong, graph=wrong, float_model=right) is Link.QUANTIZED_GRAPH
 
 
+def test_a_later_link_is_named_only_for_a_fault_of_its_own():
+    right = random_outputs("quantized", (1, 4, 8, 8), 0)
+    tosa, device = ([np.roll(each, by, axis=1) for each in right] for by in (1, 2))
+    bundle = bundle_of("quantized", tosa, graph=right)
+    assert judge(bundle, as_outputs(tosa)).message.endswith("First broken link: TOSA graph")
+    assert judge(bundle, as_outputs(device)).message.endswith("TOSA graph\nBroken too: device")
+
+
 def test_one_step_from_the_tosa_graph_fails_where_the_quantized_graph_would_allow_it():
     steps = np.arange(-100, 100)
     right, wrong = [on_grid(steps)], [on_grid(steps + (steps == 3))]

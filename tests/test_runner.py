@@ -2,6 +2,7 @@ import concurrent.futures
 import contextlib
 import io
 import json
+import os
 import sys
 
 import numpy as np
@@ -115,6 +116,14 @@ def test_a_cut_off_program_is_refused(runner, scaled_sum, kept):
     with pytest.raises(Failure, match="Loading the program failed") as raised:
         runner.load(scaled_sum[:kept], 60)
     assert raised.value.verdict is Verdict.RUNTIME_ERROR
+
+
+def test_the_log_holds_the_latest_programs_words_alone(runner, scaled_sum):
+    runner.load(scaled_sum, 60)
+    os.write(runner._log.fileno(), b"an earlier program's words")
+    with pytest.raises(Failure) as raised:
+        runner.load(scaled_sum[:100], 60)
+    assert raised.value.log.startswith("E ")
 
 
 def test_a_delegate_that_returns_the_wrong_size_is_refused(runner):

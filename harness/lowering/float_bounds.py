@@ -13,10 +13,11 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
+from torch.fx.node import map_aggregate
 
 from harness.lowering import operator_classes as classes
 from harness.lowering.graphs import calls, family
-from harness.lowering.tensors import cloned, dtype_name, leaves, with_leaves
+from harness.lowering.tensors import cloned, dtype_name, leaves, map_tensors, with_leaves
 from harness.lowering.traced import Call, Traced, is_inexact, widen, without_error
 from harness.rules import table
 
@@ -72,9 +73,12 @@ class FloatBounds(Interpreter):
             return Traced(native, widen(native), _dequantize_error(call, native))
         if not any(map(is_inexact, leaves(native))) or name.startswith("choose_qparams"):
             return without_error(native)
-        wide = call.wide()
         if name in classes.CONTRACTIONS and not call.node.kwargs:
+            # A float32 convolution takes a bias of any dtype, and a float64 one does not.
+            call = Call(node, map_aggregate(arguments, _as_float))
+            wide = call.wide()
             return Traced(native, wide, _contraction_error(call, name, native, wide))
+        wide = call.wide()
         return Traced(native, wide, self._general_error(call, name, native, wide))
 
     def _general_error(self, call: Call, name: str, native: Any, wide: Any) -> Any:
@@ -100,6 +104,8 @@ class FloatBounds(Interpreter):
                         (each[number] - exact).abs().nan_to_num(0, math.inf) for each in moved
                     ]
                     errors[number] = _add(errors[number], torch.stack(shifts).amax(0))
+        if not rounds:
+            errors = list(map(_with_cast_error, errors, leaves(native), leaves(wide)))
         return with_leaves(wide, errors)
 
     def _nudged(self, call: Call, operand: Traced, nudge: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -118,6 +124,12 @@ def _is_core(node: Node) -> bool:
     return family(node) == "getitem" or torch.Tag.core in getattr(node.target, "tags", ())
 
 
+def _as_float(argument: Any) -> Any:
+    if isinstance(argument, Traced) and not is_inexact(argument.wide):
+        return Traced(argument.native, map_tensors(torch.Tensor.double, argument.wide))
+    return argument
+
+
 def _own_error(call: Call, name: str, native: Any, wide: Any) -> torch.Tensor:
     if not isinstance(native, torch.Tensor):
         native = wide = torch.tensor(wide, dtype=torch.float64)
@@ -129,7 +141,22 @@ def _own_error(call: Call, name: str, native: Any, wide: Any) -> torch.Tensor:
         weight, size = _NORMALIZED, size + size.nan_to_num(0, 0).square().mean().sqrt()
     elif call.mixes_elements:
         weight += math.sqrt(_terms_summed(call, name, size))
-    return weight * _roundoff(native) * size + _underflow(native)
+    # At least a whole epsilon: correct rounding alone averages over a third of half of one.
+    relative = max(weight * _roundoff(native), torch.finfo(_real_dtype(native)).eps)
+    return relative * size + _underflow(native)
+
+
+def _with_cast_error(error: torch.Tensor | None, native: Any, wide: Any) -> torch.Tensor | None:
+    """Moving data rounds after all where a fill value, or a wider source, meets the dtype."""
+    if not (isinstance(native, torch.Tensor) and is_inexact(native)):
+        return error
+    was_cast = widen(native) != wide
+    if error is not None:
+        was_cast &= error == 0
+    if not was_cast.any():
+        return error
+    rounding = torch.finfo(_real_dtype(native)).eps * wide.abs() + _underflow(native)
+    return _add(error, torch.where(was_cast, rounding, 0.0))
 
 
 def _terms_summed(call: Call, name: str, result: torch.Tensor) -> float:

@@ -39,7 +39,7 @@ class Runner:
     """Any Failure ends the process, since the program may have damaged it."""
 
     def __init__(self, binary: Path) -> None:
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the runner
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives as long as the runner
         self._process = subprocess.Popen(
             [binary, "--serve"],
             stdin=subprocess.PIPE,
@@ -69,7 +69,9 @@ class Runner:
     def load(self, program: bytes, deadline: float) -> tuple[Spec, ...]:
         """Returns what the program's first method takes."""
         if self._has_loaded:
-            self._log.truncate(0)
+            # The runner shares this position, so it too goes back to the start.
+            self._log.seek(0)
+            self._log.truncate()
         self._has_loaded = True
         inputs = self._exchange(Message.LOAD + pack_bytes(program), _no_delegate, deadline)
         return tuple(value.spec for value in inputs)

@@ -1,0 +1,218 @@
+"""A cell of the dtype matrix: one overload, called with one combination of dtypes."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from executorch.exir import EdgeCompileConfig
+from executorch.exir.dialects._ops import ops as exir_ops
+
+from harness import Case, Input, Result, Verdict
+from harness.chain import Chain
+from harness.judge import ZEROS_WOULD_PASS
+from harness.lowering.operator_classes import UNROUNDED
+from harness.lowering.tensors import dtype_name, leaves, with_leaves
+from harness.verdicts import Failure, Stage
+from suites.dtypes.calls import Call, Dtype, Index, Scalar, Tensor
+from suites.parts import Function
+
+DTYPES = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+)
+SCALAR_TYPES = (bool, int, float)
+# How the contract names a scalar's type.
+_SCALAR_DTYPES = {bool: torch.bool, int: torch.int32, float: torch.float32}
+# The standard tier has the cells that use just one of these.
+_STANDARD = ({torch.float32}, {torch.bfloat16}, {torch.int32}, {torch.uint16})
+_TIES = (-2.5, -0.5, 0.5, 1.5)
+_SPECIAL = {"isinf": (math.inf, -math.inf), "isnan": (math.nan,)}
+
+
+@dataclass(frozen=True)
+class Facts:
+    # The dtypes of eager PyTorch's results, or None if it refuses.
+    results: tuple[torch.dtype, ...] | None
+    refusal: str
+    allowed: bool
+    # Whether only inputs of all ones got past eager PyTorch's checks on values.
+    needs_ones: bool
+
+
+@dataclass(frozen=True)
+class Binding:
+    """An overload's arguments, with an Input in place of each tensor."""
+
+    overload: str
+    arguments: Call
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [leaf for leaf in leaves(self.arguments) if isinstance(leaf, Input)]
+
+    def __call__(self, *tensors: torch.Tensor) -> Any:
+        given = iter(tensors)
+        filled = [
+            next(given) if isinstance(each, Input) else each for each in leaves(self.arguments)
+        ]
+        return self._operator(torch.ops.aten)(**with_leaves(self.arguments, filled))
+
+    @functools.cached_property
+    def facts(self) -> Facts:
+        generator = torch.Generator().manual_seed(0)
+        drawn = [each._random(generator) for each in self.inputs]
+        refusal = ""
+        # A refusal of the values must not be taken for one of the dtypes.
+        for ones, tensors in ((False, drawn), (True, [torch.ones_like(each) for each in drawn])):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    results = tuple(each.dtype for each in leaves(self(*tensors)))
+            except Exception as error:
+                refusal = str(error).partition("\n")[0]
+            else:
+                return Facts(results, "", self._contract_allows(results), ones)
+        return Facts(None, refusal, any(self._contract_allows((each,)) for each in DTYPES), False)
+
+    def _contract_allows(self, results: tuple[torch.dtype, ...]) -> bool:
+        schema = self._operator(exir_ops.edge.aten)._schema
+        found = {
+            name: list(map(_dtype_of, leaves([each]))) for name, each in self.arguments.items()
+        }
+        for number, returned in enumerate(schema.returns):
+            found[returned.name or f"__ret_{number}"] = list(results[number : number + 1]) or [None]
+        named = {name: each for name, each in found.items() if name in schema.dtype_constraint}
+        # The contract has one dtype for a list, so each of its elements has to fit.
+        return all(
+            schema.dtype_constraint.validate(dict(zip(named, dtypes, strict=True)))
+            for dtypes in itertools.product(*named.values())
+        )
+
+    def _operator(self, namespace: Any) -> Any:
+        name, _, overload = self.overload.partition(".")
+        return getattr(getattr(namespace, name), overload or "default")
+
+
+@dataclass(frozen=True)
+class Cell(Case):
+    binding: Binding = dataclasses.field(kw_only=True)
+
+    def _inputs(self) -> list[Input]:
+        ones = self.binding.facts.needs_ones
+        return [
+            dataclasses.replace(each, low=1, high=1, edges=()) if ones else each
+            for each in self.inputs
+        ]
+
+    def _take_stages(self, chain: Chain) -> None:
+        facts = self.binding.facts
+        if facts.results is None:
+            message = f"Eager PyTorch refuses these dtypes: {facts.refusal}"
+            raise Failure(Verdict.UNSUPPORTED, message, stage=Stage.EAGER)
+        # Past the contract's check, to learn whether the runtime agrees with it.
+        config = None if facts.allowed else EdgeCompileConfig(_check_ir_validity=False)
+        chain.export().to_edge(config).partition()
+
+    def _review(self, result: Result) -> Result:
+        facts = self.binding.facts
+        changes: dict[str, Any] = {}
+        refused = (Verdict.LOWERING_ERROR, Verdict.RUNTIME_ERROR, Verdict.CRASH)
+        if result.verdict is Verdict.NOT_DELEGATED:
+            changes = _unsupported("The partitioner declines these dtypes", result)
+        elif result.message.startswith(ZEROS_WOULD_PASS):
+            changes = _unsupported("The right answer is all zeros, which shows nothing", result)
+        elif not facts.allowed and result.verdict in refused:
+            changes = _unsupported(
+                "The contract forbids these dtypes, and the target agrees", result
+            )
+        elif not facts.allowed and result.verdict is Verdict.PASS:
+            message = "The contract forbids these dtypes, yet the target computes them correctly"
+            changes = {
+                "verdict": Verdict.LOWERING_ERROR,
+                "stage": Stage.TO_EDGE,
+                "message": message,
+            }
+        recorded = {
+            "overload": self.binding.overload,
+            "eager_accepts": facts.results is not None,
+            "eager_dtypes": " ".join(map(dtype_name, facts.results or ())),
+            "contract_allows": facts.allowed,
+            "target_did": result.verdict.value,
+        }
+        return result.model_copy(update={**changes, "facts": recorded})
+
+
+def cells(overload: str, call: Call) -> Iterator[Cell]:
+    slots = leaves(call)
+    family = overload.partition(".")[0].removesuffix("_copy")
+    for chosen in _combinations(slots):
+        filled = [_fill(slot, chosen, family) for slot in slots]
+        binding = Binding(overload, with_leaves(call, filled))
+        data = {each for axis, each in chosen.items() if axis not in ("scalar", "index") and each}
+        dtypes = data | {each.dtype for each in binding.inputs}
+        needs = [family, *(f"dtype_{dtype_name(each)}" for each in dtypes)]
+        if family not in UNROUNDED | {"_to"} and data & {torch.int8, torch.int16}:
+            needs.append("narrow_integer_arithmetic")
+        usual = all(chosen["index"] is each.usual for each in slots if isinstance(each, Index))
+        standard = data in _STANDARD and usual and chosen.get("scalar", int) is int
+        yield Cell(
+            "-".join([overload, *map(_label, chosen.values())]),
+            functools.partial(Function, binding),
+            binding.inputs,
+            tier="standard" if standard else "full",
+            needs=sorted(needs),
+            binding=binding,
+        )
+
+
+def _combinations(slots: list[Any]) -> Iterator[dict[str, Any]]:
+    axes: dict[str, tuple[Any, ...]] = {}
+    for slot in slots:
+        if isinstance(slot, Tensor | Dtype):
+            axis = f"group {slot.group}" if isinstance(slot, Tensor) else "dtype"
+            axes[axis] = (*DTYPES, *[None] * slot.optional)
+        elif isinstance(slot, Scalar):
+            axes["scalar"] = SCALAR_TYPES
+        elif isinstance(slot, Index):
+            axes["index"] = (slot.usual,)
+    yield from (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values()))
+    if "index" in axes:
+        plain = {axis: int if axis == "scalar" else torch.float32 for axis in axes}
+        yield from (plain | {"index": each} for each in DTYPES if each not in axes["index"])
+
+
+def _fill(slot: Any, chosen: dict[str, Any], family: str) -> Any:
+    if isinstance(slot, Scalar):
+        return slot.values[SCALAR_TYPES.index(chosen["scalar"])]
+    if isinstance(slot, Dtype):
+        return chosen["dtype"]
+    if isinstance(slot, Index):
+        return Input(slot.shape, dtype=chosen["index"], low=0, high=slot.size - 1)
+    if not isinstance(slot, Tensor):
+        return slot
+    if (dtype := chosen[f"group {slot.group}"]) is None:
+        return None
+    edges = [*(tie for tie in _TIES if slot.low < tie < slot.high), *_SPECIAL.get(family, ())]
+    edges *= dtype.is_floating_point
+    return Input(slot.shape, dtype=dtype, low=slot.low, high=slot.high, edges=tuple(edges))
+
+
+def _dtype_of(argument: Any) -> torch.dtype | None:
+    if isinstance(argument, Input):
+        return argument.dtype
+    return argument if isinstance(argument, torch.dtype) else _SCALAR_DTYPES.get(type(argument))
+
+
+def _label(choice: Any) -> str:
+    if isinstance(choice, type):
+        return f"py{choice.__name__}"
+    return "none" if choice is None else dtype_name(choice)
+
+
+def _unsupported(reason: str, result: Result) -> dict[str, Any]:
+    return {"verdict": Verdict.UNSUPPORTED, "message": f"{reason}. {result.message}"}

@@ -1,0 +1,62 @@
+from importlib.resources import files
+
+import pytest
+import torch
+import yaml
+
+from harness import Input, Result
+from suites.dtypes.calls import CALLS, LEFT_OUT
+from suites.dtypes.cells import Binding, cells
+
+PASS = {"verdict": "pass", "device": "host", "program_sha256": "0", "errors": {"x": []}}
+
+
+def cell(name):
+    overload = name.partition("-")[0]
+    return next(each for each in cells(overload, CALLS[overload]) if each.id == name)
+
+
+def test_every_overload_of_the_contract_is_called_or_left_out_with_a_reason():
+    contract = yaml.safe_load((files("executorch.exir.dialects.edge") / "edge.yaml").read_text())
+    assert {entry["func"].removeprefix("aten::") for entry in contract} <= {*CALLS, *LEFT_OUT}
+
+
+@pytest.mark.parametrize("overload", CALLS)
+def test_eager_pytorch_accepts_some_cell_of_each_call(overload):
+    assert any(each.binding.facts.results for each in cells(overload, CALLS[overload]))
+
+
+@pytest.mark.parametrize(
+    ("name", "results", "allowed"),
+    [
+        ("add.Tensor-int8-float16", (torch.float16,), True),
+        ("max.dim-float32", (torch.float32, torch.int64), True),
+        ("bitwise_not-float32", None, False),
+        ("cat-int8-float32", (torch.float32,), False),
+    ],
+)
+def test_a_cell_knows_what_eager_pytorch_and_the_contract_say(name, results, allowed):
+    facts = cell(name).binding.facts
+    assert (facts.results, facts.allowed) == (results, allowed)
+
+
+def test_a_refusal_of_the_values_is_not_taken_for_one_of_the_dtypes():
+    with_zeros = Input((50,), dtype=torch.int32, low=0, high=1)
+    facts = Binding("floor_divide", {"self": with_zeros, "other": with_zeros}).facts
+    assert (facts.results, facts.needs_ones) == ((torch.int32,), True)
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome", "verdict"),
+    [
+        ("add.Tensor-int8-int8", PASS, "pass"),
+        ("add.Tensor-int8-int8", {"verdict": "runtime_error"}, "runtime_error"),
+        ("cat-int8-float32", PASS, "lowering_error"),
+        ("cat-int8-float32", {"verdict": "runtime_error"}, "unsupported"),
+        ("cat-int8-float32", {"verdict": "mismatch"}, "mismatch"),
+    ],
+)
+def test_the_contract_and_the_runtime_disagreeing_is_a_finding(name, outcome, verdict):
+    names = {"id": "", "suite": "", "case": name, "target": "cpu"}
+    reviewed = cell(name)._review(Result(**names, stage="run", message="", seed=0, **outcome))
+    assert (reviewed.verdict, reviewed.facts["target_did"]) == (verdict, outcome["verdict"])
