@@ -23,7 +23,7 @@ def random_outputs(rule, shape, seed, sets=3):
     return [on_grid(random.integers(-reach, reach, shape)) for _ in range(sets)]
 
 
-def bundle_of(rule, outputs, *, float_model=None, graph=None):
+def bundle_of(rule, outputs, *, float_model=None, graph=None, bound=1e-6):
     """With `graph`, the `outputs` are the TOSA graph's."""
     bounded = isinstance(RULES[rule], Bounded)
     sets = []
@@ -31,7 +31,7 @@ def bundle_of(rule, outputs, *, float_model=None, graph=None):
         references = {}
         if bounded:
             exact = output.astype(np.float64)
-            references = {Reference.FLOAT64: exact, Reference.BOUND: np.abs(exact) * 1e-6}
+            references = {Reference.FLOAT64: exact, Reference.BOUND: np.abs(exact) * bound}
         elif output.dtype.kind == "f":
             references[Reference.FLOAT_MODEL] = (float_model or graph or outputs)[number]
         if graph is not None:

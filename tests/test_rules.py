@@ -116,6 +116,13 @@ def test_there_is_no_absolute_tolerance():
     assert verdict(bundle_of("float", [tiny]), [tiny * np.float32(1.001)]) is Verdict.MISMATCH
 
 
+@pytest.mark.parametrize("fault", ["zeros", "3% gain", "swapped channels", "a shift"])
+def test_bounds_too_wide_to_mean_anything_still_let_no_gross_fault_through(fault):
+    outputs = random_outputs("float", (1, 4, 8, 8), 0)
+    wrong = [FAULTS[fault](output, GRID.scale) for output in outputs]
+    assert verdict(bundle_of("float", outputs, bound=1e6), wrong) is Verdict.MISMATCH
+
+
 def test_nan_and_infinity_must_be_where_the_reference_has_them():
     right = np.array([1, np.nan, np.inf, -np.inf], np.float32)
     bundle = bundle_of("float", [right])

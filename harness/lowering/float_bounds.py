@@ -206,7 +206,13 @@ def _quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor | None:
         steps = table.STEPS_AFTER_STATIC_QUANTIZE
     else:
         return None
-    return torch.full(native.shape, steps, dtype=torch.float64)
+    own = torch.full(native.shape, steps, dtype=torch.float64)
+    if source.error is None:
+        return own
+    # The affine operators have their block size before their scale.
+    scale = call.args[2] if isinstance(scale, list | tuple) else scale
+    finest = scale.wide.min() if isinstance(scale, Traced) else scale
+    return torch.hypot(own, source.error / finest)
 
 
 def _dequantize_error(call: Call, native: torch.Tensor) -> torch.Tensor:

@@ -223,10 +223,20 @@ def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
             return Comparison(problem, figures)
     wide = samples[0].reference.spec.dtype in ("float32", "float64")
     if wide and pooled.error.size >= _LEAST_FOR_A_FIT:
-        error = pooled.actual - pooled.reference
-        for problem in _gain_problems(rule.max_gain_error, error, pooled.reference, 0.0):
+        for problem in _overall_problems(rule, pooled):
             return Comparison(f"{pooled.label}: {problem}", figures)
     return Comparison(None, figures)
+
+
+def _overall_problems(rule: Bounded, errors: _Errors) -> Iterator[str]:
+    finite = np.isfinite(errors.actual) & np.isfinite(errors.reference)
+    signal = errors.reference[finite]
+    error = errors.actual[finite] - signal
+    yield from _gain_problems(rule.max_gain_error, error, signal, least_noise=0.0)
+    distance, size = np.linalg.norm(error), np.linalg.norm(signal)
+    if size and not distance <= rule.max_relative_rms * size:
+        limit = f"{rule.max_relative_rms:.0%}"
+        yield f"the RMS error is {distance / size:.1%} of the signal, where the limit is {limit}"
 
 
 def _shares_of_bound(sample: Sample) -> _Errors:

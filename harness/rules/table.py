@@ -40,8 +40,9 @@ class Bounded(Rule):
 
     # Bounds are for the worst element. Rounding uses little of them on average; a fault does not.
     max_mean_share_of_bound: float
-    # For 32 bits and more. The bounds of a deep, dynamically quantized graph could hide this.
+    # For 32 bits and more. The bounds of a deep, dynamically quantized graph could hide these.
     max_gain_error: float
+    max_relative_rms: float
 
 
 EXACT = Exact(name="exact", reason="Integers, booleans and data movement involve no rounding")
@@ -50,6 +51,7 @@ FLOAT = Bounded(
     reason="Sums may be taken in any order, so each rounding error is carried through the graph",
     max_mean_share_of_bound=0.25,
     max_gain_error=0.01,
+    max_relative_rms=0.05,
 )
 QUANTIZED = Steps(
     name="quantized",
