@@ -68,7 +68,7 @@ def pool(registers: Registers, parameter: int) -> Pool:
         if depth != 1:
             raise StreamError(f"a sum over channels has one output channel, not {depth}")
         if accumulators.bits == 48:
-            # Vela 5.0 emitted this, and Arm's FVP silently gave zeros.
+            # Vela asserts against this; Arm's tests record that such sums silently gave zeros.
             raise StreamError("a sum over channels cannot use 48-bit accumulators")
         depth = registers[fields.IFM_DEPTH_M1] + 1
     ifm = None if mode is PoolMode.NONE else _input(registers, kernel, shape, depth)
