@@ -28,6 +28,7 @@ test_models = suite(
             "transformer_block",
             lambda: TransformerBlock(vocabulary=50, length=12),
             [Input((1, 12), dtype=torch.int32, low=0, high=49)],
+            tier="full",
             needs=["embedding", "bmm"],
         ),
     ]

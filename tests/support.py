@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
+ON_1_5 = version("executorch").startswith("1.5.")
 BIN = Path(sys.executable).parent
 
 

@@ -254,5 +254,5 @@ def test_an_unrelated_project_keeps_its_options_and_gets_no_torch(tmp_path):
     write(tmp_path, {"conftest.py": conftest, "test_other.py": test})
     finished = run(BIN / "pytest", "--device", "cuda", cwd=tmp_path)
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert "executorch" not in finished.stdout
+    assert "tier: standard" not in finished.stdout
     assert "= etconform =" not in finished.stdout

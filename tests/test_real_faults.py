@@ -16,6 +16,7 @@ from harness.values import Value
 from harness.verdicts import Verdict
 from tests.faults import FAULTS
 from tests.modules import Call, depthwise, randn, seeded
+from tests.support import ON_1_5
 
 
 def convolution(dtype):
@@ -50,7 +51,10 @@ SUBJECTS = {
 
 
 @pytest.mark.parametrize("name", SUBJECTS)
-def test_the_device_passes_and_every_fault_in_its_outputs_fails(name, tmp_path):
+def test_the_device_passes_and_every_fault_in_its_outputs_fails(name, tmp_path, request):
+    if name == "layer norm" and ON_1_5:
+        reason = "1.5.1's kernel loses digits of the variance where the mean is large"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     target, rule, make = SUBJECTS[name]
     tester = Tester(*seeded(make), target=target)
     tester.quantize().export().to_edge().partition().to_executorch().save(tmp_path)

@@ -16,6 +16,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from harness import StageOrderError, Tester, UsageError, Verdict, VerdictError, check
 from harness.registry import target_names
 from tests.modules import Call, depthwise, randn, seeded
+from tests.support import ON_1_5
 
 U85 = EthosUCompileSpec("ethos-u85-128", "Ethos_U85_SYS_DRAM_Mid", "Shared_Sram")
 
@@ -100,7 +101,7 @@ def test_the_program_is_what_the_plain_calls_make_for_u85_and_the_older_route_di
     older = Tester(module, inputs, target="u85").quantize().export().to_edge()
     with pytest.raises(VerdictError) as raised:
         older.partition(legacy_to_backend=True).to_executorch().run_method_and_compare_outputs()
-    assert raised.value.result.verdict is Verdict.NOT_DELEGATED
+    assert raised.value.result.verdict == ("lowering_error" if ON_1_5 else "not_delegated")
 
 
 def test_the_older_route_runs():

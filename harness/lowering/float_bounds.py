@@ -155,7 +155,8 @@ def _with_cast_error(error: torch.Tensor | None, native: Any, wide: Any) -> torc
         was_cast &= error == 0
     if not was_cast.any():
         return error
-    rounding = torch.finfo(_real_dtype(native)).eps * wide.abs() + _underflow(native)
+    # Twice epsilon: one value may fill every element, and its one error is then the mean.
+    rounding = 2 * torch.finfo(_real_dtype(native)).eps * wide.abs() + _underflow(native)
     return _add(error, torch.where(was_cast, rounding, 0.0))
 
 

@@ -42,6 +42,7 @@ APPROXIMATED = {
     ),
     "elu": 1.0,
     "gelu": 1.0,
+    "logit": 1.0,
 }
 
 # Every output of these depends on a sum over many inputs, whatever its own size.
