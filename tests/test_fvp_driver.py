@@ -76,7 +76,7 @@ def test_the_driver_runs_on_the_shim_which_is_never_recorded_as_an_fvp(target, s
 
 def test_the_shim_says_what_it_is(shim):
     for binary in (shim / "bin").iterdir():
-        assert "not Arm's FVP" in run(binary, "--version").stdout
+        assert "not Arm's FVP" in run(binary, "--version", COLUMNS=12).stdout
 
 
 def test_the_shim_overwrites_only_its_own_files(shim, tmp_path, capsys):

@@ -64,6 +64,7 @@ class Report:
         if self._moved_to is not None:
             lines.append(f"The report that was there before is now in {self._moved_to}")
         if lines:
+            terminalreporter.ensure_newline()
             terminalreporter.section("etconform")
             terminalreporter.write_line("\n".join(lines))
 

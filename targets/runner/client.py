@@ -143,7 +143,7 @@ def _no_delegate(call: DelegateCall) -> Sequence[bytes]:
 
 
 def _error_lines(log: str) -> list[str]:
-    return [line for line in log.splitlines() if line.strip()][:5]
+    return [line for line in log.splitlines() if line.startswith(("E ", "F "))][:5]
 
 
 def _reap(process: subprocess.Popen[bytes], owner: int, log: IO[bytes]) -> int | None:

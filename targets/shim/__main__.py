@@ -59,7 +59,13 @@ def main(argv: list[str]) -> int:
 
 
 def _parser(board: Board) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=board.binary, description=_BANNER, allow_abbrev=False)
+    # Raw, so that a narrow terminal cannot wrap the words by which the shim is known.
+    parser = argparse.ArgumentParser(
+        prog=board.binary,
+        description=_BANNER,
+        allow_abbrev=False,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=_BANNER)
     parser.add_argument("-C", "--parameter", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("-a", "--application", metavar="ELF", help="must exist; is not executed")
