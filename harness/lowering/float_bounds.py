@@ -28,12 +28,7 @@ _RANDOM_NUDGES = 2
 
 class FloatBounds(Interpreter):
     def __init__(self, program: ExportedProgram) -> None:
-        # Decomposed, so that the operators to be classed are few and none works in place.
-        self._program = (
-            program
-            if all(map(_is_core, calls(program.graph_module)))
-            else program.run_decompositions()
-        )
+        self._program = _decomposed(program)
         super().__init__(self._program.graph_module)
         self._generator = torch.Generator().manual_seed(0)
 
@@ -119,8 +114,22 @@ class FloatBounds(Interpreter):
                 yield operand.wide + nudge * signs
 
 
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    """So that the operators to be classed are few, and none works in place."""
+    nodes = list(calls(program.graph_module))
+    # A decomposition of these may compute in a wider dtype than a kernel has to.
+    kept = {node.target for node in nodes if family(node) in classes.APPROXIMATED}
+    # Decomposing takes far longer than the rest, even where there is nothing to decompose.
+    if all(map(_is_core, nodes)):
+        return program
+    decompositions = torch.export.default_decompositions()
+    for target in kept:
+        decompositions.pop(target, None)  # type: ignore[no-untyped-call]
+    decomposed: ExportedProgram = program.run_decompositions(decompositions)
+    return decomposed
+
+
 def _is_core(node: Node) -> bool:
-    """Decomposing takes far longer than the rest, even where there is nothing to decompose."""
     return family(node) == "getitem" or torch.Tag.core in getattr(node.target, "tags", ())
 
 
