@@ -54,6 +54,8 @@ def pytest_command(arguments, work):
     return [
         *(sys.executable, "-m", "pytest", str(arm_tests() / "ops")),
         *("--config-file", os.devnull, "--rootdir", str(arm_tests())),
+        # tox installs the wheel inside this checkout, whose conftest.py is not for Arm's tests.
+        *("--confcutdir", str(arm_tests())),
         *("-p", "tests.arm_operators.plugin", "-p", "rerunfailures", "-p", "no:cacheprovider"),
         *("--quiet", "--tb=no", "--disable-warnings", "--show-capture=no"),
         f"--dump_artifacts={work / 'staging'}",
