@@ -40,8 +40,6 @@ class Backend:
         """Held while the delegates are compiled."""
         return contextlib.nullcontext()
 
-    def tosa_graphs(
-        self, blobs: Collection[bytes], operators: Collection[str]
-    ) -> TosaGraphs | None:
-        """For the delegates' `blobs`. `operators` are those of the exported graph."""
+    def tosa_graphs(self, blobs: Collection[bytes]) -> TosaGraphs | None:
+        """For the delegates' `blobs`."""
         return None

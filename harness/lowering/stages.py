@@ -143,7 +143,6 @@ class Lowering:
     def references(self, inputs: Arguments | None, rule: str | None) -> Lowered:
         subject = self._subject
         exported = self._export(self._source)
-        operators = {graphs.family(node) for node in graphs.calls(exported.graph_module)}
         named = None if rule is None else rule_named(rule)
         references = References(subject.module, self._quantized, exported, named)
 
@@ -157,7 +156,7 @@ class Lowering:
         layouts = program_layouts(self._program.executorch_program)
         sets = tuple(references.input_set(example, layouts) for example in examples)
         notes = [*self._notes, *([_STATE_NOTE] if references.mutates_buffers else [])]
-        tosa = self._backend.tosa_graphs(self._blobs, operators)
+        tosa = self._backend.tosa_graphs(self._blobs)
         return Lowered(sets, references.rules, tosa, tuple(notes))
 
     @property

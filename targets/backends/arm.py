@@ -54,9 +54,7 @@ class EthosU(Backend):
     def partitioning(self) -> contextlib.AbstractContextManager[object]:
         return self._vela_inputs.watching()
 
-    def tosa_graphs(
-        self, blobs: Collection[bytes], operators: Collection[str]
-    ) -> TosaGraphs | None:
+    def tosa_graphs(self, blobs: Collection[bytes]) -> TosaGraphs | None:
         if not blobs:
             return None
         graphs = {blob: self._vela_inputs.graph_of(blob) for blob in blobs}
