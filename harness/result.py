@@ -19,6 +19,8 @@ class Result(Record):
     # None where nothing ran.
     device: str | None = None
     device_kind: DeviceKind | None = None
+    # What the device says of itself, such as a board's serial and chipset.
+    device_identity: dict[str, str] = {}
     verdict: Verdict
     stage: Stage
     message: str
@@ -27,6 +29,14 @@ class Result(Record):
     expectation: str | None = None
     seed: int
     program_sha256: str | None = None
+    program_bytes: int | None = None
+    # The module's own, such as `conv2d`, as export found them.
+    operators: tuple[str, ...] = ()
+    # The program's delegate calls, and the work that is outside them.
+    delegates: int | None = None
+    left_on_cpu: tuple[str, ...] = ()
+    # The savings that were made in lowering, such as `cache`.
+    shortcuts: tuple[str, ...] = ()
     # The first link that broke, of a mismatch.
     link: str | None = None
     # Other devices that ran the same program and gave other outputs.

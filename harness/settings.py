@@ -42,6 +42,10 @@ class Settings:
     deadline: float = field(default_factory=_deadline_from_environment)
     # False keeps lowering in this process, where a debugger can reach it.
     isolate: bool = True
+    # Whether programs and references may come from the lowering cache, and go into it.
+    cache: bool = True
+    # False lowers each case alone and afresh, by the plain public calls.
+    shortcuts: bool = True
 
 
 def mixed_seed(seed: int, *names: str) -> int:

@@ -56,6 +56,7 @@ class Trial:
         self._process = LoweringProcess(self._start, settings)
         self._timings: dict[str, float] = {}
         self._notes: tuple[str, ...] = ()
+        self._operators: tuple[str, ...] = ()
         self._delegation = Delegation(0, ())
         self.program: bytes | None = None
 
@@ -71,6 +72,8 @@ class Trial:
                 self._process.take(Step(Stage.EAGER, "eager"))
         with self._stage(stage):
             answer = self._process.take(Step(stage, method or stage.value, arguments))
+        if stage is Stage.EXPORT and method is None:
+            self._operators = answer
         if stage is Stage.TO_EXECUTORCH:
             self.program, self._delegation = answer
         message = f"The test stopped after {stage}, so no program was run"
@@ -163,13 +166,21 @@ class Trial:
             verdict=outcome.verdict,
             stage=outcome.stage,
             message="\n".join([outcome.message, *self._notes]),
-            program_sha256=None
-            if self.program is None
-            else hashlib.sha256(self.program).hexdigest(),
+            operators=self._operators,
+            **self._program_facts(),
             rules=() if bundle is None else tuple(rule.name for rule in bundle.rules),
             timings={stage: round(seconds, 4) for stage, seconds in timings.items()},
             **outcome.details,
         )
+
+    def _program_facts(self) -> dict[str, Any]:
+        if self.program is None:
+            return {}
+        return {
+            "program_sha256": hashlib.sha256(self.program).hexdigest(),
+            "program_bytes": len(self.program),
+            **dataclasses.asdict(self._delegation),
+        }
 
 
 def _start_lowering(target: Target, make_subject: Callable[[], Subject], seed: int) -> Lowering:

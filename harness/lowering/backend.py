@@ -22,9 +22,19 @@ class Backend:
     """As it stands, it neither quantizes nor delegates. Each case gets a new instance."""
 
     delegates = False
+    # Whether convert_pt2e stores the weights quantized, or leaves a quantize step after each.
+    folds_weights = True
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
         """`per_channel` is for the weights; None leaves the choice to the back end."""
+        return None
+
+    def before_edge(self, exported: Any) -> Any:
+        """The exported program after the passes that the back end runs ahead of to_edge."""
+        return exported
+
+    def missing_compiler(self) -> str | None:
+        """What `partitioner` lacks, and how to get it. The stages before it still run."""
         return None
 
     def partitioner(self) -> Any | None:

@@ -20,6 +20,7 @@ _BOOKKEEPING = (
 # The operators that a program may run on the CPU, on its way into or out of a delegate.
 _ENTRY = ("quantized_decomposed.quantize_",)
 _EXIT = ("quantized_decomposed.dequantize_",)
+_QUANTIZER_STEPS = (*_ENTRY, *_EXIT, "quantized_decomposed.choose_qparams")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,13 @@ def calls(module: GraphModule) -> Iterator[Node]:
 
 def operators(module: GraphModule) -> list[str]:
     return [operator_name(node.target) for node in calls(module)]
+
+
+def own_operators(module: GraphModule) -> tuple[str, ...]:
+    """The bare names of what a module computes, without the steps that a quantizer adds."""
+    work = [node for node in calls(module) if _is_work(node)]
+    own = [node for node in work if not operator_name(node.target).startswith(_QUANTIZER_STEPS)]
+    return tuple(sorted({family(node) for node in own or calls(module)}))
 
 
 def delegation(module: GraphModule) -> Delegation:

@@ -71,13 +71,14 @@ class Lowering:
         with torch.no_grad():
             for arguments in calibration:
                 prepared(*cloned(arguments))
-        self._quantized = convert_pt2e(prepared)
+        self._quantized = convert_pt2e(prepared, fold_quantize=self._backend.folds_weights)
         if not any("quantize" in name for name in graphs.operators(self._quantized)):
             self._notes.append("The quantizer left the whole model as it was.")
 
-    def export(self) -> None:
+    def export(self) -> tuple[str, ...]:
         self._stage = Stage.EXPORT
         self._exported = self._export(self._source)
+        return graphs.own_operators(self._exported.graph_module)
 
     def run_passes(self, passes: Sequence[Any]) -> None:
         instances = [each() if isinstance(each, type) else each for each in passes]
@@ -91,8 +92,15 @@ class Lowering:
         """Only takes note: which operators get decomposed depends on the partitioner."""
         self._stage = Stage.TO_EDGE
         self._edge_config = self._backend.edge_config() if config is None else config
+        self._exported = self._backend.before_edge(self._exported)
 
     def partition(self, partitioner: Any, legacy: bool) -> None:
+        if partitioner is None and (absent := self._backend.missing_compiler()):
+            try:
+                self._lower(self._exported, [])
+            except Exception as error:
+                raise stage_failure(Stage.TO_EDGE, error) from error
+            raise Failure(Verdict.NOT_RUN, absent)
         chosen = self._backend.partitioner() if partitioner is None else partitioner
         partitioners = [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
         try:

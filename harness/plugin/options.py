@@ -15,6 +15,7 @@ from harness.settings import DEFAULT_DEADLINE, TIERS, Settings, parse_deadline
 
 DEFAULT_TIER = "standard"
 
+_FLAG = {"action": "store_true", "default": None}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "target": {"action": "append", "metavar": "NAME", "help": "repeatable; default: all"},
     "device": {
@@ -22,7 +23,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "repeatable; default: the first one available for each target",
     },
-    "tier": {"choices": TIERS, "help": f"each contains the one before; default: {DEFAULT_TIER}"},
+    "tier": {
+        "choices": TIERS,
+        "metavar": "|".join(TIERS),
+        "help": f"each contains the one before; default: {DEFAULT_TIER}",
+    },
     "seed": {"type": int, "metavar": "N", "help": "mixed with each case's id; default: 0"},
     "report": {"metavar": "DIR", "help": "for results.jsonl, and each failure's bundle and log"},
     "lab": {"metavar": "FILE", "help": "simulators and NPU settings, in TOML"},
@@ -30,6 +35,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "SECONDS",
         "help": f"for each stage and each run of a program; default: {DEFAULT_DEADLINE:g}",
     },
+    "no-lowering-cache": {**_FLAG, "help": "lower everything afresh"},
+    "no-shortcuts": {**_FLAG, "help": "lower each case alone and afresh, by the plain calls"},
 }
 _REGISTERED = pytest.StashKey[list[str]]()
 
@@ -82,7 +89,8 @@ def any_given(config: pytest.Config) -> bool:
 
 def join_paths(config: pytest.Config, args: list[str]) -> list[str]:
     """Writes `--report DIR` as `--report=DIR` wherever the value exists as a path, or soon will."""
-    ours = {f"--{name}" for name in config.stash.get(_REGISTERED, [])}
+    registered = config.stash.get(_REGISTERED, [])
+    ours = {f"--{name}" for name in registered if "metavar" in _OPTIONS[name]}
     joined: list[str] = []
     for word in map(str, args):
         option = joined[-1] if joined else None
@@ -110,6 +118,8 @@ def read(config: pytest.Config) -> Run:
         "lab": path("lab"),
         "deadline": None if deadline is None else parse_deadline(deadline),
         "isolate": not debugging,
+        "cache": False if _given(config, "no-lowering-cache") else None,
+        "shortcuts": False if _given(config, "no-shortcuts") else None,
     }
     run = Run(
         tuple(dict.fromkeys(_given(config, "target") or ())),
