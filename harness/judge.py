@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from harness.bundle import Bundle, Reference
 from harness.rules.compare import Comparison, Figures, Sample, compare
+from harness.rules.error_map import ErrorMap, map_errors
 from harness.rules.table import EXACT, Bounded, Rule, rule_named
 from harness.rules.tracking import track
 from harness.values import Value, Values
@@ -21,6 +22,7 @@ class Judgement:
     link: Link | None = None
     # For each comparison made, the figures of each output.
     errors: dict[str, list[Figures]] = field(default_factory=dict)
+    error_map: ErrorMap | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
             and _is_next(check, bundle)
         )
         message += "".join(f"\nBroken too: {link}" for link in later)
-        return Judgement(verdict, message, broken.link, errors)
+        spread = broken.comparison.spread
+        error_map = None if spread is None else map_errors(spread, broken.output)
+        return Judgement(verdict, message, broken.link, errors, error_map)
     if _zeros_would_pass(bundle):
         message = f"{ZEROS_WOULD_PASS}. Choose inputs or weights that give other values"
         return Judgement(Verdict.INVALID_CASE, message, None, errors)

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from harness.rules.error_map import ErrorMap
 from harness.stored import Record
 from harness.target import DeviceKind
 from harness.verdicts import Stage, Verdict
@@ -44,6 +45,8 @@ class Result(Record):
     rules: tuple[str, ...] = ()
     # For each comparison made, the figures of each output. None stands for one that is not finite.
     errors: dict[str, list[dict[str, int | float | None]]] = {}
+    # Where the errors of a mismatch lie.
+    error_map: ErrorMap | None = None
     # What a suite adds of its own, such as what the dtype contract says.
     facts: dict[str, str | bool] = {}
     # Seconds for each stage.

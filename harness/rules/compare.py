@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
+from harness.rules.error_map import Spread
 from harness.rules.table import Bounded, Rule, Steps
 from harness.rules.where import locate
 from harness.values import Array, Spec, Value, is_inexact
@@ -19,6 +20,7 @@ _SIGMAS = 3.0
 # However small the sample, a mean error of this many steps is an offset.
 _OFFSET_STEPS = 0.75
 _LEAST_FOR_A_FIT = 16
+_STEPS, _BOUNDS = "steps", "times the bound"
 
 Figures = dict[str, float]
 
@@ -47,6 +49,8 @@ class Comparison:
     # None if the rule is met.
     problem: str | None
     figures: Figures
+    # The errors behind a problem, where it is one of values.
+    spread: Spread | None = None
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,10 @@ def compare(rule: Rule, grid: Grid | None, samples: Sequence[Sample]) -> Compari
         return Comparison("there is nothing to compare", {})
     with np.errstate(all="ignore"):
         for sample in samples:
-            if problem := _structure_problem(sample) or _grid_problem(sample, grid):
+            if problem := _structure_problem(sample):
                 return Comparison(f"{sample.label}: {problem}", {})
+            if failed := _misplaced_non_finite(sample) or _off_the_grid(sample, grid):
+                return failed
         if isinstance(rule, Steps):
             return _compare_steps(rule, grid or Grid(1.0, 0), samples)
         if isinstance(rule, Bounded):
@@ -82,11 +88,18 @@ def _structure_problem(sample: Sample) -> str | None:
         return f"got {actual}, expected {reference}"
     if len(sample.actual.data) != reference.nbytes:
         return f"got {len(sample.actual.data)} bytes, expected {reference.nbytes} for {reference}"
-    if not is_inexact(reference.dtype):
+    return None
+
+
+def _misplaced_non_finite(sample: Sample) -> Comparison | None:
+    if not is_inexact(sample.reference.spec.dtype):
         return None
     got, wanted = widened(sample.actual), widened(sample.reference)
     agree = (np.isfinite(got) & np.isfinite(wanted)) | _equal(got, wanted)
-    return None if agree.all() else f"NaN or infinity is misplaced. {locate(~agree, got, wanted)}"
+    if agree.all():
+        return None
+    problem = f"{sample.label}: NaN or infinity is misplaced. {locate(~agree, got, wanted)}"
+    return Comparison(problem, {}, Spread(sample.label, ~agree))
 
 
 def _meaning(spec: Spec) -> tuple[object, ...]:
@@ -98,7 +111,7 @@ def _equal(got: Array, wanted: Array) -> Array:
     return np.asarray((got == wanted) | ((got != got) & (wanted != wanted)))
 
 
-def _grid_problem(sample: Sample, grid: Grid | None) -> str | None:
+def _off_the_grid(sample: Sample, grid: Grid | None) -> Comparison | None:
     """Rounding to the nearest step would hide a small error in the scale."""
     if grid is None or not is_inexact(sample.actual.spec.dtype):
         return None
@@ -108,7 +121,8 @@ def _grid_problem(sample: Sample, grid: Grid | None) -> str | None:
     if not between.any():
         return None
     where = locate(between, widened(sample.actual), widened(sample.reference))
-    return f"values lie between the steps of the scale {grid.scale:.6g}. {where}"
+    problem = f"{sample.label}: values lie between the steps of the scale {grid.scale:.6g}. {where}"
+    return Comparison(problem, {}, Spread(sample.label, between))
 
 
 def _integers(value: Value, grid: Grid) -> Array:
@@ -154,7 +168,8 @@ def _compare_exact(grid: Grid | None, samples: Sequence[Sample]) -> Comparison:
     for each in sets:
         if each.error.any():
             amount = f" by up to {_steps(each.error)}" if grid else ""
-            return Comparison(f"{each.label}: values differ{amount}. {_locate(each)}", figures)
+            problem = f"{each.label}: values differ{amount}. {_locate(each)}"
+            return Comparison(problem, figures, _spread([each], _STEPS if grid else None))
     return Comparison(None, figures)
 
 
@@ -164,11 +179,15 @@ def _compare_steps(rule: Steps, grid: Grid, samples: Sequence[Sample]) -> Compar
     figures = _step_figures(pooled.error)
     for each in sets:
         for problem in _step_problems(rule, grid, each):
-            return Comparison(f"{each.label}: {problem}. {_locate(each)}", figures)
+            return Comparison(
+                f"{each.label}: {problem}. {_locate(each)}", figures, _spread([each], _STEPS)
+            )
     problems = list(_step_problems(rule, grid, pooled))
     if not abs(figures["mean_steps"]) < _OFFSET_STEPS:
         problems.append(f"the mean error is {figures['mean_steps']:+.3g} steps")
-    return Comparison(f"{pooled.label}: {problems[0]}" if problems else None, figures)
+    if problems:
+        return Comparison(f"{pooled.label}: {problems[0]}", figures, _spread(sets, _STEPS))
+    return Comparison(None, figures)
 
 
 def _step_problems(rule: Steps, grid: Grid, errors: _Errors) -> Iterator[str]:
@@ -214,17 +233,22 @@ def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
         if beyond.any():
             where = locate(beyond, each.actual, each.reference, each.error)
             amount = f"{each.error.max():.3g} times its bound"
-            return Comparison(f"{each.label}: the error is up to {amount}. {where}", figures)
+            spread = Spread(each.label, np.where(beyond, each.error, 0.0), _BOUNDS)
+            return Comparison(
+                f"{each.label}: the error is up to {amount}. {where}", figures, spread
+            )
     limit = rule.max_mean_share_of_bound
     for each in [*sets, pooled]:
         if not each.error.sum() <= limit * each.error.size + math.sqrt(each.error.size) * 0.75:
             mean = f"{each.error.mean():.0%} of its bound on average"
             problem = f"{each.label}: the error is {mean}, where the limit is {limit:.0%}"
-            return Comparison(problem, figures)
+            return Comparison(
+                problem, figures, _spread(sets if each is pooled else [each], _BOUNDS)
+            )
     wide = samples[0].reference.spec.dtype in ("float32", "float64")
     if wide and pooled.error.size >= _LEAST_FOR_A_FIT:
         for problem in _overall_problems(rule, pooled):
-            return Comparison(f"{pooled.label}: {problem}", figures)
+            return Comparison(f"{pooled.label}: {problem}", figures, _spread(sets, _BOUNDS))
     return Comparison(None, figures)
 
 
@@ -250,6 +274,12 @@ def _shares_of_bound(sample: Sample) -> _Errors:
     # Non-finite elements were matched by place already.
     settled = ~np.isfinite(got) | (got == wanted)
     return _Errors(sample.label, got, wanted, np.where(settled, 0.0, share))
+
+
+def _spread(sets: Sequence[_Errors], unit: str | None) -> Spread:
+    """Of the input set with the most error."""
+    worst = max(sets, key=lambda each: float(np.abs(each.error).sum()))
+    return Spread(worst.label, worst.error, unit)
 
 
 def _locate(errors: _Errors) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from harness.rules.compare import Comparison, Sample, widened
+from harness.rules.error_map import Spread
 from harness.rules.table import Rule
 from harness.rules.where import locate
 from harness.values import is_inexact
@@ -35,16 +36,19 @@ def track(rule: Rule, samples: Sequence[Sample]) -> Comparison:
         what = f"{noise:.1%} of the elements differ"
     if noise <= rule.max_quantization_noise:
         return Comparison(None, {"noise": noise})
+    where, spread = _worst(samples)
     problem = (
         f"{what}, where the limit is {rule.max_quantization_noise:.0%}. "
-        f"Suspect the quantizer, or calibration data unlike the inputs. {_worst(samples)}"
+        f"Suspect the quantizer, or calibration data unlike the inputs. {where}"
     )
-    return Comparison(problem, {"noise": noise})
+    return Comparison(problem, {"noise": noise}, spread)
 
 
-def _worst(samples: Sequence[Sample]) -> str:
+def _worst(samples: Sequence[Sample]) -> tuple[str, Spread]:
     pairs = [(widened(sample.actual), widened(sample.reference)) for sample in samples]
     with np.errstate(invalid="ignore"):
         errors = [np.nan_to_num(np.abs(got - wanted)) for got, wanted in pairs]
     worst = max(range(len(samples)), key=lambda number: errors[number].max(initial=0))
-    return f"In {samples[worst].label}, {locate(errors[worst] > 0, *pairs[worst], errors[worst])}"
+    label, error = samples[worst].label, errors[worst]
+    where = f"In {label}, {locate(error > 0, *pairs[worst], error)}"
+    return where, Spread(label, error, "in absolute value")

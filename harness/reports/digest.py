@@ -1,0 +1,161 @@
+"""What the reports need of a run. It keeps a tenth of the memory that whole results would."""
+
+import functools
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from harness.reports.figures import cycles, largest_errors
+from harness.reports.standing import Standing, outcome_word, standing
+from harness.reports.text import printable
+from harness.result import Result
+from harness.rules.error_map import ErrorMap
+
+Pairs = tuple[tuple[str, str], ...]
+
+
+class Setup(NamedTuple):
+    """What a result was lowered for and ran on. Many rows share one."""
+
+    target: str
+    settings: Pairs
+    device: str | None
+    kind: str | None
+    identity: Pairs
+
+
+class Row(NamedTuple):
+    id: str
+    suite: str
+    case: str
+    setup: Setup
+    standing: Standing
+    word: str
+    verdict: str
+    stage: str
+    message: str
+    # The waiver's reason, or the expectation that covers the result, met or not.
+    excuse: str | None
+    seed: int
+    seconds: float
+    operators: tuple[str, ...]
+    # The overload, for a cell of the dtype matrix.
+    overload: str | None
+    left_on_cpu: tuple[str, ...]
+    program_bytes: int | None
+    cycles: int | None
+    error: str | None
+    error_map: ErrorMap | None
+    repeat: str | None
+    evidence: str | None
+    earlier_attempts: tuple[str, ...]
+
+
+class Digest:
+    def __init__(
+        self,
+        results: Iterable[Result],
+        statement: Mapping[str, str] | None,
+        waivers: Mapping[str, str],
+        notes: Sequence[str],
+    ) -> None:
+        self.statement = None if statement is None else _pairs(tuple(statement.items()))
+        self.waivers = {printable(id): printable(reason) for id, reason in waivers.items()}
+        self.toolchains: Counter[Pairs] = Counter()
+        self.shortcuts: set[str] = set()
+        # In one order, however the run was split over shards and workers.
+        self.rows = sorted(
+            map(self._row, results),
+            key=lambda row: (row.suite, row.case, row.setup.target, row.setup.device or "", row.id),
+        )
+        self.counts = Counter(row.standing for row in self.rows)
+        self.setups: dict[Setup, Counter[Standing]] = defaultdict(Counter)
+        for row in self.rows:
+            self.setups[row.setup][row.standing] += 1
+        self.notes = [*map(printable, notes), *self._warnings()]
+
+    @property
+    def title(self) -> str:
+        return "Conformance report" if self.statement is None else "Certification report"
+
+    @property
+    def tally(self) -> str:
+        parts = [f"{self.counts[each]:,} {each}" for each in Standing if self.counts[each]]
+        return ", ".join(parts) or "no results"
+
+    def _warnings(self) -> Iterable[str]:
+        if not any(setup.device for setup in self.setups):
+            yield "No program was executed, so this run shows nothing about any device."
+        if len(self.toolchains) > 1:
+            yield f"These results come from {len(self.toolchains)} different toolchains."
+
+    def _row(self, result: Result) -> Row:
+        if self.statement is not None and (result.expected or result.expectation):
+            result = result.model_copy(update={"expected": False, "expectation": None})
+        self.toolchains[_pairs(tuple(result.toolchain.items()))] += 1
+        self.shortcuts.update(map(printable, result.shortcuts))
+        id = printable(result.id)
+        counts_as, excuse = standing(result), result.expectation
+        if id in self.waivers and counts_as is not Standing.PASSED:
+            counts_as, excuse = Standing.WAIVED, self.waivers[id]
+        overload = result.facts.get("overload")
+        return Row(
+            id=id,
+            suite=_shared(result.suite),
+            case=_shared(result.case),
+            setup=_setup(
+                result.target,
+                tuple(result.settings.items()),
+                result.device,
+                result.device_kind,
+                tuple(result.device_identity.items()),
+            ),
+            standing=counts_as,
+            word=outcome_word(result),
+            verdict=result.verdict.value,
+            stage=result.stage.value,
+            message=_shared(result.message),
+            excuse=excuse and _shared(excuse),
+            seed=result.seed,
+            seconds=sum(each for each in result.timings.values() if 0 < each < 1e9),
+            operators=tuple(map(_shared, result.operators)),
+            overload=_shared(overload) if isinstance(overload, str) else None,
+            left_on_cpu=tuple(map(_shared, result.left_on_cpu)),
+            program_bytes=result.program_bytes,
+            cycles=cycles(result),
+            error=_error_text(result),
+            error_map=result.error_map,
+            repeat=result.repeat and printable(result.repeat),
+            evidence=result.evidence and printable(result.evidence),
+            earlier_attempts=tuple(printable(str(each)) for each in result.earlier_attempts),
+        )
+
+
+def _shared(text: str) -> str:
+    return sys.intern(printable(text))
+
+
+@functools.lru_cache(maxsize=1024)
+def _pairs(items: tuple[tuple[str, object], ...]) -> Pairs:
+    return tuple((printable(name), printable(str(value))) for name, value in items)
+
+
+@functools.lru_cache(maxsize=1024)
+def _setup(
+    target: str,
+    settings: tuple[tuple[str, object], ...],
+    device: str | None,
+    kind: str | None,
+    identity: Pairs,
+) -> Setup:
+    device, kind = device and printable(device), kind and str(kind)
+    return Setup(printable(target), _pairs(settings), device, kind, _pairs(identity))
+
+
+def _error_text(result: Result) -> str | None:
+    parts = [
+        f"{comparison}: {figure:.3g} {unit}"
+        for (comparison, unit), figure in largest_errors(result).items()
+    ]
+    return _shared("\n".join(parts)) if parts else None

@@ -1,0 +1,28 @@
+"""The few numbers of a result that reports show and that runs are compared by."""
+
+from harness.result import Result
+
+# The first that a comparison has stands for it.
+_ERROR_UNITS = {"max_steps": "steps", "max_share_of_bound": "of the bound", "noise": "noise"}
+_CYCLE_COUNTERS = ("cycles", "ethosu_pmu_cycle_cntr")
+
+
+def largest_errors(result: Result) -> dict[tuple[str, str], float]:
+    """By comparison and unit, over all outputs. A figure that was not finite is infinite."""
+    largest: dict[tuple[str, str], float] = {}
+    for comparison, outputs in result.errors.items():
+        for figures in outputs:
+            for name, unit in _ERROR_UNITS.items():
+                if name in figures:
+                    figure = figures[name]
+                    size = float("inf") if figure is None else figure
+                    largest[comparison, unit] = max(size, largest.get((comparison, unit), 0))
+                    break
+    return largest
+
+
+def cycles(result: Result) -> int | None:
+    for name in _CYCLE_COUNTERS:
+        if name in result.counters:
+            return result.counters[name]
+    return None

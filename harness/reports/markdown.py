@@ -1,0 +1,70 @@
+"""summary.md, for a CI job's page. It stays small whatever the size of the run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from harness.reports.digest import Digest, Row
+from harness.reports.standing import Standing
+from harness.reports.text import counted, first_line, markdown_table, markdown_text
+
+_MOST_LISTED = 30
+
+
+def markdown_summary(digest: Digest) -> Iterator[str]:
+    yield f"## {digest.title}: {digest.tally}\n\n"
+    for note in digest.notes[:_MOST_LISTED]:
+        yield f"> **Warning:** {markdown_text(note)}\n\n"
+    if digest.statement:
+        yield markdown_table(["Vendor's statement", ""], [list(pair) for pair in digest.statement])
+    if digest.rows:
+        yield _targets(digest)
+    yield from _listing("Failures", [row for row in digest.rows if row.standing is Standing.FAILED])
+    yield from _listing("Waived", [row for row in digest.rows if row.standing is Standing.WAIVED])
+    absent = Counter(
+        first_line(row.message, 400) for row in digest.rows if row.standing is Standing.NOT_RUN
+    )
+    if absent:
+        yield "### Not run\n\n"
+        reasons = absent.most_common(_MOST_LISTED)
+        yield markdown_table(["Results", "Why"], [[f"{n:,}", reason] for reason, n in reasons])
+    for toolchain, _ in digest.toolchains.most_common(_MOST_LISTED):
+        versions = ", ".join(f"{package} {version}" for package, version in toolchain)
+        yield f"Toolchain: {markdown_text(versions or 'not recorded')}\n\n"
+
+
+def _targets(digest: Digest) -> str:
+    counts: dict[str, Counter[Standing]] = defaultdict(Counter)
+    devices: dict[str, set[str]] = defaultdict(set)
+    for setup, own in digest.setups.items():
+        counts[setup.target].update(own)
+        if setup.device:
+            kind = "" if setup.device == setup.kind else f" ({setup.kind})"
+            devices[setup.target].add(setup.device + kind)
+    shown = [each for each in Standing if digest.counts[each]]
+    rows = [
+        [target, ", ".join(sorted(devices[target])) or "nothing"]
+        + [f"{counts[target][each]:,}" if counts[target][each] else "" for each in shown]
+        for target in sorted(counts)
+    ]
+    return markdown_table(["Target", "Ran on", *(each.capitalize() for each in shown)], rows)
+
+
+def _listing(title: str, rows: list[Row]) -> Iterator[str]:
+    if not rows:
+        return
+    yield f"### {title}\n\n"
+    yield markdown_table(
+        ["Suite", "Case", "Target", "Verdict", "Why"],
+        [
+            [
+                row.suite,
+                first_line(row.case),
+                row.setup.target + (f" on {row.setup.device}" if row.setup.device else ""),
+                row.word,
+                first_line(row.excuse or "" if row.standing is Standing.WAIVED else row.message),
+            ]
+            for row in rows[:_MOST_LISTED]
+        ],
+    )
+    if len(rows) > _MOST_LISTED:
+        yield f"report.html has {counted(len(rows) - _MOST_LISTED, 'further result')}.\n\n"

@@ -1,0 +1,37 @@
+"""How a result counts towards its run, once expectations and waivers are taken into account."""
+
+from enum import StrEnum
+
+from harness.result import Result
+from harness.verdicts import Verdict
+
+
+class Standing(StrEnum):
+    """The gravest first."""
+
+    FAILED = "failed"
+    WAIVED = "waived"
+    EXPECTED = "expected"
+    PASSED = "passed"
+    NOT_RUN = "not run"
+    UNSUPPORTED = "unsupported"
+
+
+def standing(result: Result) -> Standing:
+    """As pytest counts it."""
+    if result.verdict.is_skip:
+        return Standing.NOT_RUN if result.verdict is Verdict.NOT_RUN else Standing.UNSUPPORTED
+    if result.differs_from:
+        return Standing.FAILED
+    if result.verdict is Verdict.PASS:
+        return Standing.FAILED if result.expectation else Standing.PASSED
+    return Standing.EXPECTED if result.expected else Standing.FAILED
+
+
+def outcome_word(result: Result) -> str:
+    """The verdict, unless it is a pass that fails the run."""
+    if result.verdict is not Verdict.PASS:
+        return result.verdict.value
+    if result.differs_from:
+        return "devices differ"
+    return "unexpected pass" if result.expectation else result.verdict.value

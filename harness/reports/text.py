@@ -1,0 +1,41 @@
+"""Makes whatever a device logged fit to be shown."""
+
+import re
+
+MOST_CHARACTERS = 8000
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# What XML 1.0 forbids or discourages, and what would turn the text around it backwards.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+
+
+def printable(text: str) -> str:
+    if len(text) <= MOST_CHARACTERS and text.isprintable():
+        return text
+    if len(text) > MOST_CHARACTERS:
+        half, cut = MOST_CHARACTERS // 2, len(text) - MOST_CHARACTERS
+        text = f"{text[:half]}\n[{cut:,} more characters are in results.jsonl]\n{text[-half:]}"
+    text = _COLOUR.sub("", text).replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def first_line(text: str, most: int = 160) -> str:
+    line = printable(text.strip().partition("\n")[0])
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+def markdown_text(text: str) -> str:
+    """On one line, with nothing that makes markup, a link or a mention."""
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def markdown_table(heads: list[str], rows: list[list[str]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "".join(f"| {' | '.join(map(markdown_text, line))} |\n" for line in lines) + "\n"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
