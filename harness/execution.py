@@ -93,7 +93,11 @@ def _run_on(bundle: Bundle, device: Device, deadline: float) -> Outcome:
 
 
 def _identity(device: Device) -> dict[str, Any]:
-    return {"device": device.recorded_name, "device_kind": device.kind}
+    return {
+        "device": device.recorded_name,
+        "device_kind": device.kind,
+        "device_identity": dict(device.identity),
+    }
 
 
 def _with_disagreements(outcome: Outcome, outcomes: Sequence[Outcome]) -> Outcome:

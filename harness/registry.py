@@ -35,5 +35,6 @@ def pick_devices(target: Target, names: Collection[str]) -> list[Device]:
     """
     if names:
         return [device for device in target.devices if device.name in names]
-    ready = (device for device in target.devices if device.missing() is None)
-    return [next(ready, target.devices[-1])]
+    devices = [device for device in target.devices if not device.on_request] or target.devices
+    ready = (device for device in devices if device.missing() is None)
+    return [next(ready, devices[-1])]

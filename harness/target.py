@@ -45,11 +45,27 @@ class Execution:
     counters: Mapping[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Unit:
+    """One member of a pool, such as a board, as `etconform doctor` shows it."""
+
+    name: str
+    # One word, such as `ready` or `offline`.
+    state: str
+    # What it is, or else the cause and the remedy.
+    text: str
+    usable: bool
+    # Whether the rig needs mending, as opposed to this unit being meant for other work.
+    faulty: bool = False
+
+
 class Device(ABC):
     # What --device selects.
     name: str
     # Which link a wrong output of it breaks.
     link = Link.DEVICE
+    # Whether it runs only where --device names it.
+    on_request = False
 
     @property
     @abstractmethod
@@ -60,12 +76,21 @@ class Device(ABC):
         """What results call it. This differs from `name` where a stand-in answers for it."""
         return self.name
 
+    @property
+    def identity(self) -> Mapping[str, str]:
+        """What the unit that took the latest run says of itself. Results record it."""
+        return {}
+
     @abstractmethod
     def missing(self) -> str | None:
         """None if the device is ready. Otherwise what is absent, and how to get it."""
 
     def self_test(self) -> str | None:
         """Like `missing`, for checks that are too slow to make before every case."""
+        return None
+
+    def survey(self, *, wanted: bool) -> Sequence[Unit] | None:
+        """For a pool, the state of each unit. Unless `wanted`, it starts no service to find any."""
         return None
 
     @abstractmethod
@@ -95,3 +120,5 @@ class Target:
     is_variant: bool = False
     # None if the tools that lower are here. Otherwise what is absent, and how to get it.
     missing: Callable[[], str | None] = lambda: None
+    # The same for a vendor's compiler, without which the stages before `partition` still run.
+    missing_compiler: Callable[[], str | None] = lambda: None
