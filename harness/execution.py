@@ -87,7 +87,12 @@ def _run_on(bundle: Bundle, device: Device, deadline: float) -> Outcome:
         judgement.message,
         Evidence(execution.log, bundle, execution.output_sets),
         _identity(device)
-        | {"link": judgement.link, "errors": judgement.errors, "counters": execution.counters},
+        | {
+            "link": judgement.link,
+            "errors": judgement.errors,
+            "error_map": judgement.error_map,
+            "counters": execution.counters,
+        },
         {Stage.RUN: ran - started, Stage.COMPARE: time.monotonic() - ran},
     )
 

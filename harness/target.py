@@ -122,3 +122,6 @@ class Target:
     missing: Callable[[], str | None] = lambda: None
     # The same for a vendor's compiler, without which the stages before `partition` still run.
     missing_compiler: Callable[[], str | None] = lambda: None
+    # The importable packages that decide its programs, beside torch, ExecuTorch and the harness.
+    # The lowering cache watches their files. With None, its programs are never cached.
+    lowered_by: Sequence[str] | None = None

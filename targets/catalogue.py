@@ -18,6 +18,12 @@ from targets.lab import read_lab
 if TYPE_CHECKING:
     from harness.lowering.backend import Backend
 
+_OWN_CODE = ("targets",)
+_ARM_TOOLS = (
+    *_OWN_CODE,
+    *("ethosu", "ethosu.vela", "tosa", "tosa_serializer", "tosa_reference_model", "serializer"),
+)
+
 
 def _backend(module: str, name: str, **arguments: Any) -> Callable[[], "Backend"]:
     """Puts off the import, and torch's with it, until something is lowered."""
@@ -37,12 +43,18 @@ def _arm_tools_missing(*modules: str) -> str | None:
 
 
 def cpu(lab: Path | None) -> Target:
-    return Target("cpu", _backend("harness.lowering.backend", "Backend"), [Host()])
+    return Target(
+        "cpu", _backend("harness.lowering.backend", "Backend"), [Host()], lowered_by=_OWN_CODE
+    )
 
 
 def _xnnpack(name: str, lacks: capabilities.Lacks, lab: Path | None, **precision: bool) -> Target:
     return Target(
-        name, _backend("targets.backends.xnnpack", "Xnnpack", **precision), [Host()], lacks=lacks
+        name,
+        _backend("targets.backends.xnnpack", "Xnnpack", **precision),
+        [Host()],
+        lacks=lacks,
+        lowered_by=_OWN_CODE,
     )
 
 
@@ -53,6 +65,7 @@ def _tosa(name: str, lab: Path | None, *, integer: bool) -> Target:
         [TosaReference()],
         lacks=capabilities.TOSA_INT if integer else capabilities.TOSA_FP,
         missing=functools.partial(_arm_tools_missing, "tosa_serializer"),
+        lowered_by=_ARM_TOOLS,
     )
 
 
@@ -73,6 +86,7 @@ def _ethos_u(
         lacks=lacks,
         is_variant=wide,
         missing=functools.partial(_arm_tools_missing, "tosa_serializer", "ethosu"),
+        lowered_by=_ARM_TOOLS,
     )
 
 

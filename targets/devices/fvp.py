@@ -1,6 +1,7 @@
 """Arm's Corstone FVP as a device. Written from its documentation; it has never met a real one."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from fvp.corstone import discovery
@@ -10,6 +11,7 @@ from fvp.corstone.simulator import SimulationError, Simulator
 from harness.target import Device, DeviceKind, Execution, Job
 from harness.values import Value
 from harness.verdicts import Failure, Verdict
+from targets.digests import file_sha256
 from targets.lab import FvpSettings, Npu
 
 VERDICTS = {
@@ -54,6 +56,15 @@ class Fvp(Device):
     @property
     def recorded_name(self) -> str:
         return "shim" if self._is_shim else self.name
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        if self._binary is None or self._firmware is None or not self._firmware.is_file():
+            return {}
+        return {
+            "simulator": discovery.identify(self._binary).text,
+            "runner_sha256": file_sha256(self._firmware),
+        }
 
     def missing(self) -> str | None:
         table = f"[fvp.{self._npu.family}] of the lab file"

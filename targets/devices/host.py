@@ -4,11 +4,12 @@ import contextlib
 import functools
 import platform
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from harness.isolation import Worker
 from harness.target import Device, DeviceKind, Execution, Job
 from harness.verdicts import Failure
+from targets.digests import file_sha256
 from targets.runner.build import missing_tools, runner_path
 from targets.runner.client import DelegateCall, DelegateHandler, Runner
 
@@ -22,6 +23,12 @@ class Host(Device):
     @property
     def kind(self) -> DeviceKind:
         return DeviceKind.HOST
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        identity = {"os": platform.system(), "machine": platform.machine()}
+        runner: Runner | None = getattr(_local, "runner", None)
+        return identity | ({"runner_sha256": file_sha256(runner.binary)} if runner else {})
 
     def missing(self) -> str | None:
         return missing_tools()

@@ -39,6 +39,7 @@ class Runner:
     """Any Failure ends the process, since the program may have damaged it."""
 
     def __init__(self, binary: Path) -> None:
+        self.binary = binary
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives as long as the runner
         self._process = subprocess.Popen(
             [binary, "--serve"],
