@@ -1,13 +1,15 @@
 """Reads results.jsonl, a line at a time. Imports no torch."""
 
 import codecs
+import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from harness.errors import UsageError
+from harness.progress import Progress, progress_bar
 from harness.result import Result
 from harness.stored import validated
 
@@ -23,8 +25,12 @@ def results_path(run: Path) -> Path:
     return path
 
 
+def reading_progress(runs: Sequence[Path]) -> contextlib.AbstractContextManager[Progress]:
+    return progress_bar(sum(results_path(run).stat().st_size for run in runs), "Reading", "B")
+
+
 def read_results(
-    run: Path, *, skip_torn_end: bool = False, progress: Callable[[int], object] | None = None
+    run: Path, *, skip_torn_end: bool = False, progress: Progress | None = None
 ) -> Iterator[Result]:
     """Raises UsageError, which names the file and the line, for one that is damaged or newer.
 

@@ -28,10 +28,11 @@ def write_reports(
     from harness.reports.digest import Digest
     from harness.reports.junit import junit_xml
     from harness.reports.markdown import markdown_summary
+    from harness.reports.page import page
 
     digest = Digest(results, statement, waivers or {}, notes)
     folder.mkdir(parents=True, exist_ok=True)
-    makers = {JUNIT_FILE: junit_xml, SUMMARY_FILE: markdown_summary}
+    makers = {JUNIT_FILE: junit_xml, PAGE_FILE: page, SUMMARY_FILE: markdown_summary}
     for name, make in makers.items():
         # So that a reader never finds half a report.
         unfinished = folder / f".{name}.part"

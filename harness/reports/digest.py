@@ -10,7 +10,6 @@ from harness.reports.figures import cycles, largest_errors
 from harness.reports.standing import Standing, outcome_word, standing
 from harness.reports.text import printable
 from harness.result import Result
-from harness.rules.error_map import ErrorMap
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -46,7 +45,8 @@ class Row(NamedTuple):
     program_bytes: int | None
     cycles: int | None
     error: str | None
-    error_map: ErrorMap | None
+    # As JSON, which is far smaller than the model.
+    error_map: str | None
     repeat: str | None
     evidence: str | None
     earlier_attempts: tuple[str, ...]
@@ -125,7 +125,7 @@ class Digest:
             program_bytes=result.program_bytes,
             cycles=cycles(result),
             error=_error_text(result),
-            error_map=result.error_map,
+            error_map=result.error_map and result.error_map.model_dump_json(),
             repeat=result.repeat and printable(result.repeat),
             evidence=result.evidence and printable(result.evidence),
             earlier_attempts=tuple(printable(str(each)) for each in result.earlier_attempts),

@@ -21,6 +21,17 @@ def largest_errors(result: Result) -> dict[tuple[str, str], float]:
     return largest
 
 
+def differing_shares(result: Result) -> dict[tuple[str, str], float]:
+    """Errors can spread over an output while the largest stays at one step."""
+    shares = {}
+    for comparison, outputs in result.errors.items():
+        counted = [figures for figures in outputs if "differing" in figures]
+        if elements := sum(figures.get("elements") or 0 for figures in counted):
+            differing = sum(figures["differing"] or 0 for figures in counted)
+            shares[comparison, "of elements differ"] = differing / elements
+    return shares
+
+
 def cycles(result: Result) -> int | None:
     for name in _CYCLE_COUNTERS:
         if name in result.counters:

@@ -18,7 +18,7 @@ from junitparser.junitparser import Element
 
 from harness.reports.digest import Digest, Row
 from harness.reports.standing import Standing
-from harness.reports.text import first_line
+from harness.reports.text import headline
 from harness.verdicts import Verdict
 
 # These say nothing about the toolchain, as an error in JUnit says nothing about the subject.
@@ -90,7 +90,7 @@ def _case(row: Row, name: str) -> TestCase:
     case.append(properties)
     if row.standing is Standing.FAILED:
         kind = Error if row.verdict in _ERRORS else Failure
-        failure = kind(f"{row.word}: {first_line(row.message)}", row.word)
+        failure = kind(f"{row.word}: {headline(row.message)}", row.word)
         failure.text = "\n".join(_failure_text(row))
         case.append(failure)
     elif row.standing in (Standing.EXPECTED, Standing.WAIVED):
@@ -98,7 +98,7 @@ def _case(row: Row, name: str) -> TestCase:
         skipped.text = row.message
         case.append(skipped)
     elif row.standing is not Standing.PASSED:
-        case.append(Skipped(f"{row.verdict}: {first_line(row.message, 400)}"))
+        case.append(Skipped(f"{row.verdict}: {headline(row.message, 400)}"))
     return case
 
 

@@ -27,6 +27,15 @@ def first_line(text: str, most: int = 160) -> str:
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
+def telling_line(message: str) -> str:
+    """The first line, or the cause where a pass manager has wrapped it."""
+    return (message.partition("\nCause: ")[2] or message).strip().partition("\n")[0].strip()
+
+
+def headline(message: str, most: int = 160) -> str:
+    return first_line(telling_line(message), most)
+
+
 def markdown_text(text: str) -> str:
     """On one line, with nothing that makes markup, a link or a mention."""
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(printable(text).split()))

@@ -1,0 +1,64 @@
+"""`etconform diff OLD NEW`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from harness.cli import EXIT_FINDING, EXIT_GOOD
+from harness.errors import UsageError
+
+_MOST_LISTED = 20
+
+
+def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
+    """Compare two runs; exits 1 on a regression"""
+    for name in ("old", "new"):
+        parser.add_argument(
+            name, metavar=name.upper(), type=Path, help="a --report folder, or its results.jsonl"
+        )
+    parser.add_argument(
+        "--drift",
+        metavar="PERCENT",
+        type=_percent,
+        default=5.0,
+        help="list error, size and cycles that change by more; default: 5",
+    )
+    parser.add_argument(
+        "--strict", action="store_true", help="upward drift and cases that went are regressions too"
+    )
+    parser.add_argument(
+        "--all", action="store_true", help=f"list more than {_MOST_LISTED} changes of each kind"
+    )
+    parser.add_argument("--markdown", action="store_true", help="for a CI job's page")
+    options = parser.parse_args(argv)
+
+    from harness.reports.changes import Snapshot, changed_conditions, find_changes
+    from harness.reports.changes_text import as_markdown, as_text
+    from harness.reports.text import counted
+    from harness.results_file import read_results, reading_progress
+
+    runs = [options.old, options.new]
+    with reading_progress(runs) as progress:
+        old, new = (Snapshot(read_results(run, progress=progress)) for run in runs)
+    common = len(old.cases.keys() & new.cases.keys())
+    if not new.cases:
+        raise UsageError(f"{options.new} has no results, so it shows nothing. Run it again")
+    changes = find_changes(old, new, options.drift / 100)
+    regressed = {change.name for change in changes if change.is_regression(options.strict)}
+    outcome = counted(len(regressed), "regression") if regressed else "No regression"
+    preamble = [
+        f"{outcome} from {options.old} to {options.new}, with {counted(common, 'case')} in common",
+        *changed_conditions(old, new),
+    ]
+    write = as_markdown if options.markdown else as_text
+    sys.stdout.writelines(write(preamble, changes, None if options.all else _MOST_LISTED))
+    return EXIT_FINDING if regressed else EXIT_GOOD
+
+
+def _percent(text: str) -> float:
+    try:
+        if (percent := float(text.removesuffix("%"))) >= 0:
+            return percent
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is no percentage; write one like 5 or 0.5")

@@ -1,0 +1,78 @@
+// The results, unpacked. page.py packs them.
+
+const FIELDS = [
+  "id", "suite", "case", "setup", "standing", "word", "stage", "message", "headline", "excuse",
+  "seed", "centiseconds", "operators", "overload", "leftOnCpu", "programBytes", "cycles", "error",
+  "errorMap", "repeat", "evidence", "earlierAttempts",
+];
+const DATA = JSON.parse(document.getElementById("data").textContent);
+const GLYPHS = DATA.glyphs;
+// The gravest first.
+const STANDINGS = Object.keys(GLYPHS);
+const NO_OPERATOR = "(not exported)";
+
+class Row {
+  constructor(indices) {
+    this.indices = indices;
+    [this.target, this.settings, this.device, this.kind, this.identity] = this.setup;
+    this.rank = STANDINGS.indexOf(this.standing);
+  }
+
+  withCase(text) {
+    return text.split("\0").join(this.case);
+  }
+
+  get searchText() {
+    this.lowerCase ??= [
+      this.withCase(this.id), this.suite, this.case, this.target, this.device, this.word,
+      this.excuse, this.message, ...this.listedUnder,
+    ].join(" ").toLowerCase();
+    return this.lowerCase;
+  }
+}
+FIELDS.forEach((name, place) => Object.defineProperty(Row.prototype, name, {
+  get() { return DATA.values[this.indices[place]]; },
+}));
+
+function entry(map, key, make) {
+  if (!map.has(key)) map.set(key, make());
+  return map.get(key);
+}
+
+// A case that ended before export has no operators, but it may have on another target.
+function listUnderOperators(rows) {
+  const known = new Map();
+  const key = row => `${row.suite}\0${row.case}`;
+  for (const row of rows) if (row.operators.length) known.set(key(row), row.operators);
+  for (const row of rows) {
+    const own = row.operators.length ? row.operators : known.get(key(row)) ?? [NO_OPERATOR];
+    row.listedUnder = row.overload ? [row.overload.split(".")[0]] : [...new Set(own)];
+  }
+}
+
+// A cell of the dtype matrix is named OVERLOAD-DTYPE-DTYPE..., where a scalar is `pyint` or the like.
+function readDtypes(row) {
+  const labels = row.case.slice(row.overload.length + 1).split("-");
+  const first = labels.findIndex(label => !/^(py|none$|$)/.test(label));
+  row.dtype = first < 0 ? "scalar" : labels.splice(first, 1)[0];
+  row.otherDtypes = labels.join(", ");
+}
+
+const ROWS = DATA.rows.map(indices => new Row(indices)).sort((a, b) => a.rank - b.rank);
+listUnderOperators(ROWS);
+ROWS.filter(row => row.overload).forEach(readDtypes);
+
+// One for each target and kind of device, so that no cell mixes a board's results with a model's.
+const LANES = (() => {
+  const kinds = new Map();
+  for (const row of ROWS) entry(kinds, row.target, () => new Set()).add(row.kind);
+  return [...kinds.keys()].sort().flatMap(target => {
+    const ran = [...kinds.get(target)].filter(Boolean).sort();
+    return (ran.length ? ran : [null]).map(kind => ({target, kind, name: `${target} ${kind}`}));
+  });
+})();
+
+// What ended before any device counts for every device of its target.
+function inLane(row, lane) {
+  return row.target === lane.target && (!row.kind || row.kind === lane.kind);
+}
