@@ -1,0 +1,1 @@
+"""`etconform check`, `explore` and `shrink`. All of it imports torch."""

@@ -1,0 +1,113 @@
+"""Takes one model through one target, and keeps the evidence."""
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from harness.demands import Demands
+from harness.errors import UsageError, choices
+from harness.raised import VerdictError
+from harness.recording import Evidence, Identity, Recorder, recording
+from harness.registry import load_target, pick_devices
+from harness.result import Result
+from harness.settings import Settings
+from harness.target import Target
+from harness.tester import Tester
+from harness.verdicts import Stage, Verdict
+
+Arguments = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    module: torch.nn.Module
+    inputs: Arguments
+    # Empty to calibrate on the inputs.
+    calibration: tuple[Arguments, ...] = ()
+
+
+@dataclass(frozen=True)
+class Setup:
+    target: str
+    settings: Settings
+    per_channel: bool | None = None
+    # False for a model that holds its own quantize steps.
+    quantize: bool = True
+    rule: str | None = None
+    on_cpu: tuple[str, ...] = ()
+    # Whether a program that leaves other work on the CPU is run all the same.
+    run_partly_delegated: bool = True
+
+    def load_target(self) -> Target:
+        return load_target(self.target, self.settings.lab)
+
+    def require_ready(self) -> None:
+        Demands(self.rule)
+        target = self.load_target()
+        own = [device.name for device in target.devices]
+        for name in self.settings.devices:
+            if name not in own:
+                raise UsageError(f"'{self.target}' has no device '{name}'. {choices(name, own)}")
+        device = pick_devices(target, self.settings.devices)[0]
+        if absent := target.missing() or device.missing():
+            raise UsageError(f"The target '{self.target}' is not ready: {absent}")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    result: Result
+    evidence: Evidence
+
+
+class Keeper(Recorder):
+    """Supplies the settings, and keeps the latest result with its evidence."""
+
+    def __init__(self, settings: Settings, identity: Identity | None = None) -> None:
+        # No model here is seen twice, so it would only fill the cache.
+        self._settings = dataclasses.replace(settings, cache=False)
+        self._identity = identity
+        self.kept: Attempt | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings
+
+    def identify(self, module_name: str, target: str) -> Identity:
+        return self._identity or super().identify(module_name, target)
+
+    def record(self, result: Result, evidence: Evidence) -> Result:
+        self.kept = Attempt(result, evidence)
+        return result
+
+
+def lowered(model: Model, setup: Setup, on_cpu: tuple[str, ...] = ()) -> Tester:
+    tester = Tester(model.module, model.inputs, setup.target, rule=setup.rule, on_cpu=on_cpu)
+    if setup.quantize:
+        tester.quantize(calibration=model.calibration or None, per_channel=setup.per_channel)
+    return tester.export().to_edge().partition().to_executorch()
+
+
+def attempt(model: Model, setup: Setup) -> Attempt:
+    keeper = Keeper(setup.settings)
+    # Each operator's name begins with its namespace.
+    anything = ("dim_order_ops", "higher_order", "quantized_decomposed", *torch.ops)
+    allowed = anything if setup.run_partly_delegated else setup.on_cpu
+    with recording(keeper), contextlib.suppress(VerdictError):
+        lowered(model, setup, allowed).run_method_and_compare_outputs()
+    assert keeper.kept is not None
+    return Attempt(_held_to_delegation(keeper.kept.result, setup), keeper.kept.evidence)
+
+
+def _held_to_delegation(result: Result, setup: Setup) -> Result:
+    if result.verdict is not Verdict.PASS or not result.delegates:
+        return result
+    problem = Demands(on_cpu=setup.on_cpu).delegation_problem(result.delegates, result.left_on_cpu)
+    if problem is None:
+        return result
+    message = f"{problem}\nThe program ran all the same: {result.message}"
+    return result.model_copy(
+        update={"verdict": Verdict.NOT_DELEGATED, "stage": Stage.PARTITION, "message": message}
+    )

@@ -1,0 +1,84 @@
+"""Turns a module into a graph, through torch.export."""
+
+import dataclasses
+import operator
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from harness.errors import UsageError
+from harness.finding.attempts import Model
+from harness.finding.graph import Call, Graph, Leaf, Ref, Role, map_refs
+from harness.heavy_imports import heavy_imports
+from harness.lowering.graphs import operator_name
+from harness.lowering.references import copy_module
+from harness.lowering.tensors import cloned, leaves
+
+# The generated source uses these itself.
+_RESERVED = {"aten", "calibration", "model", "operator", "self", "torch", *dir(torch.nn.Module())}
+
+
+def capture(model: Model) -> Graph:
+    with heavy_imports():
+        program = torch.export.export(copy_module(model.module).eval(), cloned(model.inputs))
+    names = {
+        node: f"{node.name}_" * (node.name in _RESERVED) or node.name
+        for node in program.graph.nodes
+    }
+    stored: dict[str, Any] = {**program.state_dict, **program.constants}
+    given = zip(*map(leaves, (model.inputs, *model.calibration)), strict=True)
+
+    found = []
+    # Export lists a shared layer's weights under each of their names.
+    first_use: dict[tuple[object, ...], str] = {}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+        samples = next(given) if spec.target is None else (stored[spec.target],)
+        if not isinstance(tensor := samples[0], torch.Tensor):
+            continue
+        role: Role = "parameter" if spec.kind.name == "PARAMETER" else "buffer"
+        if spec.target is None:
+            role = "input"
+        else:
+            memory = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
+            names[node] = first_use.setdefault(memory, names[node])
+        if all(leaf.name != names[node] for leaf in found):
+            found.append(Leaf.holding(names[node], role, samples))
+
+    calls = [_call(node, names) for node in program.graph.nodes if node.op == "call_function"]
+    returned = leaves(program.graph.output_node().args)
+    outputs = [names[each] for each in returned if isinstance(each, Node)]
+    return Graph((), (), ()).edited(leaves=found, calls=calls, outputs=outputs)
+
+
+def _call(node: Node, names: dict[Node, str]) -> Call:
+    target: Any = node.target
+    is_builtin = getattr(operator, getattr(target, "__name__", ""), None) is target
+    if not is_builtin and not isinstance(target, torch._ops.OpOverload):
+        raise UsageError(
+            f"The model cannot be cut into operators, since it calls {operator_name(target)}. "
+            "Try the module inside that call"
+        )
+    args, kwargs = map_arg((node.args, node.kwargs), lambda each: Ref(names[each]))
+    plain = {key: map_refs(value, lambda ref: ref) for key, value in kwargs.items()}
+    call = Call.of(names[node], target, map_refs(args, lambda ref: ref), plain)
+    for_effect = call.works_in_place and not node.users
+    return dataclasses.replace(call, for_effect=for_effect, origin=_origin(node))
+
+
+def _origin(node: Node) -> str:
+    """Such as `layer1.0.conv1 (Conv2d), from net.py:12`."""
+    path, kind = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
+    parts = [f"{path} ({str(kind).rpartition('.')[2]})"] if path else []
+    frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
+    own = [
+        f"from {Path(file).name}:{line}"
+        for file, line in frames
+        if file.endswith(".py") and "torch" not in Path(file).parts
+        if Path(file).parent != Path(__file__).parent
+    ]
+    return ", ".join(parts + own[-1:])

@@ -1,0 +1,133 @@
+"""`etconform explore`: runs generated cases for a while, and reports each cause once."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import textwrap
+import time
+from collections import Counter
+from pathlib import Path
+
+from tqdm import tqdm
+
+from harness.errors import UsageError
+from harness.finding.attempts import Setup, attempt
+from harness.finding.causes import Cause, Causes
+from harness.finding.files import command_for, new_folder, save_failure
+from harness.finding.generator import Generated, generate
+from harness.finding.known import KnownDefects
+from harness.finding.source import build
+from harness.finding.symptoms import Symptom
+from harness.heavy_imports import heavy_imports
+from harness.verdicts import Verdict
+
+_BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
+# How long a failure that comes at the very end may take to be cut down.
+_GRACE_SECONDS = 30
+# Between lines of progress, where there is no terminal to redraw a bar on.
+_LINE_SECONDS = 30
+
+
+def explore(setup: Setup, minutes: float, cases: int | None, out: Path, expectations: bool) -> bool:
+    """Returns whether nothing new was found."""
+    setup.require_ready()
+    out.mkdir(parents=True, exist_ok=True)
+    target = setup.load_target()
+    with heavy_imports():
+        quantizes = target.load_backend().quantizer(None) is not None
+    generated = generate(setup.settings.seed, lambda name: target.lacks(name) is None, quantizes)
+    seconds = minutes * 60
+    known = KnownDefects(None if expectations else ())
+    exploration = _Exploration(
+        setup, out, Causes(known, time.monotonic() + seconds + _GRACE_SECONDS)
+    )
+    next_line = _LINE_SECONDS
+    with (
+        tqdm(total=seconds, bar_format=_BAR, disable=None, leave=False) as bar,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        for case in itertools.islice(generated, cases):
+            exploration.run(case)
+            bar.set_description_str(exploration.status(), refresh=False)
+            bar.update(min(exploration.elapsed, seconds) - bar.n)
+            if exploration.elapsed >= seconds:
+                break
+            if bar.disable and exploration.elapsed >= next_line:
+                next_line = int(exploration.elapsed) + _LINE_SECONDS
+                print(f"{exploration.elapsed:4.0f} s  {exploration.status()}", flush=True)
+    print(exploration.summary())
+    if not exploration.causes.new and not exploration.compared:
+        raise UsageError("No case was run and compared. Allow more --minutes or --cases")
+    return not exploration.causes.new
+
+
+class _Exploration:
+    def __init__(self, setup: Setup, out: Path, causes: Causes) -> None:
+        self.causes = causes
+        self.compared = 0
+        self._setup = setup
+        self._out = out
+        self._started = time.monotonic()
+        self._verdicts: Counter[Verdict] = Counter()
+        self._left_on_cpu: Counter[str] = Counter()
+        self._folders: list[Path] = []
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def run(self, case: Generated) -> None:
+        setup = dataclasses.replace(self._setup, per_channel=case.per_channel)
+        tried = attempt(build(case.graph), setup)
+        result = tried.result
+        if result.verdict is Verdict.NOT_RUN:
+            raise UsageError(result.message)
+        self._verdicts[result.verdict] += 1
+        self.compared += bool(result.errors)
+        if result.verdict is Verdict.NOT_DELEGATED:
+            # A partitioner may decline any generated case. What it did take has been compared.
+            self._left_on_cpu.update(Symptom.of(result).detail.split(", "))
+        elif result.verdict.is_failure and result.verdict is not Verdict.INVALID_CASE:
+            number, spent = self._verdicts.total(), sum(os.times()[:4])
+            if cause := self.causes.add(case.graph, tried, setup):
+                self._save(cause)
+                tqdm.write(
+                    f"Case {number}, after {spent:.0f} CPU-seconds: {cause}: {cause.symptom}"
+                )
+
+    def status(self) -> str:
+        causes = self.causes
+        return (
+            f"{self._verdicts.total()} cases, {self._verdicts[Verdict.PASS]} passed, "
+            f"{sum(causes.expected.values())} expected, {len(causes.new)} new causes"
+        )
+
+    def summary(self) -> str:
+        verdicts = ", ".join(f"{n} {verdict}" for verdict, n in self._verdicts.most_common())
+        lines = [
+            f"\n{self._verdicts.total()} cases on {self._setup.target} with seed "
+            f"{self._setup.settings.seed}, in {self.elapsed:.0f} s: {verdicts or 'none'}"
+        ]
+        if self._left_on_cpu:
+            left = ", ".join(f"{name} ({n})" for name, n in self._left_on_cpu.most_common())
+            lines.append(f"\nLeft on the CPU, which is no finding here:\n{_wrapped(left)}")
+        if self.causes.expected:
+            lines.append("\nSet aside as expected:")
+            lines += [f"{n:4}  {reason}" for reason, n in self.causes.expected.items()]
+        lines.append("\nNew causes:" if self.causes.new else "\nNothing new was found.")
+        for cause, folder in zip(self.causes.new, self._folders, strict=False):
+            lines += [
+                f"{cause.count:4}  {cause}",
+                _wrapped(str(cause.symptom)),
+                f"      {command_for('shrink', folder, cause.setup)}",
+            ]
+        return "\n".join(lines)
+
+    def _save(self, cause: Cause) -> None:
+        self._folders.append(new_folder(self._out, self._setup.target))
+        save_failure(self._folders[-1], cause.graph, cause.failure)
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.indent(textwrap.fill(text, 94, break_long_words=False), " " * 6)

@@ -1,0 +1,65 @@
+"""Saves what was found, never over anything that is there."""
+
+import itertools
+import shlex
+from pathlib import Path
+
+import torch
+
+from harness.bundle_files import save_bundle, save_outputs
+from harness.finding.attempts import Attempt, Setup
+from harness.finding.graph import Graph
+from harness.finding.source import DATA_FILE, Source
+from harness.settings import DEFAULT_DEADLINE
+
+MODEL_FILE = "model.py"
+
+
+def new_folder(parent: Path, stem: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        try:
+            (folder := parent / f"{stem}-{number}").mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def save_failure(folder: Path, graph: Graph, failure: Attempt) -> None:
+    """The model, in the form that `check` and `shrink` take, its log and its bundle."""
+    source = Source(graph)
+    text = source.file("A failing model. `example` returns it with its inputs.", source.factory())
+    write_source(folder / MODEL_FILE, text, source)
+    evidence = failure.evidence
+    log = f"{failure.result}\n\n{evidence.log}"
+    (folder / "log.txt").write_text(log, encoding="utf-8", errors="backslashreplace")
+    if evidence.bundle is not None:
+        save_bundle(evidence.bundle, folder / "bundle")
+        save_outputs(evidence.output_sets, folder / "bundle" / "outputs")
+
+
+def write_source(path: Path, text: str, source: Source) -> None:
+    path.write_text(text, encoding="utf-8")
+    if source.data:
+        data_file = path.with_name(DATA_FILE)
+        earlier = torch.load(data_file, weights_only=True) if data_file.exists() else {}
+        torch.save(earlier | source.data, data_file)
+
+
+def command_for(command: str, folder: Path, setup: Setup) -> str:
+    """The command line that takes up a saved model with the same settings."""
+    settings = setup.settings
+    words = ["etconform", command, f"{folder / MODEL_FILE}:example", "--target", setup.target]
+    words += {True: ["--per-channel"], False: ["--per-tensor"], None: []}[setup.per_channel]
+    words += [] if setup.quantize else ["--no-quantize"]
+    deadline = None if settings.deadline == DEFAULT_DEADLINE else f"{settings.deadline:g}"
+    options = [
+        ("--rule", setup.rule),
+        *(("--on-cpu", name) for name in setup.on_cpu),
+        *(("--device", name) for name in settings.devices),
+        ("--lab", settings.lab),
+        ("--seed", settings.seed),
+        ("--deadline", deadline),
+    ]
+    return shlex.join([*words, *(str(word) for pair in options if pair[1] for word in pair)])

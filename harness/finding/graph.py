@@ -1,0 +1,213 @@
+"""A model as a list of ATen calls: what `explore` generates and `shrink` edits."""
+
+import dataclasses
+import keyword
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import torch
+
+from harness.lowering.graphs import operator_name
+
+Role = Literal["input", "parameter", "buffer"]
+
+
+@dataclass(frozen=True)
+class Ref:
+    """An argument that is a leaf, or the result of an earlier call."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A tensor that no call makes."""
+
+    name: str
+    role: Role
+    shape: tuple[int, ...]
+    dtype: torch.dtype = torch.float32
+    low: float = -2
+    high: float = 3
+    channels_last: bool = False
+    # Its value, then for an input the calibration data. Empty for random values from low to high.
+    samples: tuple[torch.Tensor, ...] = dataclasses.field(default=(), repr=False, compare=False)
+
+    @classmethod
+    def holding(cls, name: str, role: Role, samples: Iterable[torch.Tensor]) -> Self:
+        given = tuple(samples)
+        first = given[0]
+        dense = tuple(each.detach().clone(memory_format=torch.contiguous_format) for each in given)
+        shape = tuple(first.shape)
+        return cls(name, role, shape, first.dtype, *_range(first), _is_channels_last(first), dense)
+
+    def laid_out(self, tensor: torch.Tensor) -> torch.Tensor:
+        copy = tensor.clone()
+        return copy.to(memory_format=torch.channels_last) if self.channels_last else copy
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    operator: Any
+    # By the names in the operator's schema. Those at their defaults are left out.
+    arguments: Mapping[str, Any]
+    # Whether it is there only for what it changes in place.
+    for_effect: bool = False
+    # Where the user's model makes it.
+    origin: str = dataclasses.field(default="", repr=False)
+
+    @classmethod
+    def of(cls, name: str, operator: Any, args: Iterable[Any], kwargs: Mapping[str, Any]) -> Self:
+        given = list(args)
+        names = [each.name for each in _parameters(operator)] or map(str, range(len(given)))
+        arguments = dict(zip(names, given, strict=False)) | dict(kwargs)
+        defaults = _defaults(operator)
+        chosen = {
+            key: value
+            for key, value in arguments.items()
+            if key not in defaults or not _is_default(value, defaults[key])
+        }
+        return cls(name, operator, chosen)
+
+    @property
+    def family(self) -> str:
+        """The bare name of the operator, such as `conv2d`, in place or not."""
+        return operator_name(self.operator).split(".")[1].rstrip("_")
+
+    @property
+    def options(self) -> list[str]:
+        """The names of the arguments that could be left out."""
+        return [name for name in self.arguments if name in _defaults(self.operator)]
+
+    @property
+    def works_in_place(self) -> bool:
+        return bool(getattr(getattr(self.operator, "_schema", None), "is_mutable", False))
+
+    @property
+    def operands(self) -> list[str]:
+        names: list[str] = []
+        self.spelled(lambda ref: names.append(ref.name))
+        return names
+
+    def spelled(self, resolve: Callable[[Ref], Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Positional and keyword arguments, as a person would write them."""
+        parameters = _parameters(self.operator)
+        resolved = {name: map_refs(value, resolve) for name, value in self.arguments.items()}
+        if not parameters:
+            return list(resolved.values()), {}
+        args = []
+        for each in parameters:
+            named = each.has_default_value() and not keyword.iskeyword(each.name)
+            if each.kwarg_only or each.name not in resolved:
+                break
+            if named and not isinstance(self.arguments[each.name], Ref):
+                break
+            args.append(resolved.pop(each.name))
+        return args, resolved
+
+    def with_refs(self, resolve: Callable[[Ref], Any]) -> "Call":
+        arguments = {name: map_refs(value, resolve) for name, value in self.arguments.items()}
+        return dataclasses.replace(self, arguments=arguments)
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        args, kwargs = self.spelled(lambda ref: values[ref.name])
+        return self.operator(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Graph:
+    leaves: tuple[Leaf, ...]
+    calls: tuple[Call, ...]
+    outputs: tuple[str, ...]
+    # For the leaves that have no samples.
+    seed: int = 0
+
+    @property
+    def inputs(self) -> list[Leaf]:
+        return [leaf for leaf in self.leaves if leaf.role == "input"]
+
+    @property
+    def sample_count(self) -> int:
+        """One, and one more for each set of calibration data."""
+        return max([1, *(len(leaf.samples) for leaf in self.inputs)])
+
+    @property
+    def operators(self) -> frozenset[str]:
+        return frozenset(call.family for call in self.calls) - {"getitem"}
+
+    @property
+    def elements(self) -> int:
+        return sum(math.prod(leaf.shape) for leaf in self.leaves)
+
+    def values(self, sample: int = 0) -> dict[str, Any]:
+        """Of every leaf and call, as each was when it was made. The leaves must have samples."""
+        live: dict[str, Any] = {
+            leaf.name: leaf.laid_out(leaf.samples[sample if leaf.role == "input" else 0])
+            for leaf in self.leaves
+        }
+        first = dict(live)
+        with torch.no_grad():
+            for call in self.calls:
+                if call.works_in_place and first[name := call.operands[0]] is live[name]:
+                    first[name] = live[name].clone()
+                first[call.name] = live[call.name] = call(live)
+        return first
+
+    def edited(self, **changes: Any) -> "Graph":
+        """With the changes, and without whatever they leave unused."""
+        graph = dataclasses.replace(self, **changes)
+        needed, calls = set(graph.outputs), []
+        for call in reversed(graph.calls):
+            if call.name in needed or call.for_effect:
+                needed.update(call.operands)
+                calls.append(call)
+        leaves = tuple(leaf for leaf in graph.leaves if leaf.name in needed)
+        return Graph(leaves, tuple(reversed(calls)), tuple(graph.outputs), graph.seed)
+
+    def replacing(self, *parts: Leaf | Call) -> "Graph":
+        """Each part takes the place of the one with its name."""
+        new = {part.name: part for part in parts}
+        return self.edited(
+            leaves=[new.get(leaf.name, leaf) for leaf in self.leaves],
+            calls=[new.get(call.name, call) for call in self.calls],
+        )
+
+
+def map_refs(value: Any, resolve: Callable[[Ref], Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return [map_refs(each, resolve) for each in value]
+    return resolve(value) if isinstance(value, Ref) else value
+
+
+def _parameters(operator: Any) -> list[Any]:
+    return list(getattr(getattr(operator, "_schema", None), "arguments", ()))
+
+
+def _defaults(operator: Any) -> dict[str, Any]:
+    return {p.name: p.default_value for p in _parameters(operator) if p.has_default_value()}
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return isinstance(value, type(default)) and bool(value == default)
+
+
+def _is_channels_last(tensor: torch.Tensor) -> bool:
+    """By the strides, which tell the layouts apart even where a size of 1 lets both fit."""
+    if tensor.dim() != 4:
+        return False
+    plain = torch.empty(tensor.shape, device="meta")
+    return plain.stride() != tensor.stride() == plain.to(memory_format=torch.channels_last).stride()
+
+
+def _range(tensor: torch.Tensor) -> tuple[float, float]:
+    numbers = tensor.detach().abs().double() if tensor.is_complex() else tensor.detach().double()
+    numbers = numbers[numbers.isfinite()]
+    if not numbers.numel():
+        return 0, 1
+    low, high = numbers.min().item(), numbers.max().item()
+    if not tensor.is_floating_point():
+        return int(low), int(high)
+    return float(f"{low:.2g}"), float(f"{high:.2g}")

@@ -1,0 +1,177 @@
+"""Writes a graph as Python. Every trial runs that source, so what is saved is what was tested."""
+
+import dataclasses
+import json
+import math
+import textwrap
+from typing import Any
+
+import torch
+
+from harness.finding.attempts import Model
+from harness.finding.graph import Call, Graph, Leaf
+from harness.lowering.graphs import operator_name
+
+DATA_FILE = "data.pt"
+_MOST_LITERALS = 64
+_WIDTH = 100
+
+
+class _Text(str):
+    """Source that stands for itself among literals."""
+
+
+class Source:
+    """The parts of a file. `data` holds the tensors that are too many or too large to write out."""
+
+    def __init__(self, graph: Graph, class_name: str = "Model") -> None:
+        self.data: dict[str, torch.Tensor] = {}
+        self._graph = graph
+        self._class_name = class_name
+        self._names = {leaf.name: leaf.name for leaf in graph.leaves if leaf.role == "input"}
+        self._names |= {call.name: call.name for call in graph.calls}
+        self.model_class = self._model_class()
+
+    def file(self, docstring: str, body: str, *imports: str) -> str:
+        """`imports` are lines that go after torch's."""
+        code = f"{self.model_class}\n\n{body}"
+        standard = ["import operator"] * ("operator." in code)
+        standard += ["from pathlib import Path"] * bool(self.data)
+        data = f'DATA = torch.load(Path(__file__).with_name("{DATA_FILE}"), weights_only=True)'
+        head = [
+            f'"""{docstring}"""',
+            "\n".join(standard),
+            "\n".join(["import torch", *imports]),
+            "\n".join(["aten = torch.ops.aten", *[data] * bool(self.data)]),
+        ]
+        return "\n\n".join(filter(None, head)) + f"\n\n\n{code}"
+
+    def factory(self) -> str:
+        """`example()`, in the form that `etconform check` takes."""
+        graph = self._graph
+        lines = [f"torch.manual_seed({graph.seed})", f"model = {self._class_name}().eval()"]
+        lines += [f"{leaf.name} = {self._tensor(leaf)}" for leaf in graph.inputs]
+        returned = f"return model, {literal(tuple(_Text(leaf.name) for leaf in graph.inputs))}"
+        if graph.sample_count > 1:
+            lines.append("calibration = [")
+            for number in range(1, graph.sample_count):
+                one_set = tuple(_Text(self._tensor(leaf, number)) for leaf in graph.inputs)
+                lines.append(f"    {literal(one_set)},")
+            lines.append("]")
+            returned += ", calibration"
+        return _block("def example():", [*lines, returned])
+
+    def values(self, name: str, tensor: torch.Tensor, channels_last: bool) -> str:
+        plain = tensor.dtype in (torch.float32, torch.int64, torch.int32, torch.bool)
+        if plain and 0 < tensor.numel() <= _MOST_LITERALS and not name.endswith("]"):
+            dtype = "" if tensor.dtype is torch.float32 else f", dtype={tensor.dtype}"
+            text = f"torch.tensor({literal(tensor.tolist())}{dtype})"
+        else:
+            self.data[name] = tensor
+            text = f"DATA[{literal(name)}].clone()"
+        return _laid_out(text, channels_last)
+
+    def _tensor(self, leaf: Leaf, sample: int = 0) -> str:
+        if leaf.samples:
+            name = f"{leaf.name}[{sample}]" if sample else leaf.name
+            return self.values(name, leaf.samples[sample], leaf.channels_last)
+        dtype = "" if leaf.dtype is torch.float32 else f", dtype={leaf.dtype}"
+        if leaf.dtype.is_floating_point:
+            text = f"torch.empty({leaf.shape}{dtype}).uniform_({leaf.low}, {leaf.high})"
+        else:
+            text = f"torch.randint({int(leaf.low)}, {int(leaf.high) + 1}, {leaf.shape}{dtype})"
+        return _laid_out(text, leaf.channels_last)
+
+    def _model_class(self) -> str:
+        graph = self._graph
+        state = []
+        for leaf in graph.leaves:
+            if leaf.role == "parameter" and leaf.dtype.is_floating_point:
+                state.append(f"self.{leaf.name} = torch.nn.Parameter({self._tensor(leaf)})")
+            elif leaf.role != "input":
+                state.append(f"self.{leaf.name} = torch.nn.Buffer({self._tensor(leaf)})")
+        inputs = "".join(f", {leaf.name}: torch.Tensor" for leaf in graph.inputs)
+        returned = ", ".join(map(self._reference, graph.outputs))
+        forward = [*map(self._statement, graph.calls), f"return {returned}"]
+        methods = [_block(f"def forward(self{inputs}) -> object:", forward)]
+        if state:
+            methods.insert(0, _block("def __init__(self) -> None:", ["super().__init__()", *state]))
+        return _block(f"class {self._class_name}(torch.nn.Module):", ["\n".join(methods).rstrip()])
+
+    def _reference(self, name: str) -> _Text:
+        return _Text(self._names.get(name, f"self.{name}"))
+
+    def _statement(self, call: Call) -> str:
+        args, kwargs = call.spelled(lambda ref: self._reference(ref.name))
+        words = [*map(literal, args), *(f"{key}={literal(value)}" for key, value in kwargs.items())]
+        name = operator_name(call.operator)
+        if not name.startswith(("aten.", "operator.")):
+            name = f"torch.ops.{name}"
+        head = f"{name}(" if call.for_effect else f"{call.name} = {name}("
+        one_line = f"{head}{', '.join(words)})"
+        return one_line if len(one_line) <= _WIDTH - 8 else f"{head}\n    {', '.join(words)}\n)"
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, _Text):
+        return str(value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if isinstance(value, torch.device):
+        return f'torch.device("{value}")'
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+
+
+def build(graph: Graph) -> Model:
+    source = Source(graph)
+    code = source.model_class + source.factory()
+    names = {"DATA": source.data, "__name__": "etconform_generated"}
+    exec(f"import operator, torch\naten = torch.ops.aten\n{code}", names)
+    with torch.random.fork_rng(devices=[]):
+        module, inputs, *calibration = names["example"]()  # type: ignore[operator]
+    return Model(module, inputs, tuple(*calibration))
+
+
+def pinned(graph: Graph) -> Graph:
+    """With the values that its seed gives as samples, so that edits leave them alone."""
+    if all(leaf.samples for leaf in graph.leaves):
+        return graph
+    model = build(graph)
+    drawn = dict(zip((leaf.name for leaf in graph.inputs), model.inputs, strict=True))
+    drawn |= model.module.state_dict()
+    plain = {
+        name: each.clone(memory_format=torch.contiguous_format) for name, each in drawn.items()
+    }
+    return graph.replacing(
+        *(
+            dataclasses.replace(leaf, samples=(plain[leaf.name],))
+            for leaf in graph.leaves
+            if not leaf.samples
+        )
+    )
+
+
+def runs_eagerly(graph: Graph) -> bool:
+    """Whether it is worth lowering."""
+    if not (graph.inputs and graph.calls and graph.outputs):
+        return False
+    try:
+        model = build(graph)
+        with torch.no_grad():
+            model.module(*model.inputs)
+    except Exception:
+        return False
+    return True
+
+
+def _laid_out(text: str, channels_last: bool) -> str:
+    return f"{text}.to(memory_format=torch.channels_last)" if channels_last else text
+
+
+def _block(head: str, lines: list[str]) -> str:
+    body = textwrap.indent("\n".join(lines), "    ")
+    return f"{head}\n{body}\n"

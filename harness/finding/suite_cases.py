@@ -1,0 +1,65 @@
+"""Finds the suites' cases outside pytest, and runs them as pytest would."""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from harness.cases import Case, suite
+from harness.finding.attempts import Attempt, Keeper, Model
+from harness.heavy_imports import heavy_imports
+from harness.raised import VerdictError
+from harness.recording import Identity, recording
+from harness.settings import Settings, mixed_seed
+
+_PACKAGE = "suites"
+
+
+@dataclass(frozen=True)
+class SuiteCase:
+    suite: str
+    case: Case
+
+    def run(self, target: str, settings: Settings) -> Attempt:
+        identity = Identity(f"{self.case.id}-{target}", self.suite, self.case.id)
+        keeper = Keeper(settings, identity)
+        with recording(keeper), contextlib.suppress(VerdictError):
+            suite([self.case])(self.case, target)
+        assert keeper.kept is not None
+        return keeper.kept
+
+    def models(self, seed: int) -> list[Model]:
+        """With each of the input sets, and the weights, that a run with this seed has."""
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(mixed_seed(seed, self.suite, self.case.id))
+            subject = self.case._subject()
+        calibration = tuple(each.arguments for each in subject.examples if each.in_range)
+        return [Model(subject.module, each.arguments, calibration) for each in subject.examples]
+
+
+def suites_folder() -> Path:
+    spec = importlib.util.find_spec(_PACKAGE)
+    assert spec is not None and spec.submodule_search_locations
+    return Path(spec.submodule_search_locations[0])
+
+
+def suite_names() -> list[str]:
+    return sorted(path.stem.removeprefix("test_") for path in suites_folder().glob("test_*.py"))
+
+
+@functools.cache
+def built_in_cases(name: str) -> list[SuiteCase]:
+    with heavy_imports():
+        return list(cases_in(importlib.import_module(f"{_PACKAGE}.test_{name}"), name))
+
+
+def cases_in(module: ModuleType, name: str) -> Iterator[SuiteCase]:
+    for key, value in vars(module).items():
+        for mark in getattr(value, "pytestmark", ()) if key.startswith("test") else ():
+            yield from (SuiteCase(name, case) for case in mark.kwargs.get("cases", ()))

@@ -1,0 +1,43 @@
+"""What sets a graph apart from the plainest use of its operators."""
+
+from collections import Counter
+
+import torch
+
+from harness.finding.graph import Graph, Ref
+from harness.lowering.tensors import dtype_name
+
+# Where to work, and on how much, says nothing of a cause.
+_INCIDENTAL = {"dim", "end", "start"}
+
+
+def traits(graph: Graph) -> frozenset[str]:
+    return data_traits(graph) | argument_traits(graph)
+
+
+def argument_traits(graph: Graph) -> frozenset[str]:
+    found = {
+        name
+        for call in graph.calls
+        for name in call.options
+        if not isinstance(call.arguments[name], Ref)
+    }
+    if any(len(leaf.shape) > 2 and leaf.shape[0] > 1 for leaf in graph.inputs):
+        found.add("batch")
+    return frozenset(found - _INCIDENTAL)
+
+
+def data_traits(graph: Graph) -> frozenset[str]:
+    found = {dtype_name(leaf.dtype) for leaf in graph.inputs if leaf.dtype is not torch.float32}
+    if any(leaf.channels_last for leaf in graph.inputs):
+        found.add("channels_last")
+    if shared_leaves(graph):
+        found.add("shared weights")
+    if any(len(set(call.operands)) < len(call.operands) for call in graph.calls):
+        found.add("one operand twice")
+    return frozenset(found)
+
+
+def shared_leaves(graph: Graph) -> list[str]:
+    users = Counter(name for call in graph.calls for name in set(call.operands))
+    return [leaf.name for leaf in graph.leaves if leaf.role != "input" and users[leaf.name] > 1]
