@@ -25,6 +25,10 @@ _Patterns = Annotated[
 ]
 
 
+def can_be_expected(verdict: Verdict) -> bool:
+    return verdict.is_failure and verdict not in (Verdict.INFRA_ERROR, Verdict.INVALID_CASE)
+
+
 class Expectation(Record):
     suite: _Patterns
     case: _Patterns
@@ -64,7 +68,7 @@ class Expectation(Record):
     @field_validator("verdict")
     @classmethod
     def _is_a_finding(cls, verdict: Verdict) -> Verdict:
-        if not verdict.is_failure or verdict in (Verdict.INFRA_ERROR, Verdict.INVALID_CASE):
+        if not can_be_expected(verdict):
             raise ValueError(f"'{verdict}' is no defect of the toolchain, so it cannot be expected")
         return verdict
 
@@ -101,10 +105,17 @@ class _File(Record):
 
 def load_expectations(test_folder: Path) -> list[Expectation]:
     """Those for the tests in a folder."""
-    paths = sorted((test_folder / FOLDER).glob("*.toml"))
-    return [
-        each for path in paths for each in validated(_File, read_toml(path), path, FORMAT).expect
-    ]
+    return [each for path in expectation_files(test_folder) for each in read_expectations(path)]
+
+
+def expectation_files(test_folder: Path) -> list[Path]:
+    # Editors and macOS leave hidden files beside the ones that they save.
+    paths = (test_folder / FOLDER).glob("*.toml")
+    return sorted(path for path in paths if not path.name.startswith("."))
+
+
+def read_expectations(path: Path) -> tuple[Expectation, ...]:
+    return validated(_File, read_toml(path), path, FORMAT).expect
 
 
 def apply_expectations(result: Result, expectations: Sequence[Expectation]) -> Result:

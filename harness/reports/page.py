@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from harness.reports.digest import Digest, Row, Setup
+from harness.reports.digest import Digest, Pairs, Row
 from harness.reports.standing import Standing
 from harness.reports.text import headline
 
@@ -25,18 +25,22 @@ _GLYPHS = {
 }
 _KINDS = {
     "hardware": "a physical board",
-    "simulated": "a vendor's model or a reference model, and no hardware",
-    "emulated": "an emulator of the NPU, and no hardware",
-    "host": "the CPU of the machine that ran the tests",
+    "simulated": "a software model",
+    "emulated": "not the vendor's model",
+    "host": "the test machine's own CPU",
 }
 # Stands for the case's name within an id or a command, so that rows can share the rest.
 _CASE = "\0"
 
 
+class _Device(NamedTuple):
+    name: str
+    kind: str | None
+
+
 class _TargetLine(NamedTuple):
     name: str
-    # Those that ran something.
-    setups: list[Setup]
+    devices: list[_Device]
     settings: list[str]
     counts: Counter[Standing]
 
@@ -50,7 +54,10 @@ def page(digest: Digest) -> Iterator[str]:
         lstrip_blocks=True,
     )
     environment.filters["number"] = "{:,}".format
-    used = {setup.kind for setup in digest.setups}
+    devices: dict[_Device, dict[Pairs, None]] = defaultdict(dict)
+    for setup in digest.setups:
+        if setup.device:
+            devices[_Device(setup.device, setup.kind)][setup.identity] = None
     waived = Counter(row.id for row in digest.rows if row.standing is Standing.WAIVED)
     waivers = defaultdict(list)
     for id, reason in digest.waivers.items():
@@ -58,7 +65,8 @@ def page(digest: Digest) -> Iterator[str]:
     return environment.get_template("page.html").generate(
         digest=digest,
         glyphs=_GLYPHS,
-        kinds={kind: meaning for kind, meaning in _KINDS.items() if kind in used},
+        kinds=_KINDS,
+        devices=devices,
         targets=_target_lines(digest),
         seeds=sorted({row.seed for row in digest.rows}),
         waivers=waivers,
@@ -74,8 +82,8 @@ def _target_lines(digest: Digest) -> list[_TargetLine]:
         settings = " · ".join(value for _, value in setup.settings)
         if settings and settings not in line.settings:
             line.settings.append(settings)
-        if setup.device:
-            line.setups.append(setup)
+        if setup.device and (setup.device, setup.kind) not in line.devices:
+            line.devices.append(_Device(setup.device, setup.kind))
     return [lines[name] for name in sorted(lines)]
 
 

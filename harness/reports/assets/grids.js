@@ -60,9 +60,9 @@ function operatorMatrix(rows) {
     }
   }
   const lanes = LANES.filter(lane => used.has(lane));
-  // A name may break after each underscore.
   const heads = lanes.map(lane => [
-    html("div", {}, lane.target.split(/(?<=_)/).map(part => [part, html("wbr", {})])),
+    // In two lines, which keeps the columns narrow.
+    lane.target.split(/_(.+)/, 2).map((part, line) => html("div", {}, "_".repeat(line) + part)),
     kindBadge(lane.kind) ?? html("small", {}, "nothing ran"),
   ]);
   const lines = tallies.lines().map(operator => gridLine(operator, {operator}, lanes.map(lane =>

@@ -1,0 +1,1 @@
+"""Works out how the expectation files would have to change to fit some runs."""

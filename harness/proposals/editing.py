@@ -1,0 +1,138 @@
+"""Carries a plan out on the text of an expectation file. No comment is lost."""
+
+import codecs
+import difflib
+import re
+import textwrap
+import tomllib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Array, Item
+
+from harness.errors import UsageError
+from harness.expectations import FORMAT, Expectation
+from harness.proposals.plan import Entry
+
+_WIDTH = 100
+_STRING = r""""{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*\'"""
+# Strings are matched so as to be passed over: they may hold what looks like the other two.
+_TOKEN = re.compile(
+    rf"""(?P<header>^[ \t]*\[\[[ \t]*["']?expect["']?[ \t]*\]\])|(?P<comment>#[^\n]*)|{_STRING}""",
+    re.MULTILINE | re.DOTALL,
+)
+_TRAILING_REMARKS = re.compile(r"(?:^[ \t]*(?:#.*)?\n)*\Z", re.MULTILINE)
+
+
+def proposed_diff(path: Path, entries: Sequence[Entry], added: Sequence[Expectation]) -> str:
+    """For `git apply` or `patch -p1`, so line endings and a byte-order mark stay as they are."""
+    if not added and all(entry.new == [entry.old] for entry in entries):
+        return ""
+    try:
+        old = path.read_bytes().decode() if path.exists() else ""
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text, so it has no diff. Save it as UTF-8") from None
+    mark = codecs.BOM_UTF8.decode()
+    text = re.sub(r"\r\n?", "\n", old.removeprefix(mark)) or f"format = {FORMAT}"
+    new = _edited(text.removesuffix("\n") + "\n", entries, added, path)
+    new = mark * old.startswith(mark) + new.replace("\n", "\r\n" if "\r\n" in old else "\n")
+    # A tab ends a name that holds a space.
+    name = path.as_posix() + "\t" * (" " in str(path))
+    lines = difflib.unified_diff(
+        _lines(old), _lines(new), f"a/{name}" if path.exists() else "/dev/null", f"b/{name}"
+    )
+    return "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
+
+
+def _lines(text: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def _edited(text: str, entries: Sequence[Entry], added: Sequence[Expectation], path: Path) -> str:
+    starts = [token.start() for token in _TOKEN.finditer(text) if token["header"]]
+    if len(starts) != len(entries) or ("expect" in tomllib.loads(text) and not starts):
+        raise UsageError(f"{path} cannot be edited. Begin each expectation with [[expect]]")
+    edited = text[: starts[0]] if starts else text
+    for entry, start, end in zip(entries, starts, [*starts[1:], len(text)], strict=False):
+        block = text[start:end]
+        # These belong to the next entry.
+        remarks = next(_TRAILING_REMARKS.finditer(block))[0]
+        body = "".join(_edited_block(block[: len(block) - len(remarks)], entry))
+        if not body and edited.endswith("\n\n"):
+            remarks = remarks.removeprefix("\n")
+        edited += body + remarks
+    if entries and not entries[-1].new:
+        edited = edited.rstrip("\n") + "\n"
+    return edited + "".join(f"\n{_block(each)}" for each in added)
+
+
+def _edited_block(block: str, entry: Entry) -> Iterator[str]:
+    edited = block if entry.new else ""
+    if entry.new and entry.new[0] != entry.old:
+        document = tomlkit.parse(block)
+        table = document["expect"][0]  # type: ignore[index]
+        old, new = entry.old, entry.new[0]
+        for key in ("case", "target"):
+            if getattr(new, key) != getattr(old, key):
+                _set_patterns(table, key, getattr(new, key))
+        for package, versions in new.toolchain.items():
+            if versions != old.toolchain[package]:
+                table["toolchain"][package] = versions
+        edited = document.as_string()
+    lost = Counter(_comments(block)) - Counter(_comments(edited))
+    yield from (f"{comment}\n" for comment in lost.elements())
+    yield edited
+    yield from (f"\n{_block(each)}" for each in entry.new[1:])
+
+
+def _comments(text: str) -> list[str]:
+    return [token["comment"].rstrip() for token in _TOKEN.finditer(text) if token["comment"]]
+
+
+def _set_patterns(table: Any, key: str, patterns: tuple[str, ...]) -> None:
+    written = table[key]
+    if isinstance(written, Array) and _comments(written.as_string()):
+        written.extend(each for each in patterns if each not in written)
+        for place in reversed(range(len(written))):
+            if written[place] not in patterns:
+                del written[place]
+    else:
+        table[key] = tomlkit.value(_patterns(key, patterns, as_list=isinstance(written, Array)))
+
+
+def _patterns(key: str, patterns: Sequence[str], *, as_list: bool = False) -> str:
+    words = [_string(each).as_string() for each in patterns]
+    line = f"[{', '.join(words)}]" if as_list or len(words) > 1 else words[0]
+    if len(f"{key} = {line}") <= _WIDTH:
+        return line
+    rows = [""]
+    for word in words:
+        if rows[-1] and len(f"    {rows[-1]}{word},") > _WIDTH:
+            rows.append("")
+        rows[-1] += f"{word}, "
+    return "[\n" + textwrap.indent("\n".join(row.rstrip() for row in rows), "    ") + "\n]"
+
+
+def _string(text: str) -> Item:
+    """A regular expression reads best without its backslashes doubled."""
+    return tomlkit.string(text, literal="\\" in text and "'" not in text and text.isprintable())
+
+
+def _block(each: Expectation) -> str:
+    def inline(pairs: dict[str, str]) -> str:
+        items = (f"{tomlkit.key(name).as_string()} = {value}" for name, value in pairs.items())
+        return f"{{ {', '.join(items)} }}"
+
+    values = {key: _patterns(key, getattr(each, key)) for key in ("suite", "case", "target")}
+    for key in ("verdict", "stage", "message"):
+        values[key] = _string(str(getattr(each, key))).as_string()
+    values["toolchain"] = inline({k: _string(v).as_string() for k, v in each.toolchain.items()})
+    if each.settings:
+        values["settings"] = inline({k: _patterns(k, v) for k, v in each.settings.items()})
+    values["reason"] = _string(each.reason).as_string()
+    return "[[expect]]\n" + "".join(f"{key} = {value}\n" for key, value in values.items())
