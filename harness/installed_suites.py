@@ -59,7 +59,7 @@ def _located(word: str, folders: list[Path]) -> str:
     for folder in folders:
         for parent in folder.parents:
             inside = f"{folder.relative_to(parent)}/"
-            if value.startswith(inside):
+            if f"{value}/".startswith(inside):
                 return f"{option}{equals}{parent}/{value}"
     return word
 
