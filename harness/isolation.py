@@ -13,6 +13,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import IO, Any, Generic, NoReturn, TypeVar
 
 from harness.errors import UsageError
@@ -28,8 +29,10 @@ _LOG_TAIL_BYTES = 256 * 1024
 class Worker(Generic[Subject]):
     """A child process that holds `subject`. It inherits it, so the subject need not pickle."""
 
-    def __init__(self, name: str, subject: Subject) -> None:
+    def __init__(self, name: str, subject: Subject, *, keeps_files: bool = True) -> None:
+        """One that outlives a case must not keep the parent's locks, pipes and sockets open."""
         self._name = name
+        self._log_start = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the worker
         self._pipe, far_end = Pipe()
         parent = os.getpid()
@@ -38,7 +41,7 @@ class Worker(Generic[Subject]):
             warnings.simplefilter("ignore", DeprecationWarning)
             self._pid = os.fork()
         if self._pid == 0:
-            _serve(subject, far_end, self._log, parent)
+            _serve(subject, far_end, self._log, parent, keeps_files)
         far_end.close()
         # Both sides set the group, so that it exists whichever of them runs first.
         with contextlib.suppress(OSError):
@@ -48,7 +51,10 @@ class Worker(Generic[Subject]):
     @property
     def log(self) -> str:
         """What the child has printed."""
-        return "" if self._log.closed else read_log(self._log)
+        return "" if self._log.closed else read_log(self._log, self._log_start)
+
+    def forget_log(self) -> None:
+        self._log_start = os.fstat(self._log.fileno()).st_size
 
     @property
     def alive(self) -> bool:
@@ -79,10 +85,10 @@ class Worker(Generic[Subject]):
         self._stop()
 
 
-def read_log(file: IO[bytes]) -> str:
+def read_log(file: IO[bytes], start: int = 0) -> str:
     """The end of a file that a child writes to. Leaves the shared file position alone."""
     size = os.fstat(file.fileno()).st_size
-    start = max(0, size - _LOG_TAIL_BYTES)
+    start = max(start, size - _LOG_TAIL_BYTES)
     return os.pread(file.fileno(), size - start, start).decode(errors="replace")
 
 
@@ -116,9 +122,13 @@ def _reap(pid: int, owner: int, pipe: Connection, log: IO[bytes]) -> int | None:
         return None
 
 
-def _serve(subject: object, pipe: Connection, log: IO[bytes], parent: int) -> NoReturn:
+def _serve(
+    subject: object, pipe: Connection, log: IO[bytes], parent: int, keeps_files: bool
+) -> NoReturn:
     try:
         _detach(log, parent)
+        if not keeps_files:
+            _let_go_of_files(but=pipe.fileno())
         while True:
             pipe.send(_attempt(pipe.recv(), subject))
     except BaseException:
@@ -136,6 +146,14 @@ def _attempt(action: Callable[[Any], object], subject: object) -> tuple[Exceptio
     except Exception as error:
         message = f"etconform failed with {type(error).__name__}: {error}"
         return Failure(Verdict.INFRA_ERROR, message, traceback.format_exc()), None
+
+
+def _let_go_of_files(but: int) -> None:
+    # Replaced and not closed, or an inherited object could later close a number that was reused.
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for number in [int(entry.name) for entry in Path("/dev/fd").iterdir()]:
+        if number > 2 and number not in (but, nothing):
+            os.dup2(nothing, number, inheritable=False)
 
 
 def _detach(log: IO[bytes], parent: int) -> None:

@@ -18,11 +18,6 @@ class Step:
     method: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it holds none of the user's objects, which may not survive pickling."""
-        return all(isinstance(each, bool | str | None) for each in self.arguments.values())
-
     def __call__(self, lowering: Any) -> Any:
         try:
             return getattr(lowering, self.method)(**self.arguments)

@@ -44,6 +44,8 @@ class Tester(Chain):
         seed: int | None = None,
         deadline: float | None = None,
         isolate: bool | None = None,
+        cache: bool | None = None,
+        shortcuts: bool | None = None,
     ) -> None:
         if not isinstance(module, torch.nn.Module):
             raise UsageError(f"The module must be an instance of torch.nn.Module, not {module!r}")
@@ -54,6 +56,8 @@ class Tester(Chain):
             "seed": seed,
             "deadline": None if deadline is None else parse_deadline(str(deadline)),
             "isolate": isolate,
+            "cache": cache,
+            "shortcuts": shortcuts,
         }
         chosen = {name: value for name, value in given.items() if value is not None}
         settings = dataclasses.replace(recorder.settings, **chosen)

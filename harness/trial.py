@@ -11,9 +11,8 @@ from typing import Any
 from harness.bundle import Bundle, Provenance
 from harness.demands import Demands
 from harness.execution import Outcome, run_and_judge, with_tosa_outputs
-from harness.heavy_imports import heavy_imports
 from harness.lowering.graphs import Delegation
-from harness.lowering.process import LoweringProcess, replay, warm_up
+from harness.lowering.session import Session
 from harness.lowering.stages import Lowered, Lowering
 from harness.lowering.subject import Arguments, Subject
 from harness.recording import Evidence, Identity, current_recorder
@@ -52,30 +51,36 @@ class Trial:
         )
         # The target is left out, so that every target gets the same weights and inputs.
         seed = mixed_seed(settings.seed, identity.suite, identity.case)
-        self._start = functools.partial(_start_lowering, target, make_subject, seed)
-        self._process = LoweringProcess(self._start, settings)
+        start = functools.partial(
+            Lowering, target.load_backend, make_subject, seed, demands.rule, settings.shortcuts
+        )
+        self._session = Session(target, start, settings)
         self._timings: dict[str, float] = {}
         self._notes: tuple[str, ...] = ()
         self._operators: tuple[str, ...] = ()
         self._delegation = Delegation(0, ())
+        self._must_delegate = False
         self.program: bytes | None = None
 
     @property
     def log(self) -> str:
-        return self._process.log
+        return self._session.log
 
     def take(self, stage: Stage, method: str | None = None, **arguments: Any) -> None:
         """Runs a stage, or another `method` of the Lowering within one."""
-        if not self._process.history:
+        if not self._session.history:
             with self._stage(Stage.EAGER):
                 self._require_target()
-                self._process.take(Step(Stage.EAGER, "eager"))
+                self._session.begin()
         with self._stage(stage):
-            answer = self._process.take(Step(stage, method or stage.value, arguments))
+            answer = self._session.take(Step(stage, method or stage.value, arguments))
+        if stage is Stage.QUANTIZE and answer:
+            self._session.shortcuts.add(answer)
         if stage is Stage.EXPORT and method is None:
             self._operators = answer
         if stage is Stage.TO_EXECUTORCH:
-            self.program, self._delegation = answer
+            self.program, self._delegation, self._must_delegate = answer
+            self._session.save()
         message = f"The test stopped after {stage}, so no program was run"
         self._recorder.note_progress(
             self._result(Outcome(Verdict.NOT_RUN, stage, message, Evidence("")))
@@ -83,32 +88,26 @@ class Trial:
 
     def operators(self, stage: Stage) -> list[str]:
         with self._stage(stage):
-            names: list[str] = self._process.ask(Step(stage, "operators"))
+            names: list[str] = self._session.ask(Step(stage, "operators"))
         return names
 
     def artifact(self, stage: Stage) -> Any:
-        """Made again in this process, since graphs cannot leave the child."""
-        order = list(Stage)
-        steps = [s for s in self._process.history if order.index(s.stage) <= order.index(stage)]
-        return replay(self._start(), [*steps, Step(stage, "artifact")])
+        return self._session.artifact(stage)
 
     def bundle(self, inputs: Arguments | None = None) -> Bundle:
-        assert self.program is not None
+        bundle: Bundle
         with self._stage(Stage.REFERENCE):
-            step = Step(
-                Stage.REFERENCE, "references", {"inputs": inputs, "rule": self._demands.rule}
-            )
-            lowered: Lowered = self._process.ask(step)
-            self._notes = lowered.notes
-            bundle = Bundle(self.program, lowered.sets, lowered.rules, self._provenance)
-            if lowered.tosa is None:
-                return bundle
-            deadline = self._settings.deadline
-            return with_tosa_outputs(bundle, lowered.tosa.device, lowered.tosa.rule, deadline)
+            step = Step(Stage.REFERENCE, "references", {"inputs": inputs})
+            bundle, self._notes = self._session.ask(step, then=self._bundled)
+        # Other inputs tend to come one set after another, and each would have to catch up.
+        if inputs is None:
+            self._session.rest()
+        # The cache may have it from a case of another name.
+        return dataclasses.replace(bundle, provenance=self._provenance)
 
     def run(self, inputs: Arguments | None = None) -> list[Result]:
         """One recorded result for each device."""
-        if self._target.load_backend().delegates:
+        if self._must_delegate:
             found = self._delegation
             if problem := self._demands.delegation_problem(found.delegates, found.left_on_cpu):
                 raise Failure(Verdict.NOT_DELEGATED, problem, self.log, Stage.PARTITION)
@@ -121,15 +120,23 @@ class Trial:
         outcomes = run_and_judge(bundle, devices, self._settings.deadline)
         if any(outcome.verdict is not Verdict.PASS for outcome in outcomes):
             # The exception that follows may be kept, and this trial with it.
-            self._process.close()
+            self._session.rest()
         return [self._record(outcome, self.log + outcome.evidence.log) for outcome in outcomes]
 
     def failed(self, failure: Failure) -> Result:
         assert failure.stage is not None
-        self._process.close()
+        self._session.rest()
         evidence = Evidence(failure.log, program=self.program)
         outcome = Outcome(failure.verdict, failure.stage, failure.message, evidence)
         return self._record(outcome, failure.log or self.log)
+
+    def _bundled(self, lowered: Lowered) -> tuple[Bundle, tuple[str, ...]]:
+        assert self.program is not None
+        self._notes = lowered.notes
+        bundle = Bundle(self.program, lowered.sets, lowered.rules, self._provenance)
+        if tosa := lowered.tosa:
+            bundle = with_tosa_outputs(bundle, tosa.device, tosa.rule, self._settings.deadline)
+        return bundle, lowered.notes
 
     def _require_target(self) -> None:
         for feature in self._demands.needs:
@@ -167,6 +174,7 @@ class Trial:
             stage=outcome.stage,
             message="\n".join([outcome.message, *self._notes]),
             operators=self._operators,
+            shortcuts=tuple(sorted(self._session.shortcuts)),
             **self._program_facts(),
             rules=() if bundle is None else tuple(rule.name for rule in bundle.rules),
             timings={stage: round(seconds, 4) for stage, seconds in timings.items()},
@@ -181,10 +189,3 @@ class Trial:
             "program_bytes": len(self.program),
             **dataclasses.asdict(self._delegation),
         }
-
-
-def _start_lowering(target: Target, make_subject: Callable[[], Subject], seed: int) -> Lowering:
-    with heavy_imports():
-        backend = target.load_backend()
-        warm_up(backend)
-    return Lowering(backend, make_subject, seed)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from executorch.exir import ExecutorchBackendConfig
 from torch import nn
 from torch.nn import functional as fn
 
@@ -48,6 +47,8 @@ def packed(name: str, bits: torch.dtype, group: int, index_dtype: torch.dtype) -
         return model
 
     def stages(chain: Chain) -> None:
+        from executorch.exir import ExecutorchBackendConfig
+
         chain.export().to_edge().partition()
         chain.to_executorch(ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True))
         chain.check_not("aten.embedding")

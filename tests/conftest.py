@@ -31,6 +31,9 @@ def pytest_runtest_teardown(item):
 
 @pytest.fixture(autouse=True)
 def no_lab_from_the_environment(monkeypatch):
-    for name in ("LAB", "DEADLINE", "FIRMWARE_U55", "FIRMWARE_U85"):
+    for name in ("LAB", "DEADLINE", "FIRMWARE_U55", "FIRMWARE_U85", "CHIPSET", "BOARD_RUNNER"):
         monkeypatch.delenv(f"ETCONFORM_{name}", raising=False)
-    monkeypatch.delenv("EXECUTORCH_ROOT", raising=False)
+    for name in ("EXECUTORCH_ROOT", "ADB_SERVER_SOCKET"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("PORT", "ADDRESS"):
+        monkeypatch.delenv(f"ANDROID_ADB_SERVER_{name}", raising=False)

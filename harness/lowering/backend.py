@@ -29,6 +29,10 @@ class Backend:
         """`per_channel` is for the weights; None leaves the choice to the back end."""
         return None
 
+    def hasten(self, quantizer: Any, operators: Collection[str]) -> str | None:
+        """May spare its quantizer work that cannot change this graph. Names the shortcut taken."""
+        return None
+
     def before_edge(self, exported: Any) -> Any:
         """The exported program after the passes that the back end runs ahead of to_edge."""
         return exported
@@ -41,6 +45,13 @@ class Backend:
         return None
 
     def edge_config(self) -> Any | None:
+        return None
+
+    def source(self, per_channel: bool | None) -> str | None:
+        """Python that sets `quantizer` and `partitioner` without etconform, for a reproducer.
+
+        It may define `run(edge, inputs)`, where a script can stand in for the device.
+        """
         return None
 
     def warm_up(self) -> None:

@@ -2,26 +2,46 @@
 
 import functools
 import gc
+import pickle
+import threading
+import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from harness.isolation import Worker
-from harness.lowering.backend import Backend
+from harness.lowering.memory import path_key
+from harness.lowering.portable import pack
 from harness.lowering.stages import Lowering
+from harness.lowering.surroundings import Surroundings, surroundings
 from harness.settings import Settings
 from harness.steps import Step
+from harness.verdicts import Failure, Verdict
 
-_warmed: set[type[Backend]] = set()
+_NAME = "The lowering process"
+# The toolchain's own caches grow with each case.
+_CASES_FOR_A_WORKER = 100
+# For each thread, since a child dies with the thread that forked it.
+_idle = threading.local()
 
 
-def warm_up(backend: Backend) -> None:
-    """Pays once, here, what each forked child would otherwise pay again."""
-    if type(backend) not in _warmed:
-        _warmed.add(type(backend))
-        with torch.random.fork_rng(devices=[]):
-            backend.warm_up()
+@dataclass
+class _Desk:
+    """What a child is working on."""
+
+    lowering: Lowering | None = None
+    inherited: Sequence[Step] = field(default_factory=list)
+
+
+class _WarmWorker(Worker[_Desk]):
+    """Takes one case after another, and so pays for its fork and its first calls only once."""
+
+    def __init__(self, around: Surroundings) -> None:
+        super().__init__(_NAME, _Desk(), keeps_files=False)
+        self.around = around
+        self.cases = 0
 
 
 def replay(lowering: Lowering, steps: Sequence[Step]) -> Any:
@@ -35,43 +55,79 @@ class LoweringProcess:
         self._start = start
         self._settings = settings
         self._local: Lowering | None = None
-        self._worker: Worker[tuple[Lowering, list[Step]]] | None = None
-        self._log = ""
-        # The steps that have changed the state.
-        self.history: list[Step] = []
+        self._worker: Worker[_Desk] | None = None
+        self._may_be_warm = settings.shortcuts
+        # How many steps of the history the worker has taken.
+        self._taken = 0
+        # What the toolchain has printed.
+        self.log = ""
 
     @property
-    def log(self) -> str:
-        """What the toolchain has printed."""
-        return self._log
+    def is_warm(self) -> bool:
+        return isinstance(self._worker, _WarmWorker)
 
-    def take(self, step: Step) -> Any:
-        answer = self.ask(step)
-        self.history.append(step)
-        return answer
-
-    def ask(self, step: Step) -> Any:
-        """Like `take`, for a step that changes nothing."""
+    def answer(self, history: Sequence[Step], step: Step, *, advances: bool) -> Any:
+        """Catches up with `history` first. `advances` says whether the step joins it."""
         if not self._settings.isolate:
             self._local = self._local or self._start()
             return replay(self._local, [step])
-        deadline = self._settings.deadline
-        if self._worker is not None and self._worker.alive and step.is_plain:
-            answer = self._worker.call(functools.partial(_take_sent, step), deadline)
-        else:
-            # A new child inherits the step's arguments. It has to catch up first.
+        try:
+            answer = self._answer_in_child(history, step)
+        except Failure as failure:
+            if not self.is_warm or failure.verdict.is_skip:
+                raise
             self.close()
-            steps = [*self.history, step]
-            self._worker = Worker("The lowering process", (self._start(), steps))
-            self._worker.call(_tune, deadline)
-            for number in range(len(steps)):
-                answer = self._worker.call(functools.partial(_take_inherited, number), deadline)
-        self._log = self._worker.log
+            if failure.verdict is Verdict.TIMEOUT:
+                raise
+            # An earlier case, or the way this one got there, must not be what failed it.
+            self._may_be_warm = False
+            answer = self._answer_in_child(history, step)
+        self._taken = len(history) + advances
         return answer
+
+    def release(self) -> None:
+        """A later step has to catch up again."""
+        worker = self._worker
+        if isinstance(worker, _WarmWorker) and worker.cases < _CASES_FOR_A_WORKER:
+            _idle.worker, self._worker = worker, None
+        self.close()
 
     def close(self) -> None:
         if self._worker is not None:
             self._worker.close()
+        self._worker = None
+
+    def _answer_in_child(self, history: Sequence[Step], step: Step) -> Any:
+        steps = [*history, step]
+        has_child = self._worker is not None and self._worker.alive
+        if has_child and path_key(steps[self._taken :]) is not None:
+            actions = [_sent(each) for each in steps[self._taken :]]
+        elif self._borrow(steps):
+            actions = [_sent(each) for each in steps]
+        else:
+            # A new child inherits the user's objects, which need not pickle.
+            self._worker = Worker(_NAME, _Desk(self._start(), steps))
+            actions = [_tune, *(functools.partial(_take_inherited, n) for n in range(len(steps)))]
+        assert self._worker is not None
+        answers = [self._worker.call(action, self._settings.deadline) for action in actions]
+        self.log = self._worker.log
+        return answers[-1]
+
+    def _borrow(self, steps: Sequence[Step]) -> bool:
+        self.release()
+        if not self._may_be_warm or path_key(steps) is None:
+            return False
+        packed = pack(self._start())
+        if packed is None or (around := surroundings()).patched:
+            return False
+        worker = vars(_idle).pop("worker", None)
+        if worker is None or worker.around is not around or not worker.alive:
+            worker = _WarmWorker(around)
+        self._worker = worker
+        worker.cases += 1
+        worker.forget_log()
+        worker.call(functools.partial(_unpack, packed, worker.cases), self._settings.deadline)
+        return True
 
 
 def _tune(_: object) -> None:
@@ -82,9 +138,24 @@ def _tune(_: object) -> None:
     gc.set_threshold(100_000, 20, 100)
 
 
-def _take_sent(step: Step, state: tuple[Lowering, list[Step]]) -> Any:
-    return step(state[0])
+def _unpack(packed: bytes, number: int, desk: _Desk) -> None:
+    desk.lowering = None
+    if number > 1:
+        gc.collect()
+    _tune(desk)
+    # Each case's log gets the warnings that are given only once.
+    warnings.simplefilter("default")
+    desk.lowering = pickle.loads(packed)
 
 
-def _take_inherited(number: int, state: tuple[Lowering, list[Step]]) -> Any:
-    return state[1][number](state[0])
+def _sent(step: Step) -> Callable[[_Desk], Any]:
+    # A pipe's own pickler would move tensors through shared memory.
+    return functools.partial(_take_sent, pickle.dumps(step))
+
+
+def _take_sent(step: bytes, desk: _Desk) -> Any:
+    return pickle.loads(step)(desk.lowering)
+
+
+def _take_inherited(number: int, desk: _Desk) -> Any:
+    return desk.inherited[number](desk.lowering)

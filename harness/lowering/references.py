@@ -1,7 +1,8 @@
 """Works out, with PyTorch, what a program should return."""
 
 import copy
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -63,20 +64,39 @@ def call_afresh(module: torch.nn.Module, arguments: Arguments) -> tuple[list[Any
     return leaves(inputs), leaves(outputs)
 
 
+def admits(module: torch.nn.Module, example: Example) -> bool:
+    """Whether inputs that the harness made up lie in the module's domain."""
+    try:
+        outputs = call_afresh(module, example.arguments)[1]
+    except Exception:
+        return False
+    floats = [each for each in outputs if torch.is_tensor(each) and each.is_floating_point()]
+    return all(each.double().isfinite().all() for each in floats)
+
+
+def works_in_place(exported: ExportedProgram) -> bool:
+    schemas = (getattr(node.target, "_schema", None) for node in calls(exported.graph_module))
+    return any(getattr(schema, "is_mutable", False) for schema in schemas)
+
+
 class References:
-    """Takes modules that no pass has touched, so that a faulty one cannot bend the reference."""
+    """Takes modules that no pass has touched, so that a faulty one cannot bend the reference.
+
+    `exported` is only read here. Bounds, which need a graph later, get their own from `export`.
+    """
 
     def __init__(
         self,
         float_model: torch.nn.Module,
         quantized: torch.nn.Module | None,
         exported: ExportedProgram,
+        export: Callable[[], ExportedProgram],
         named_rule: Rule | None,
     ) -> None:
         self._float_model = float_model
         self._quantized = quantized
-        if any(_works_in_place(node.target) for node in calls(exported.graph_module)):
-            exported = exported.run_decompositions({})
+        self._export = export
+        exported = _functional(exported)
         signature = exported.graph_signature
         self.mutates_buffers = bool(signature.buffers_to_mutate)
         # A program returns the inputs that it changes, ahead of the module's own outputs.
@@ -91,16 +111,10 @@ class References:
         ]
         self.rules: tuple[OutputRule, ...] = tuple(choose_rules(exported, returned, named_rule))
         self._bounded = [isinstance(rule_named(rule.name), Bounded) for rule in self.rules]
-        self._bounds = FloatBounds(exported) if any(self._bounded) else None
 
-    def admits(self, example: Example) -> bool:
-        """Whether inputs that the harness made up lie in the module's domain."""
-        try:
-            outputs = self._outputs(self._float_model, example.arguments)
-        except Exception:
-            return False
-        floats = [each for each in outputs if torch.is_tensor(each) and each.is_floating_point()]
-        return all(each.double().isfinite().all() for each in floats)
+    @functools.cached_property
+    def _bounds(self) -> FloatBounds | None:
+        return FloatBounds(_functional(self._export())) if any(self._bounded) else None
 
     def input_set(self, example: Example, layouts: Layouts) -> InputSet:
         arguments = example.arguments
@@ -131,8 +145,8 @@ class References:
         return [*(inputs[number] for number in self._mutated), *outputs]
 
 
-def _works_in_place(target: object) -> bool:
-    return bool(getattr(getattr(target, "_schema", None), "is_mutable", False))
+def _functional(exported: ExportedProgram) -> ExportedProgram:
+    return exported.run_decompositions({}) if works_in_place(exported) else exported
 
 
 def _float64_and_bound(traced: Traced) -> tuple[Value, Value]:

@@ -1,23 +1,29 @@
 """The stages from a module to a program, made of ExecuTorch's public calls."""
 
+import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-# Registers the quantized out variants that to_executorch needs.
-import executorch.kernels.quantized  # noqa: F401
 import torch
-from executorch.exir import to_edge, to_edge_transform_and_lower
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from harness.bundle import InputSet, OutputRule
 from harness.lowering import graphs
 from harness.lowering.backend import Backend, TosaGraphs
-from harness.lowering.references import References, call_afresh, copy_module, program_layouts
+from harness.lowering.fingerprint import digest
+from harness.lowering.references import (
+    References,
+    admits,
+    call_afresh,
+    copy_module,
+    program_layouts,
+    works_in_place,
+)
 from harness.lowering.subject import Arguments, Example, Subject, derived_examples
 from harness.lowering.tensors import cloned, leaves, to_values
 from harness.rules.table import rule_named
@@ -39,8 +45,19 @@ class Lowered:
 class Lowering:
     """Holds the state between stages. The Tester sees to their order."""
 
-    def __init__(self, backend: Backend, make_subject: Callable[[], Subject], seed: int) -> None:
-        self._backend = backend
+    def __init__(
+        self,
+        load_backend: Callable[[], Backend],
+        make_subject: Callable[[], Subject],
+        seed: int,
+        rule: str | None,
+        shortcuts: bool,
+    ) -> None:
+        self._load_backend = load_backend
+        self._rule = rule
+        self._shortcuts = shortcuts
+        self._unused_export: ExportedProgram | None = None
+        self._references: References | None = None
         self._make_subject = make_subject
         self._seed = seed
         self._stage = Stage.EAGER
@@ -57,14 +74,34 @@ class Lowering:
             if not any(value.spec.kind != "other" for value in to_values(outputs)):
                 raise Failure(Verdict.INVALID_CASE, "The module returns no tensor and no number")
 
+    def fingerprint(self) -> str | None:
+        """Of all that the module brings to a program and its references. Needs only torch."""
+        module = self._subject.module
+        try:
+            with torch.random.fork_rng(devices=[]):
+                self._unused_export = exported = self._export_module()
+                behaviour = [
+                    (each.label, each.in_range, each.arguments, call_afresh(module, each.arguments))
+                    for each in self._examples
+                ]
+            return digest([exported, behaviour, self._rule])
+        # If export is what failed, the stage that needs it will say so.
+        except Exception:
+            return None
+
     def quantize(
         self, quantizer: Any, calibration: Iterable[Arguments] | None, per_channel: bool | None
-    ) -> None:
+    ) -> str | None:
+        """Returns the shortcut that it took."""
+        from harness.lowering.upstream import convert_pt2e, prepare_pt2e
+
         self._stage = Stage.QUANTIZE
+        may_hasten = self._shortcuts and quantizer is None
         if quantizer is None and (quantizer := self._backend.quantizer(per_channel)) is None:
-            return
+            return None
         # With guards, the graph gains a call_module node that Arm's passes refuse.
-        module = self._export(self._subject.module).module(check_guards=False)
+        module = self._export_module().module(check_guards=False)
+        shortcut = self._backend.hasten(quantizer, graphs.operators(module)) if may_hasten else None
         prepared = prepare_pt2e(module, quantizer)
         if calibration is None:
             calibration = [each.arguments for each in self._subject.examples if each.in_range]
@@ -74,10 +111,16 @@ class Lowering:
         self._quantized = convert_pt2e(prepared, fold_quantize=self._backend.folds_weights)
         if not any("quantize" in name for name in graphs.operators(self._quantized)):
             self._notes.append("The quantizer left the whole model as it was.")
+        return shortcut
 
     def export(self) -> tuple[str, ...]:
         self._stage = Stage.EXPORT
-        self._exported = self._export(self._source)
+        quantized = self._quantized
+        self._exported = self._export_module() if quantized is None else self._export(quantized)
+        # Reading the graph now, before any pass, saves exporting it again.
+        if not works_in_place(self._exported):
+            with contextlib.suppress(Exception):
+                self._references = self._read_references(self._exported)
         return graphs.own_operators(self._exported.graph_module)
 
     def run_passes(self, passes: Sequence[Any]) -> None:
@@ -90,7 +133,10 @@ class Lowering:
 
     def to_edge(self, config: Any) -> None:
         """Only takes note: which operators get decomposed depends on the partitioner."""
+        from harness.lowering.upstream import EdgeCompileConfig
+
         self._stage = Stage.TO_EDGE
+        config = EdgeCompileConfig(**config) if isinstance(config, dict) else config
         self._edge_config = self._backend.edge_config() if config is None else config
         self._exported = self._backend.before_edge(self._exported)
 
@@ -115,7 +161,8 @@ class Lowering:
             raise
         self._stage = Stage.PARTITION
 
-    def to_executorch(self, config: Any) -> tuple[bytes, graphs.Delegation]:
+    def to_executorch(self, config: Any) -> tuple[bytes, graphs.Delegation, bool]:
+        """Returns the program, what it delegates, and whether it was meant to."""
         if self._stage is Stage.TO_EDGE:
             self._edge = self._lower(self._exported, [])
         module = self._edge.exported_program().graph_module
@@ -123,7 +170,7 @@ class Lowering:
         self._blobs = graphs.delegate_blobs(module)
         self._program = self._edge.to_executorch(config)
         self._stage = Stage.TO_EXECUTORCH
-        return bytes(self._program.buffer), delegation
+        return bytes(self._program.buffer), delegation, self._backend.delegates
 
     def artifact(self) -> Any:
         """What the latest stage made."""
@@ -148,24 +195,38 @@ class Lowering:
             artifact = artifact.exported_program()
         return graphs.operators(artifact.graph_module)
 
-    def references(self, inputs: Arguments | None, rule: str | None) -> Lowered:
-        subject = self._subject
-        exported = self._export(self._source)
-        named = None if rule is None else rule_named(rule)
-        references = References(subject.module, self._quantized, exported, named)
-
-        examples = list(subject.examples)
-        if inputs is not None:
-            examples = [self._other_example(inputs)]
-        elif subject.derive:
-            generator = torch.Generator().manual_seed(self._seed)
-            derived = derived_examples(examples[0].arguments, exported, generator)
-            examples += filter(references.admits, derived)
+    def references(self, inputs: Arguments | None) -> Lowered:
+        references = self._references or self._read_references(self._export(self._source))
+        examples = self._examples if inputs is None else [self._other_example(inputs)]
         layouts = program_layouts(self._program.executorch_program)
         sets = tuple(references.input_set(example, layouts) for example in examples)
         notes = [*self._notes, *([_STATE_NOTE] if references.mutates_buffers else [])]
         tosa = self._backend.tosa_graphs(self._blobs)
         return Lowered(sets, references.rules, tosa, tuple(notes))
+
+    @functools.cached_property
+    def _backend(self) -> Backend:
+        return self._load_backend()
+
+    def _read_references(self, exported: ExportedProgram) -> References:
+        named = None if self._rule is None else rule_named(self._rule)
+        export = functools.partial(self._export, self._source)
+        return References(self._subject.module, self._quantized, exported, export, named)
+
+    def _export_module(self) -> ExportedProgram:
+        """The first export also settles the examples, for its ranges bound those derived."""
+        if self._unused_export is not None:
+            exported, self._unused_export = self._unused_export, None
+            return exported
+        subject = self._subject
+        exported = self._export(subject.module)
+        self._examples = list(subject.examples)
+        if subject.derive:
+            generator = torch.Generator().manual_seed(self._seed)
+            derived = derived_examples(subject.examples[0].arguments, exported, generator)
+            with torch.random.fork_rng(devices=[]):
+                self._examples += [each for each in derived if admits(subject.module, each)]
+        return exported
 
     @property
     def _source(self) -> torch.nn.Module:
@@ -178,6 +239,8 @@ class Lowering:
         return torch.export.export(copy_module(module), arguments, dynamic_shapes=shapes)
 
     def _lower(self, exported: ExportedProgram, partitioners: list[Any]) -> Any:
+        from harness.lowering.upstream import to_edge_transform_and_lower
+
         return to_edge_transform_and_lower(
             exported,
             transform_passes=self._edge_passes or None,
@@ -186,6 +249,8 @@ class Lowering:
         )
 
     def _lower_by_to_backend(self, partitioners: list[Any]) -> Any:
+        from harness.lowering.upstream import to_edge
+
         edge = to_edge(self._exported, compile_config=self._edge_config)
         if self._edge_passes:
             edge = edge.transform(self._edge_passes)

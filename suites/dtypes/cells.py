@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from executorch.exir import EdgeCompileConfig
-from executorch.exir.dialects._ops import ops as exir_ops
 
 from harness import Case, Input, Result, Verdict
 from harness.chain import Chain
+from harness.heavy_imports import heavy_imports
 from harness.judge import ZEROS_WOULD_PASS
 from harness.lowering.operator_classes import UNROUNDED
 from harness.lowering.tensors import dtype_name, leaves, with_leaves
@@ -80,6 +79,9 @@ class Binding:
         return Facts(None, refusal, any(self._contract_allows((each,)) for each in DTYPES), False)
 
     def _contract_allows(self, results: tuple[torch.dtype, ...]) -> bool:
+        with heavy_imports():
+            from executorch.exir.dialects._ops import ops as exir_ops
+
         schema = self._operator(exir_ops.edge.aten)._schema
         found = {
             name: list(map(_dtype_of, leaves([each]))) for name, each in self.arguments.items()
@@ -115,7 +117,7 @@ class Cell(Case):
             message = f"Eager PyTorch refuses these dtypes: {facts.refusal}"
             raise Failure(Verdict.UNSUPPORTED, message, stage=Stage.EAGER)
         # Past the contract's check, to learn whether the runtime agrees with it.
-        config = None if facts.allowed else EdgeCompileConfig(_check_ir_validity=False)
+        config = None if facts.allowed else {"_check_ir_validity": False}
         chain.export().to_edge(config).partition()
 
     def _review(self, result: Result) -> Result:

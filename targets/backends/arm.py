@@ -16,6 +16,7 @@ from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 
 from harness.lowering.backend import Backend, TosaGraphs
 from harness.rules.table import EXACT
+from targets.backends import sources
 from targets.backends.vela_inputs import VelaInputs
 from targets.devices.tosa_reference import TosaReference
 from targets.lab import Npu
@@ -34,11 +35,15 @@ class Tosa(Backend):
     def partitioner(self) -> Any:
         return TOSAPartitioner(self._spec)
 
+    def source(self, per_channel: bool | None) -> str:
+        return sources.tosa(integer=self._integer, per_channel=per_channel)
+
 
 class EthosU(Backend):
     delegates = True
 
     def __init__(self, npu: Npu, *, wide_activations: bool) -> None:
+        self._npu = npu
         self._wide_activations = wide_activations
         self._spec = EthosUCompileSpec(
             npu.accelerator, system_config=npu.system_config, memory_mode=npu.memory_mode
@@ -50,6 +55,10 @@ class EthosU(Backend):
 
     def partitioner(self) -> Any:
         return EthosUPartitioner(self._spec)
+
+    def source(self, per_channel: bool | None) -> str:
+        wide = self._wide_activations
+        return sources.ethos_u(self._npu, wide_activations=wide, per_channel=per_channel)
 
     def partitioning(self) -> contextlib.AbstractContextManager[object]:
         return self._vela_inputs.watching()

@@ -1,5 +1,6 @@
 """XNNPACK in float, in static int8 and in dynamic int8."""
 
+from collections.abc import Collection
 from typing import Any
 
 from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
@@ -10,6 +11,7 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
 )
 
 from harness.lowering.backend import Backend
+from targets.backends import sources
 
 
 class Xnnpack(Backend):
@@ -29,8 +31,21 @@ class Xnnpack(Backend):
         )
         return XNNPACKQuantizer().set_global(config)
 
+    def hasten(self, quantizer: Any, operators: Collection[str]) -> str | None:
+        if any("batch_norm" in name for name in operators):
+            return None
+        # It exports each of these again for every graph, which is most of its time.
+        patterns = quantizer.SUPPORTED_PATTERNS
+        quantizer.SUPPORTED_PATTERNS = [each for each in patterns if "_bn" not in each.name]
+        return "no_batch_norm_patterns"
+
     def partitioner(self) -> Any:
         return XnnpackPartitioner()
+
+    def source(self, per_channel: bool | None) -> str:
+        return sources.xnnpack(
+            quantized=self._quantized, dynamic=self._dynamic, per_channel=per_channel
+        )
 
     def warm_up(self) -> None:
         # The first partition in a process exports these patterns, which takes seconds.

@@ -1,0 +1,80 @@
+"""Digests of what a program is made from: graphs, tensors and plain arguments."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from harness.lowering.graphs import calls, operator_name
+
+# The toolchain's own operators. What any other does is in code that no digest covers.
+_NAMESPACES = {"aten", "prims", "quantized_decomposed", "higher_order", "operator", "torch", "math"}
+# It only points at the source, so a moved line need not change the digest.
+_IGNORED_META = {"stack_trace", "from_node", "seq_nr"}
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+class OpaqueError(Exception):
+    """A value may hold more than a digest can see."""
+
+
+def digest(value: object) -> str:
+    hashed = hashlib.sha256()
+    for part in _parts(value, {}):
+        data = part.encode(errors="backslashreplace") if isinstance(part, str) else part
+        hashed.update(b"%d:" % len(data))
+        hashed.update(data)
+    return hashed.hexdigest()
+
+
+def _parts(value: object, storages: dict[int, int]) -> Iterator[str | bytes]:
+    if value is None or isinstance(value, bool | int | float | complex | str | torch.dtype):
+        yield repr(value)
+    elif isinstance(value, list | tuple | dict):
+        yield f"{type(value).__name__} {len(value)}"
+        for each in value.items() if isinstance(value, dict) else value:
+            yield from _parts(each, storages)
+    elif isinstance(value, torch.Tensor):
+        yield from _tensor_parts(value, storages)
+    elif isinstance(value, ExportedProgram):
+        yield from _program_parts(value)
+        yield from _parts([value.state_dict, value.constants], storages)
+    else:
+        raise OpaqueError
+
+
+def _tensor_parts(tensor: torch.Tensor, storages: dict[int, int]) -> Iterator[str | bytes]:
+    ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu
+    if not ordinary or tensor.layout is not torch.strided or tensor.is_quantized:
+        raise OpaqueError
+    # A program stores tied weights once.
+    shared = storages.setdefault(tensor.untyped_storage().data_ptr(), len(storages))
+    yield f"{_layout(tensor)} {tensor.storage_offset()} {shared}"
+    dense = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().reshape(-1))
+    yield dense.view(torch.uint8).numpy().tobytes()
+
+
+def _layout(tensor: torch.Tensor) -> str:
+    return f"{tensor.dtype} {tensor.shape} {tensor.stride()} {tensor.requires_grad}"
+
+
+def _program_parts(program: ExportedProgram) -> Iterator[str]:
+    if any(
+        operator_name(node.target).partition(".")[0] not in _NAMESPACES
+        for node in calls(program.graph_module)
+    ):
+        raise OpaqueError
+    yield f"{program.graph_signature} {program.range_constraints} {program.call_spec}"
+    for module in program.graph_module.modules():
+        if not isinstance(module, GraphModule):
+            continue
+        yield module.code
+        # Quantizers and partitioners select by the module that a node came from.
+        for node in module.graph.nodes:
+            for name in sorted(node.meta.keys() - _IGNORED_META):
+                value = node.meta[name]
+                text = _layout(value) if isinstance(value, torch.Tensor) else repr(value)
+                yield f"{name} {_ADDRESS.sub('', text)}"
