@@ -56,12 +56,14 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             # A GraphModule, for one, loses what its nodes know of their origin.
             kinds = (type(value), torch.nn.Module)
             return any(len({getattr(kind, name, None) for kind in kinds}) > 1 for name in _COPYING)
-        if isinstance(value, torch.Tensor):
+        if type(value) is torch.Tensor:
             # Views of one storage would each get their own.
             address = value.untyped_storage().data_ptr()
             shared = address in self._storages and value.numel() > 0
             self._storages.add(address)
-            return shared or type(value) not in (torch.Tensor, torch.nn.Parameter)
+            return shared
+        if isinstance(value, torch.Tensor):
+            return type(value) is not torch.nn.Parameter
         # Pickled by name, as a function under functools.cache is.
         return callable(value) and hasattr(value, "__wrapped__") and is_users(value.__module__)
 
