@@ -1,8 +1,8 @@
 """Saves and loads bundles. docs/formats.md describes the layout."""
 
 import hashlib
-import json
 import shutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
@@ -11,13 +11,17 @@ from pydantic import Field, model_validator
 from harness.bundle import Bundle, InputSet, OutputRule, Provenance, Reference
 from harness.errors import UsageError
 from harness.rules.table import Bounded, Steps, rule_named
-from harness.stored import Record, read_text, validated
+from harness.stored import Record, parse_json, validated
 from harness.values import Spec, Value, Values
 
 FORMAT = 1
 MANIFEST = "bundle.json"
-_PROGRAM = "program.pte"
+PROGRAM = "program.pte"
 _FOLDERS = ("inputs", "expected", "references")
+_REMEDY = "Save the bundle again"
+
+# The contents of a folder, by paths with forward slashes.
+Files = dict[str, bytes]
 
 
 class _File(Record):
@@ -76,15 +80,27 @@ def _require_parts(output: OutputRule, input_set: _Set, number: int) -> None:
 def save_bundle(bundle: Bundle, folder: Path) -> None:
     """Replaces an earlier bundle in `folder`, and nothing else."""
     _clear(folder)
-    (folder / _PROGRAM).write_bytes(bundle.program)
+    write_files(bundle_files(bundle), folder)
+
+
+def bundle_files(bundle: Bundle) -> Files:
+    """The manifest comes last, so that a folder which has it has the rest."""
+    files = {PROGRAM: bundle.program}
+
+    def add(values: Values, folder: str) -> tuple[_File, ...]:
+        files.update(value_files(values, folder))
+        return tuple(
+            _File(spec=each.spec, sha256=hashlib.sha256(each.data).hexdigest()) for each in values
+        )
+
     sets = tuple(
         _Set(
             label=each.label,
             in_range=each.in_range,
-            inputs=_save(each.inputs, folder / "inputs" / str(number)),
-            expected=_save(each.expected, folder / "expected" / str(number)),
+            inputs=add(each.inputs, f"inputs/{number}"),
+            expected=add(each.expected, f"expected/{number}"),
             references={
-                name: _save(values, folder / "references" / name / str(number))
+                name: add(values, f"references/{name}/{number}")
                 for name, values in each.references.items()
             },
         )
@@ -98,40 +114,76 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         tosa_rule=bundle.tosa_rule,
         sets=sets,
     )
-    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    return files | {MANIFEST: (manifest.model_dump_json(indent=1) + "\n").encode()}
+
+
+def value_files(values: Values, folder: str) -> Files:
+    return {f"{folder}/{number}.bin": value.data for number, value in enumerate(values)}
+
+
+def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
 
 
 def load_bundle(folder: Path) -> Bundle:
     if folder.name == MANIFEST:
         folder = folder.parent
-    path = folder / MANIFEST
-    if not path.is_file():
+    if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a bundle: it has no {MANIFEST}. Name a bundle's folder")
-    try:
-        content = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is damaged: {error}. Save the bundle again") from None
-    manifest = validated(_Manifest, content, path, FORMAT)
+
+    def read(name: str) -> bytes:
+        try:
+            return (folder / name).read_bytes()
+        except OSError as error:
+            raise UsageError(f"{folder / name}: {error.strerror}. {_REMEDY}") from None
+
+    return parse_bundle(read, folder)
+
+
+def parse_bundle(read: Callable[[str], bytes], folder: Path) -> Bundle:
+    """`read` gives a file by its path within the bundle. `folder` is only for messages."""
+
+    def checked(name: str, sha256: str) -> bytes:
+        data = read(name)
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise UsageError(f"{folder / name} has changed since it was saved. {_REMEDY}")
+        return data
+
+    def load(files: tuple[_File, ...], place: str) -> Values:
+        values = []
+        for number, file in enumerate(files):
+            name = f"{place}/{number}.bin"
+            values.append(Value(file.spec, checked(name, file.sha256)))
+            if len(values[-1].data) != file.spec.nbytes:
+                raise UsageError(
+                    f"{folder / name} does not have the size of {file.spec}. {_REMEDY}"
+                )
+        return tuple(values)
+
+    path = folder / MANIFEST
+    manifest = validated(_Manifest, parse_json(read(MANIFEST), path, _REMEDY), path, FORMAT)
     sets = tuple(
         InputSet(
             each.label,
             each.in_range,
-            _load(each.inputs, folder / "inputs" / str(number)),
-            _load(each.expected, folder / "expected" / str(number)),
+            load(each.inputs, f"inputs/{number}"),
+            load(each.expected, f"expected/{number}"),
             {
-                name: _load(files, folder / "references" / name / str(number))
+                name: load(files, f"references/{name}/{number}")
                 for name, files in each.references.items()
             },
         )
         for number, each in enumerate(manifest.sets)
     )
-    program = _read(folder / _PROGRAM, manifest.program_sha256)
+    program = checked(PROGRAM, manifest.program_sha256)
     return Bundle(program, sets, manifest.rules, manifest.provenance, manifest.tosa_rule)
 
 
 def save_outputs(output_sets: tuple[Values, ...], folder: Path) -> None:
     for number, values in enumerate(output_sets):
-        _save(values, folder / str(number))
+        write_files(value_files(values, str(number)), folder)
 
 
 def load_outputs(bundle: Bundle, folder: Path) -> tuple[Values, ...]:
@@ -157,37 +209,8 @@ def _clear(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot save a bundle in {folder}: {error.strerror}") from None
-    taken = [name for name in (_PROGRAM, *_FOLDERS) if (folder / name).exists()]
+    taken = [name for name in (PROGRAM, *_FOLDERS) if (folder / name).exists()]
     if taken and not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} holds a {taken[0]} that is no bundle's. Choose another folder")
     for name in _FOLDERS:
         shutil.rmtree(folder / name, ignore_errors=True)
-
-
-def _save(values: Values, folder: Path) -> tuple[_File, ...]:
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, value in enumerate(values):
-        (folder / f"{number}.bin").write_bytes(value.data)
-    return tuple(
-        _File(spec=value.spec, sha256=hashlib.sha256(value.data).hexdigest()) for value in values
-    )
-
-
-def _load(files: tuple[_File, ...], folder: Path) -> Values:
-    values = []
-    for number, file in enumerate(files):
-        path = folder / f"{number}.bin"
-        values.append(Value(file.spec, _read(path, file.sha256)))
-        if len(values[-1].data) != file.spec.nbytes:
-            raise UsageError(f"{path} does not have the size of {file.spec}. Save the bundle again")
-    return tuple(values)
-
-
-def _read(path: Path, sha256: str) -> bytes:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}. Save the bundle again") from None
-    if hashlib.sha256(data).hexdigest() != sha256:
-        raise UsageError(f"{path} has changed since it was saved. Save the bundle again")
-    return data

@@ -1,5 +1,6 @@
 """What all stored files share: a format version, and errors that name the file and the key."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,31 +17,56 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-def read_text(path: Path) -> str:
-    """Takes a file as editors save it, with or without a byte-order mark."""
+def read_bytes(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path), path)
+
+
+def decode(data: bytes, path: Path) -> str:
+    """Takes a file as editors save it, with or without a byte-order mark."""
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_bytes(path), path)
+
+
+def parse_toml(data: bytes, path: Path) -> dict[str, Any]:
+    text = decode(data, path).replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
-    except tomllib.TOMLDecodeError as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 
-def validated(model: type[Model], content: object, path: Path, newest_format: int) -> Model:
+def parse_json(data: bytes, path: Path, remedy: str) -> Any:
+    text = decode(data, path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is damaged: {error}. {remedy}") from None
+
+
+def refuse_newer(content: object, path: Path, newest_format: int) -> None:
     version = content.get("format") if isinstance(content, Mapping) else None
     if isinstance(version, int) and version > newest_format:
         raise UsageError(
             f"{path} has format {version}, and this etconform reads up to {newest_format}. "
             "Upgrade etconform"
         )
+
+
+def validated(model: type[Model], content: object, path: Path, newest_format: int) -> Model:
+    refuse_newer(content, path, newest_format)
     try:
         return model.model_validate(content)
     except ValidationError as invalid:

@@ -12,8 +12,10 @@ from harness.errors import UsageError
 from harness.plugin import options
 from harness.plugin.orphans import Orphans
 from harness.plugin.outcomes import Outcomes
+from harness.plugin.remote import RemoteWorkers
 from harness.plugin.report import Report
 from harness.plugin.selection import Selection
+from harness.plugin.share import Share
 
 HEADER_PLUGIN = "harness.plugin.header"
 
@@ -48,7 +50,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Selection(run), "etconform-selection")
     config.pluginmanager.register(Orphans(run), "etconform-orphans")
     config.pluginmanager.register(Outcomes(run), "etconform-outcomes")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Report(run), "etconform-report")
+    config.pluginmanager.register(Share(run), "etconform-share")
     if options.any_given(config):
         config.pluginmanager.import_plugin(HEADER_PLUGIN)
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Report(run), "etconform-report")
+        if config.pluginmanager.has_plugin(HEADER_PLUGIN) and config.getoption("tx", None):
+            config.pluginmanager.register(RemoteWorkers(config, run), "etconform-remote")

@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 
 from harness.errors import UsageError
-from harness.plugin.options import RUN
+from harness.plugin.options import RUN, runs_cases_here
 from harness.plugin.recorder import expectations_for
 from harness.registry import load_target, pick_devices
 from harness.toolchain import describe_toolchain
@@ -18,7 +18,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     try:
         for name in run.targets:
             load_target(name, run.settings.lab)
-        for argument in config.args:
+        for argument in () if run.certifying else config.args:
             path = config.invocation_params.dir / argument.partition("::")[0]
             expectations_for(path.parent if path.is_file() else path)
     except UsageError as error:
@@ -28,15 +28,16 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def pytest_report_header(config: pytest.Config) -> list[str]:
     run = config.stash[RUN]
     served = defaultdict(list)
-    for name in run.targets:
+    for name in run.targets if runs_cases_here(config) else ():
         target = load_target(name, run.settings.lab)
         for device in pick_devices(target, run.settings.devices):
-            absent = device.missing()
+            absent = target.missing_compiler() or device.missing()
             state = f"NOT READY: {absent}" if absent else device.describe()
             served[device.name if absent else device.recorded_name, state].append(name)
     return [
         describe_toolchain(),
-        f"tier: {run.tier}, seed: {run.settings.seed}",
+        f"tier: {run.tier}, seed: {run.settings.seed}"
+        + (", shard: {}/{}".format(*run.shard) if run.shard else ""),
         *(
             f"device {name} ({', '.join(targets)}): {state}"
             for (name, state), targets in served.items()

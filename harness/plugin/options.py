@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import functools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": f"each contains the one before; default: {DEFAULT_TIER}",
     },
     "seed": {"type": int, "metavar": "N", "help": "mixed with each case's id; default: 0"},
-    "report": {"metavar": "DIR", "help": "for results.jsonl, and each failure's bundle and log"},
-    "lab": {"metavar": "FILE", "help": "simulators and NPU settings, in TOML"},
+    "report": {"metavar": "DIR", "help": "for the results, the reports and each failure's files"},
+    "save-bundles": {"metavar": "DIR", "help": "for every case's bundle, to replay elsewhere"},
+    "shard": {"metavar": "I/N", "help": "run the Ith of N parts, counted from 1"},
+    "resume": {**_FLAG, "help": "go on with the interrupted run in the --report folder"},
+    "lab": {"metavar": "FILE", "help": "boards, simulators and NPU settings, in TOML"},
     "deadline": {
         "metavar": "SECONDS",
         "help": f"for each stage and each run of a program; default: {DEFAULT_DEADLINE:g}",
@@ -38,6 +42,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "no-lowering-cache": {**_FLAG, "help": "lower everything afresh"},
     "no-shortcuts": {**_FLAG, "help": "lower each case alone and afresh, by the plain calls"},
 }
+_WRITTEN_FOLDERS = ("--report", "--save-bundles")
+CERTIFYING_PLUGIN = "harness.plugin.certifying"
 _REGISTERED = pytest.StashKey[list[str]]()
 
 
@@ -51,6 +57,12 @@ class Run:
     report: Path | None
     # The fields of Settings that were given.
     given: dict[str, Any]
+    bundles: Path | None = None
+    # Which part, and of how many.
+    shard: tuple[int, int] | None = None
+    resume: bool = False
+    # Expectations are then left aside, and every attempt's files are kept.
+    certifying: bool = False
 
     @functools.cached_property
     def settings(self) -> Settings:
@@ -95,7 +107,7 @@ def join_paths(config: pytest.Config, args: list[str]) -> list[str]:
     for word in map(str, args):
         option = joined[-1] if joined else None
         if option in ours and (
-            option == "--report" or _exists(config.invocation_params.dir / word)
+            option in _WRITTEN_FOLDERS or _exists(config.invocation_params.dir / word)
         ):
             joined[-1] += f"={word}"
         else:
@@ -126,10 +138,33 @@ def read(config: pytest.Config) -> Run:
         _given(config, "tier") or DEFAULT_TIER,
         path("report"),
         {name: value for name, value in given.items() if value is not None},
+        path("save-bundles"),
+        _parse_shard(_given(config, "shard")),
+        bool(_given(config, "resume")),
+        config.pluginmanager.has_plugin(CERTIFYING_PLUGIN),
     )
+    if run.resume and run.report is None:
+        raise UsageError("--resume needs the interrupted run's folder. Add --report DIR")
     if any_given(config):
-        _require_what_was_named(run)
+        require_what_was_named(run, ready=runs_cases_here(config))
     return run
+
+
+def runs_cases_here(config: pytest.Config) -> bool:
+    """False in a process that only hands cases to other machines."""
+    workers = config.getoption("tx", None)
+    if not workers or config.getoption("dist") == "no":
+        return True
+    return any("popen" in worker.partition("//")[0] for worker in workers)
+
+
+def _parse_shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if found is None or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"'{text}' is no shard. Write I/N with I from 1 to N, such as --shard 1/4")
+    return int(found[1]), int(found[2])
 
 
 def _given(config: pytest.Config, name: str) -> Any:
@@ -142,7 +177,8 @@ def _exists(path: Path) -> bool:
     return False
 
 
-def _require_what_was_named(run: Run) -> None:
+def require_what_was_named(run: Run, *, ready: bool = True) -> None:
+    """With `ready` false, it is enough that the names are known."""
     from harness.registry import load_target, pick_devices, target_names
 
     named_devices = run.settings.devices
@@ -161,9 +197,16 @@ def _require_what_was_named(run: Run) -> None:
         if run.named_targets and not devices:
             own = ", ".join(device.name for device in target.devices)
             raise UsageError(f"No device asked for runs '{target.name}'. Add --device with: {own}")
+        if not ready:
+            continue
+        if lacking := target.missing_compiler():
+            if run.named_targets:
+                raise UsageError(f"The target '{target.name}' is not ready: {lacking}")
+            continue
         if devices and (absent := target.missing()):
             raise UsageError(f"The target '{target.name}' is not ready: {absent}")
-        for device in devices:
+        # Bundles are saved so that they can run where the device is.
+        for device in devices if named_devices or run.bundles is None else ():
             if absent := device.missing() or device.self_test():
                 narrow = "" if run.named_targets else "\nOr leave this target out, with --target"
                 raise UsageError(

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 RESULTS = "etconform_results"
 # What stands if a suite's case ends without a result, as when its worker is killed.
 FALLBACK = "etconform_fallback"
+# From a worker on another machine: the files that belong to each of the results.
+PARCELS = "etconform_parcels"
 
 
 class Outcomes:
@@ -51,10 +53,17 @@ class Outcomes:
         error = call.excinfo.value if call.excinfo else None
         if results := self._recorder.take_results(test_is_over=call.when == "teardown"):
             setattr(report, RESULTS, [result.model_dump_json() for result in results])
+            if parcels := self._recorder.take_parcels():
+                setattr(report, PARCELS, [vars(parcel) for parcel in parcels])
             _show(report, results, error, brief=case is not None)
         elif case and isinstance(error, UsageError):
             report.longrepr = str(error)
         return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # pytest keeps every report to the end of the run.
+        vars(report).pop(PARCELS, None)
 
     def _fallback(self, item: pytest.Item, target: str) -> "Result":
         from harness.result import Result

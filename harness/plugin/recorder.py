@@ -1,8 +1,6 @@
 """Collects the results of one attempt at one test."""
 
 import functools
-import hashlib
-import re
 import shlex
 import sys
 from pathlib import Path
@@ -11,6 +9,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 from harness.plugin.options import DEFAULT_TIER, Run
+from harness.plugin.parcel import Parcel
+from harness.plugin.remote import is_remote_worker
 from harness.plugin.selection import suite_case
 from harness.recording import Evidence, Identity, Recorder
 from harness.settings import Settings
@@ -18,8 +18,6 @@ from harness.settings import Settings
 if TYPE_CHECKING:
     from harness.expectations import Expectation
     from harness.result import Result
-
-FAILURES_FOLDER = "failures"
 
 
 @functools.cache
@@ -39,7 +37,7 @@ class ItemRecorder(Recorder):
         self._item = item
         self._run = run
         self._chains = 0
-        self._recorded = 0
+        self._parcels: list[Parcel] = []
         self._unreported: list[Result] = []
         self._unfinished: dict[str, Result] = {}
         self._finished: set[str] = set()
@@ -56,12 +54,14 @@ class ItemRecorder(Recorder):
     def record(self, result: "Result", evidence: Evidence) -> "Result":
         from harness.expectations import apply_expectations
 
-        self._recorded += 1
-        result = apply_expectations(result, expectations_for(self._item.path.parent))
-        changes = {"repeat": self._repeat_command()}
-        if self._run.report is not None and (result.verdict.is_failure or result.differs_from):
-            changes["evidence"] = self._keep(result, evidence, self._run.report)
-        result = result.model_copy(update=changes)
+        if not self._run.certifying:
+            result = apply_expectations(result, expectations_for(self._item.path.parent))
+        result = result.model_copy(update={"repeat": self._repeat_command()})
+        parcel = Parcel.of(result, evidence, self._run)
+        if is_remote_worker(self._item.config):
+            self._parcels.append(parcel)
+        else:
+            result = parcel.deliver(result, self._run)
         self._finished.add(result.id)
         self._unreported.append(result)
         return result
@@ -75,18 +75,10 @@ class ItemRecorder(Recorder):
             results += [each for each in self._unfinished.values() if each.id not in self._finished]
         return results
 
-    def _keep(self, result: "Result", evidence: Evidence, report: Path) -> str:
-        from harness.evidence import save_evidence
-
-        readable = re.sub(r"[^\w.-]+", "_", f"{result.suite}-{result.case}", flags=re.ASCII)[:100]
-        # Cutting and cleaning can make two names one.
-        unique = hashlib.sha256(result.id.encode(errors="replace")).hexdigest()[:8]
-        stem = f"{readable}-{result.target}-{result.device or 'lowering'}-{unique}"
-        return (
-            save_evidence(result, evidence, report / FAILURES_FOLDER / stem)
-            .relative_to(report)
-            .as_posix()
-        )
+    def take_parcels(self) -> list[Parcel]:
+        """On another machine, one for each recorded result. Otherwise none."""
+        parcels, self._parcels = self._parcels, []
+        return parcels
 
     def _repeat_command(self) -> str:
         config, given = self._item.config, self._run.given

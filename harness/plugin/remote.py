@@ -1,0 +1,173 @@
+"""Prepares xdist workers on other machines, where etconform and the tests are installed already.
+
+Left alone, xdist would start them in an empty folder, with paths that only exist here.
+"""
+
+import dataclasses
+import importlib.util
+import os
+import shlex
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness.errors import UsageError
+from harness.plugin.options import Run, require_what_was_named
+
+_REMOTE = "etconform_remote"
+_XDIST_DEFAULT_FOLDER = "pyexecnetcache"
+# The worker may have to build the runner before it answers.
+_ANSWER_DEADLINE = 900
+_ASK = """
+question = channel.receive()
+try:
+    from harness.plugin.remote import examine
+except ImportError as error:
+    channel.send({"problem": f"etconform cannot be imported: {error}. Name a Python that has it, "
+                             "as in ssh=HOST//python=/opt/etconform/bin/python"})
+else:
+    channel.send(examine(**question))
+"""
+_SET_ARGUMENTS = "import os; os.environ['PYTEST_ADDOPTS'] = channel.receive()"
+
+
+def is_remote_worker(config: pytest.Config) -> bool:
+    return bool(getattr(config, "workerinput", {}).get(_REMOTE))
+
+
+class RemoteWorkers:
+    def __init__(self, config: pytest.Config, run: Run) -> None:
+        self._config = config
+        self._run = run
+        self._invocation = config.invocation_params
+        # With --rsyncdir, xdist copies the tests and finds them itself.
+        self._copies = bool(config.getoption("rsyncdir", None) or config.getini("rsyncdirs"))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionstart(self) -> Generator[None, None, None]:
+        from execnet import HostNotFound
+
+        try:
+            yield
+        except (HostNotFound, EOFError, OSError) as error:
+            raise pytest.UsageError(
+                f"A worker did not start: {error}. "
+                "Check that ssh reaches it without a prompt, and that its python= exists"
+            ) from None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self) -> None:
+        if not self._copies:
+            # Or it would copy this machine's pytest into the worker's checkout.
+            session: Any = self._config.pluginmanager.getplugin("dsession")
+            session.nodemanager.roots = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_newgateway(self, gateway: Any) -> None:
+        if gateway.spec.popen:
+            return
+        root = self._examine(gateway)
+        if not self._copies:
+            # xdist refuses to pass on any argument that is a path here, so they go another way.
+            channel = gateway.remote_exec(_SET_ARGUMENTS)
+            channel.send(shlex.join(self._arguments(root)))
+            channel.waitclose(_ANSWER_DEADLINE)
+            self._config.invocation_params = dataclasses.replace(self._invocation, args=())
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        self._config.invocation_params = self._invocation
+        node.workerinput[_REMOTE] = not node.gateway.spec.popen
+
+    def _examine(self, gateway: Any) -> Path:
+        """Returns the worker's counterpart of pytest's root folder."""
+        run, root = self._run, self._config.rootpath
+        folder: str | None = str(root)
+        if self._copies or gateway.spec.chdir != _XDIST_DEFAULT_FOLDER:
+            folder = "."
+        elif root == _suites_root():
+            folder = None
+        lab = run.given.get("lab")
+        channel = gateway.remote_exec(_ASK)
+        question = {
+            "folder": folder,
+            "targets": run.named_targets,
+            "devices": run.settings.devices,
+            "lab": lab and str(lab),
+            "saves_bundles": run.bundles is not None,
+        }
+        channel.send(question)
+        answer = channel.receive(_ANSWER_DEADLINE)
+        channel.waitclose(_ANSWER_DEADLINE)
+        problem = answer.get("problem") or _difference(_setup(run), answer["setup"])
+        if problem:
+            raise pytest.UsageError(f"The worker {gateway.spec.ssh or gateway.id}: {problem}")
+        return Path(answer["root"])
+
+    def _arguments(self, root: Path) -> list[str]:
+        config, here = self._config, self._invocation.dir
+
+        def moved(word: str) -> str:
+            path = Path(os.path.normpath(here / word.partition("::")[0]))
+            if path.is_relative_to(config.rootpath):
+                path = root / path.relative_to(config.rootpath)
+            return str(path) + "".join(word.partition("::")[1:])
+
+        words = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *self._invocation.args]
+        # A later option overrides an earlier one, so only the tests' paths have to be taken out.
+        for test in config.getoption("file_or_dir"):
+            if test in words:
+                del words[len(words) - 1 - words[::-1].index(test)]
+        words += [f"--rootdir={root}", f"--import-mode={config.getoption('importmode')}"]
+        for name, key in (("confcutdir", "confcutdir"), ("config-file", "inifilename")):
+            if path := config.getoption(key):
+                words.append(f"--{name}={moved(path)}")
+        if lab := self._run.given.get("lab"):
+            words.append(f"--lab={lab}")
+        return [*words, *map(moved, config.args)]
+
+
+def examine(
+    folder: str | None,
+    targets: tuple[str, ...],
+    devices: tuple[str, ...],
+    lab: str | None,
+    saves_bundles: bool,
+) -> dict[str, Any]:
+    """Runs on the worker, and leaves it in `folder`, or else in the one above the suites."""
+    given = {"devices": devices} | ({"lab": Path(lab)} if lab else {})
+    run = Run(targets, "", None, given, bundles=Path() if saves_bundles else None)
+    root = _suites_root() if folder is None else Path(folder).absolute()
+    if root is None or not root.is_dir():
+        return {"problem": f"it has no {folder}. Say where the tests are, with //chdir=FOLDER"}
+    os.chdir(root)
+    try:
+        require_what_was_named(run)
+        return {"root": str(root), "setup": _setup(run)}
+    except UsageError as error:
+        return {"problem": str(error)}
+
+
+def _suites_root() -> Path | None:
+    spec = importlib.util.find_spec("suites")
+    return Path(spec.origin).parents[1] if spec and spec.origin else None
+
+
+def _setup(run: Run) -> dict[str, str]:
+    """What has to be alike on every machine, for their results to make one run."""
+    from harness.registry import load_target
+    from harness.toolchain import toolchain
+
+    targets = (load_target(name, run.settings.lab) for name in run.targets)
+    return toolchain() | {f"the target {each.name}": str(dict(each.settings)) for each in targets}
+
+
+def _difference(here: dict[str, str], there: dict[str, str]) -> str | None:
+    found = [
+        f"{name} is {there.get(name, 'absent')} there and {here.get(name, 'absent')} here"
+        for name in here | there
+        if here.get(name) != there.get(name)
+    ]
+    return f"{'; '.join(found)}. Make them the same" if found else None
