@@ -9,6 +9,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from harness.errors import UsageError, choices
+from harness.supported import require_supported_executorch
 from harness.target import Device, Target
 
 
@@ -22,6 +23,7 @@ def target_names() -> list[str]:
 
 
 def load_target(name: str, lab: Path | None) -> Target:
+    require_supported_executorch(may_be_absent=True)
     if name not in _entry_points():
         raise UsageError(f"There is no target '{name}'. {choices(str(name), _entry_points())}")
     target: Target = _entry_points()[name].load()(lab)

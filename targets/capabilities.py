@@ -66,3 +66,4 @@ _U55 = (
 )
 U55 = _U55.get
 U55_A16W8 = (_U55 | {"bmm": "The Ethos-U55 multiplies two activations only in int8"}).get
+EXYNOS = EXYNOS_INT8 = _CPU_KERNEL.get

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.target import Target
-from targets import capabilities
+from harness.target import Device, Target
+from targets import capabilities, samsung_sdk
+from targets.devices.board import Board
 from targets.devices.emulator import Emulator
 from targets.devices.fvp import Fvp
 from targets.devices.host import Host
 from targets.devices.tosa_reference import TosaReference
-from targets.lab import read_lab
+from targets.lab import read_boards, read_lab
 
 if TYPE_CHECKING:
     from harness.lowering.backend import Backend
@@ -42,9 +43,16 @@ def _arm_tools_missing(*modules: str) -> str | None:
     )
 
 
+def _cpu_devices(lab: Path | None) -> list[Device]:
+    return [Host(), Board(read_boards(lab))]
+
+
 def cpu(lab: Path | None) -> Target:
     return Target(
-        "cpu", _backend("harness.lowering.backend", "Backend"), [Host()], lowered_by=_OWN_CODE
+        "cpu",
+        _backend("harness.lowering.backend", "Backend"),
+        _cpu_devices(lab),
+        lowered_by=_OWN_CODE,
     )
 
 
@@ -52,7 +60,7 @@ def _xnnpack(name: str, lacks: capabilities.Lacks, lab: Path | None, **precision
     return Target(
         name,
         _backend("targets.backends.xnnpack", "Xnnpack", **precision),
-        [Host()],
+        _cpu_devices(lab),
         lacks=lacks,
         lowered_by=_OWN_CODE,
     )
@@ -90,6 +98,19 @@ def _ethos_u(
     )
 
 
+def _exynos(name: str, lacks: capabilities.Lacks, lab: Path | None, *, quantized: bool) -> Target:
+    boards = read_boards(lab)
+    return Target(
+        name,
+        _backend("targets.backends.samsung", "Exynos", chipset=boards.chipset, quantized=quantized),
+        [Board(boards, exynos=True)],
+        {"chipset": boards.chipset},
+        lacks=lacks,
+        missing=samsung_sdk.missing_passes,
+        missing_compiler=samsung_sdk.missing_compiler,
+    )
+
+
 xnnpack = functools.partial(_xnnpack, "xnnpack", capabilities.XNNPACK)
 xnnpack_int8 = functools.partial(
     _xnnpack, "xnnpack_int8", capabilities.XNNPACK_INT8, quantized=True
@@ -103,3 +124,5 @@ u55 = functools.partial(_ethos_u, "u55", "u55", capabilities.U55)
 u85 = functools.partial(_ethos_u, "u85", "u85", capabilities.U85)
 u55_a16w8 = functools.partial(_ethos_u, "u55_a16w8", "u55", capabilities.U55_A16W8, wide=True)
 u85_a16w8 = functools.partial(_ethos_u, "u85_a16w8", "u85", capabilities.U85, wide=True)
+exynos_fp16 = functools.partial(_exynos, "exynos_fp16", capabilities.EXYNOS, quantized=False)
+exynos_int8 = functools.partial(_exynos, "exynos_int8", capabilities.EXYNOS_INT8, quantized=True)

@@ -1,15 +1,16 @@
-"""The lab file: NPU settings and simulators, in TOML. docs/lab.md describes it."""
+"""The lab file: boards, simulators and NPU settings, in TOML. docs/lab.md describes it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import StrictBool, StrictInt
+from pydantic import StrictBool, StrictInt, field_validator
 
 from fvp.corstone.boards import BOARDS
 from harness.errors import UsageError, choices
 from harness.stored import Record, read_toml, validated
+from targets.boards.settings import BoardLab, BoardTable, ExynosTable, PoolTable, board_lab
 
 FORMAT = 1
 
@@ -69,26 +70,48 @@ class _LabFile(Record):
     format: Literal[1] = 1
     npu: dict[str, _NpuSettings] = {}
     fvp: dict[str, FvpSettings] = {}
+    board: dict[str, BoardTable] = {}
+    exynos: ExynosTable = ExynosTable()
+    pool: PoolTable = PoolTable()
+
+    @field_validator("board", mode="before")
+    @classmethod
+    def _each_has_a_name(cls, tables: object) -> object:
+        if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+            raise ValueError("give each board a table with a name, such as [board.phone]")
+        return tables
 
 
 def read_lab(path: Path | None) -> dict[str, EthosLab]:
     """For each NPU family. The whole file is checked, whichever part is wanted."""
+    return _read(path)[0]
+
+
+def read_boards(path: Path | None) -> BoardLab:
+    return _read(path)[1]
+
+
+def _read(path: Path | None) -> tuple[dict[str, EthosLab], BoardLab]:
     file = _LabFile() if path is None else validated(_LabFile, read_toml(path), path, FORMAT)
+    folder = Path() if path is None else path.parent
     try:
-        npus = {_spelled(f"npu.{key}", key, list(BOARDS)): each for key, each in file.npu.items()}
-        fvps = {_spelled(f"fvp.{key}", key, list(BOARDS)): each for key, each in file.fvp.items()}
-        if len(npus) < len(file.npu) or len(fvps) < len(file.fvp):
-            raise UsageError("a table is there twice, in different letter case. Remove one")
-        folder = Path() if path is None else path.parent
-        return {
-            family: EthosLab(
-                _npu(family, npus.get(family, _NpuSettings())),
-                _fvp(family, fvps.get(family, FvpSettings()), folder),
-            )
-            for family in BOARDS
-        }
+        return _ethos_labs(file, folder), board_lab(file.board, file.exynos, file.pool, folder)
     except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+        raise UsageError(str(error) if path is None else f"{path}: {error}") from None
+
+
+def _ethos_labs(file: _LabFile, folder: Path) -> dict[str, EthosLab]:
+    npus = {_spelled(f"npu.{key}", key, list(BOARDS)): each for key, each in file.npu.items()}
+    fvps = {_spelled(f"fvp.{key}", key, list(BOARDS)): each for key, each in file.fvp.items()}
+    if len(npus) < len(file.npu) or len(fvps) < len(file.fvp):
+        raise UsageError("a table is there twice, in different letter case. Remove one")
+    return {
+        family: EthosLab(
+            _npu(family, npus.get(family, _NpuSettings())),
+            _fvp(family, fvps.get(family, FvpSettings()), folder),
+        )
+        for family in BOARDS
+    }
 
 
 def _npu(family: str, given: _NpuSettings) -> Npu:

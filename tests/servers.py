@@ -22,9 +22,12 @@ def require(program, package):
     """The program's path. Where it is absent the test skips, except in CI, which installs it."""
     path = shutil.which(program, path=os.pathsep.join([str(BIN), os.environ["PATH"], "/usr/sbin"]))
     if path is None:
-        stop = pytest.fail if os.environ.get("ETCONFORM_TEST_ALL_PARTS") else pytest.skip
-        stop(f"{program} was not found; install {package}")
+        lacking(f"{program} was not found; install {package}")
     return path
+
+
+def lacking(remedy):
+    (pytest.fail if os.environ.get("ETCONFORM_TEST_ALL_PARTS") else pytest.skip)(remedy)
 
 
 def free_port():
@@ -65,7 +68,7 @@ class Sshd:
 
 
 @contextlib.contextmanager
-def sshd(folder):
+def sshd(folder, more_config=""):
     server = require("sshd", "openssh-server")
     keygen = require("ssh-keygen", "openssh-client")
     folder.mkdir(parents=True, exist_ok=True)
@@ -90,6 +93,7 @@ def sshd(folder):
         StrictModes no
         PidFile none
         Subsystem sftp internal-sftp
+        {more_config}
     """)
     host_key = (folder / "host_key.pub").read_text()
     (folder / "known_hosts").write_text(f"[{LOOPBACK}]:{started.port} {host_key}")
@@ -108,3 +112,35 @@ def sshd(folder):
     command = [server, "-D", "-e", "-f", folder / "sshd_config"]
     with serving(command, log, lambda: "Server listening" in log.read_text()):
         yield started
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+@contextlib.contextmanager
+def adb_server(folder):
+    """Yields the variables that name it. It looks for no device: not on USB, nor by any scan."""
+    adb, port = require("adb", "adb"), free_port()
+    folder.mkdir(parents=True, exist_ok=True)
+    variables = {
+        "ADB_SERVER_SOCKET": f"tcp:{LOOPBACK}:{port}",
+        **dict.fromkeys(("ADB_MDNS", "ADB_EMU", "ADB_USB", "ADB_LOCAL_TRANSPORT_MAX_PORT"), "0"),
+    }
+    # It makes its key in the home folder.
+    own = {"HOME": str(folder), "TMPDIR": str(folder), "PATH": os.environ["PATH"]}
+    command = [adb, "-L", f"tcp:{port}", "server", "nodaemon"]
+    with serving(command, folder / "adb.log", lambda: is_listening(port), env=variables | own):
+        yield variables
+
+
+@contextlib.contextmanager
+def labgrid_coordinator(folder):
+    """Yields its address."""
+    program = require("labgrid-coordinator", "labgrid, with pip")
+    folder.mkdir(parents=True, exist_ok=True)
+    address, log = f"{LOOPBACK}:{free_port()}", folder / "coordinator.log"
+    command = [program, "--listen", address]
+    with serving(command, log, lambda: "Coordinator ready" in log.read_text(), cwd=folder):
+        yield address

@@ -8,7 +8,7 @@ from harness import Result
 from harness.bundle_files import load_bundle
 from harness.execution import run_and_judge
 from harness.expectations import load_expectations
-from harness.registry import load_target
+from harness.registry import load_target, pick_devices
 from targets.lab import read_lab
 from tests.support import ROOT
 
@@ -18,7 +18,7 @@ V1 = ROOT / "tests/formats/v1"
 @pytest.mark.parametrize("target", ["cpu", "u55"])
 def test_a_bundle_still_runs_and_passes(target):
     bundle = load_bundle(V1 / f"{target}-bundle")
-    (outcome,) = run_and_judge(bundle, load_target(target, None).devices[-1:], 120)
+    (outcome,) = run_and_judge(bundle, pick_devices(load_target(target, None), ()), 120)
     assert outcome.verdict == "pass", outcome.message
 
 

@@ -11,7 +11,7 @@ from harness import Tester, check
 from harness.bundle_files import load_bundle
 from harness.execution import execute
 from harness.judge import judge
-from harness.registry import load_target
+from harness.registry import load_target, pick_devices
 from harness.values import Value
 from harness.verdicts import Verdict
 from tests.faults import FAULTS
@@ -60,7 +60,7 @@ def test_the_device_passes_and_every_fault_in_its_outputs_fails(name, tmp_path, 
     tester.quantize().export().to_edge().partition().to_executorch().save(tmp_path)
     bundle = load_bundle(tmp_path)
     assert [each.name for each in bundle.rules] == [rule]
-    outputs = execute(bundle, load_target(target, None).devices[-1], 120).output_sets
+    outputs = execute(bundle, pick_devices(load_target(target, None), ())[0], 120).output_sets
     judgement = judge(bundle, outputs)
     assert judgement.verdict is Verdict.PASS, judgement.message
 

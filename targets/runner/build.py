@@ -1,5 +1,6 @@
 """Builds the C++ runner on first use, once for each toolchain."""
 
+import functools
 import hashlib
 import importlib.util
 import os
@@ -14,7 +15,8 @@ from harness.cache import cache_folder
 from harness.verdicts import Failure, Verdict
 
 SOURCES = Path(__file__).resolve().parents[2] / "runtime"
-_BINARY = "etconform_runner"
+BINARY = "etconform_runner"
+DEFAULT_EXECUTORCH = "1.6.0"
 _BUILD_DEADLINE = 600.0
 
 
@@ -26,12 +28,15 @@ def missing_tools() -> str | None:
             f"CXX names '{named}', which was not found" if named else "no C++ compiler was found"
         )
         return f"{cause}; install g++ or clang++, or name yours in CXX"
-    for tool in ("cmake", "ninja"):
-        if _tool(tool) is None:
-            return f"{tool} was not found; run `pip install {tool}`"
     if _executorch_root() is None:
-        return "ExecuTorch's C++ libraries were not found; run `pip install executorch==1.6.0`"
-    return None
+        remedy = f"run `pip install executorch=={DEFAULT_EXECUTORCH}`"
+        return f"ExecuTorch's C++ libraries were not found; {remedy}"
+    return missing_cmake()
+
+
+def missing_cmake() -> str | None:
+    absent = next((tool for tool in ("cmake", "ninja") if find_tool(tool) is None), None)
+    return absent and f"{absent} was not found; run `pip install {absent}`"
 
 
 def runner_path() -> Path:
@@ -39,7 +44,7 @@ def runner_path() -> Path:
     root, compiler = _executorch_root(), _compiler()
     if root is None or compiler is None:
         raise Failure(Verdict.NOT_RUN, f"The runner cannot be built: {missing_tools()}")
-    binary = cache_folder() / "runner" / _toolchain_key(root, compiler) / _BINARY
+    binary = cache_folder() / "runner" / _toolchain_key(root, compiler) / BINARY
     if not os.access(binary, os.X_OK):
         try:
             _build_once(binary, root)
@@ -62,19 +67,47 @@ def _build_once(binary: Path, executorch_root: Path) -> None:
         if os.access(binary, os.X_OK):
             return
         with tempfile.TemporaryDirectory(dir=binary.parent) as folder:
-            _cmake(
-                *("-S", str(SOURCES), "-B", folder, "-G", "Ninja"),
-                f"-DCMAKE_MAKE_PROGRAM={_tool('ninja')}",
-                f"-DCMAKE_PREFIX_PATH={executorch_root}",
-                "-DCMAKE_BUILD_TYPE=MinSizeRel",
-            )
-            _cmake("--build", folder)
             # A rename is atomic, so nobody ever starts half a binary.
-            Path(folder, _BINARY).replace(binary)
+            compile_runner(Path(folder), executorch_root).replace(binary)
+
+
+def compile_runner(folder: Path, executorch_root: Path, *options: str) -> Path:
+    _cmake(
+        *("-S", str(SOURCES), "-B", str(folder), "-G", "Ninja"),
+        f"-DCMAKE_MAKE_PROGRAM={find_tool('ninja')}",
+        f"-DCMAKE_PREFIX_PATH={executorch_root}",
+        "-DCMAKE_BUILD_TYPE=MinSizeRel",
+        *options,
+    )
+    _cmake("--build", str(folder))
+    return folder / BINARY
+
+
+def libraries_of(binary: Path, executorch_root: Path) -> list[Path]:
+    """The shared libraries of an ExecuTorch install that a binary names, itself or through them."""
+    unused = sorted(executorch_root.glob("lib*/*.so*"))
+    used = [binary]
+    for file in used:
+        data = file.read_bytes()
+        used += [each for each in unused if each.name.encode() + b"\0" in data and each not in used]
+    return used[1:]
+
+
+@functools.cache
+def host_libraries(binary: Path) -> list[Path]:
+    root = _executorch_root()
+    return [] if root is None else libraries_of(binary, root)
+
+
+def sources_digest() -> str:
+    digest = hashlib.sha256()
+    for source in [SOURCES / "CMakeLists.txt", *sorted((SOURCES / "src").iterdir())]:
+        digest.update(source.name.encode() + source.read_bytes())
+    return digest.hexdigest()
 
 
 def _cmake(*arguments: str) -> None:
-    finished = run_process([str(_tool("cmake")), *arguments], _BUILD_DEADLINE)
+    finished = run_process([str(find_tool("cmake")), *arguments], _BUILD_DEADLINE)
     if finished.status != 0:
         reason = "\n".join(finished.output.strip().splitlines()[-15:])
         raise Failure(
@@ -85,9 +118,7 @@ def _cmake(*arguments: str) -> None:
 
 
 def _toolchain_key(executorch_root: Path, compiler: Path) -> str:
-    digest = hashlib.sha256()
-    for source in [SOURCES / "CMakeLists.txt", *sorted((SOURCES / "src").iterdir())]:
-        digest.update(source.name.encode() + source.read_bytes())
+    digest = hashlib.sha256(sources_digest().encode())
     digest.update(repr([os.environ.get(name) for name in ("CXX", "CXXFLAGS", "LDFLAGS")]).encode())
     # The binary finds the libraries by path, so where they are counts as well as what they are.
     for file in [compiler, *sorted((executorch_root / "lib").glob("libexecutorch*"))]:
@@ -108,6 +139,6 @@ def _compiler() -> Path | None:
     return next((Path(path).resolve() for name in names if (path := shutil.which(name))), None)
 
 
-def _tool(name: str) -> str | None:
+def find_tool(name: str) -> str | None:
     """Prefers the pinned copy beside this Python: the system's CMake is often too old."""
     return shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)

@@ -1,0 +1,57 @@
+"""Samsung's ENN back end, in float16 and in int8. It has never met the real compiler."""
+
+from typing import Any
+
+from executorch.backends.samsung._passes.enn_pass_manager import EnnPassManager
+from executorch.backends.samsung.quantizer import EnnQuantizer, Precision
+from executorch.backends.samsung.serialization.compile_options import (
+    gen_samsung_backend_compile_spec,
+)
+from executorch.exir import EdgeCompileConfig
+
+from harness.lowering.backend import Backend
+from targets import samsung_sdk
+
+
+class Exynos(Backend):
+    delegates = True
+    # Samsung's builders quantize the weights themselves.
+    folds_weights = False
+    computes_in_half = True
+
+    def __init__(self, *, chipset: str, quantized: bool) -> None:
+        self._chipset = chipset
+        self._quantized = quantized
+
+    def quantizer(self, per_channel: bool | None) -> Any | None:
+        if not self._quantized:
+            return None
+        quantizer = EnnQuantizer()
+        quantizer.setup_quant_params(Precision.A8W8, is_per_channel=per_channel is not False)
+        return quantizer
+
+    def before_edge(self, exported: Any) -> Any:
+        # A pass manager keeps the passes that it has run, so each transform gets a new one.
+        return EnnPassManager().transform_for_export_pass(exported)
+
+    def missing_compiler(self) -> str | None:
+        if absent := samsung_sdk.missing_compiler():
+            return absent
+        try:
+            import executorch.backends.samsung.partition.enn_partitioner  # noqa: F401
+        except ImportError as error:
+            return f"Samsung's compiler does not load: {error}. {samsung_sdk.REMEDY}"
+        return None
+
+    def partitioner(self) -> Any:
+        from executorch.backends.samsung.partition.enn_partitioner import EnnPartitioner
+
+        return EnnPartitioner([gen_samsung_backend_compile_spec(self._chipset)])
+
+    def edge_config(self) -> Any:
+        if self.missing_compiler():
+            # Samsung's own config is in a module that imports the compiler.
+            return EdgeCompileConfig(_skip_dim_order=True)
+        from executorch.backends.samsung.utils.export_utils import get_edge_compile_config
+
+        return get_edge_compile_config()

@@ -1,0 +1,1 @@
+"""Boards: reaching them, sharing them, and running programs on them."""

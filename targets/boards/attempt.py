@@ -1,0 +1,158 @@
+"""Runs one job on one leased board: upload, run, download, clean up."""
+
+import hashlib
+import math
+import posixpath
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from shlex import quote
+
+from harness.isolation import overran
+from harness.target import Execution, Job
+from harness.verdicts import Failure, Verdict
+from targets.boards import scripts
+from targets.boards.dialects import PROGRAM
+from targets.boards.faults import BoardFault, last_lines
+from targets.boards.keeper import Command, Keeper
+from targets.boards.runners import BoardRunner
+from targets.boards.settings import BoardSettings
+from targets.boards.transport import Transport
+
+_RUNNER_ABSENT = 77
+_DAMAGED = "arrived cut off or changed. Check the board's free space and its connection"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What the board says of a run that reached its end."""
+
+    # The last input set that was started, and the runner's exit status for it.
+    number: int
+    status: int
+    late: bool
+    disk_is_full: bool
+    hashes: Mapping[str, str]
+    log: str
+
+
+def parse_record(mark: str, output: str) -> Record:
+    """Only lines that carry this attempt's mark count, so no earlier run's record can."""
+    log, _, record = output.partition(f"{mark} begin\n")
+    lines = re.findall(rf"^{mark} (.*)\n", record, re.MULTILINE)
+    ended = re.fullmatch(r"ended (\d+) (\d+)", lines[-1]) if lines else None
+    if ended is None:
+        text = f"the run left no completion record: {last_lines(output)}"
+        raise BoardFault("dropped", text if output.strip() else f"the program {_DAMAGED}", output)
+    files = (re.fullmatch(r"file (\S+) (.+)", line) for line in lines)
+    hashes = {file[2]: file[1] for file in files if file}
+    return Record(int(ended[1]), int(ended[2]), "late" in lines, "full" in lines, hashes, log)
+
+
+class Attempt:
+    """`run` raises Failure if the program is at fault, and BoardFault if the rig is."""
+
+    def __init__(
+        self,
+        board: BoardSettings,
+        transport: Transport,
+        keeper: Keeper,
+        runner: BoardRunner,
+        lock_id: str,
+        patience: float,
+    ) -> None:
+        self._board = board
+        self._transport = transport
+        self._keeper = keeper
+        self._runner = runner
+        self._patience = patience
+        self._mark = secrets.token_hex(8)
+        self._ours = f"{scripts.PREFIX}attempt-{lock_id}-"
+        self._folder = self._ours + secrets.token_hex(4)
+        self._runner_folder = f"{scripts.PREFIX}runner-{runner.sha256[:16]}"
+
+    def run(self, job: Job) -> Execution:
+        cleanup = f"cd {quote(self._board.folder)} && {scripts.sweep(self._folder)}"
+        self._keeper.at_end(Command(self._transport.shell_words(cleanup), self._transport.brief))
+        self._prepare()
+        record = self._execute(job)
+        self._check(record, job)
+        size = sum(spec.nbytes for specs in job.output_specs for spec in specs)
+        files = self._transport.download(self._keeper, self._path(scripts.OUTPUTS), size)
+        found = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+        if found != record.hashes:
+            text = "the outputs that arrived are not those of this run: cut off, changed or stale"
+            raise BoardFault("dropped", text, record.log)
+        output_sets = tuple(
+            self._runner.dialect.outputs(_within(files, str(number)), specs)
+            for number, specs in enumerate(job.output_specs)
+        )
+        return Execution(output_sets, record.log)
+
+    def _prepare(self) -> None:
+        """Clears away what dead holders left, and uploads the runner unless it is there, whole."""
+        runner, kept, root = self._runner, self._runner_folder, quote(self._board.folder)
+        whole = scripts.has_hash(runner.files, runner.sha256)
+        line = (
+            f"mkdir -p {root} && cd {root} || exit 1; {scripts.sweep(self._ours + '*')}; "
+            f"mkdir {self._folder} || exit 1; "
+            f"(cd {kept} && touch . && [ -x {runner.dialect.binary} ] && {whole}) 2>/dev/null "
+            f"&& exit 0; rm -rf {kept}; {scripts.evict()}; "
+            f"mkdir {self._folder}/runner || exit 1; exit {_RUNNER_ABSENT}"
+        )
+        answer = self._transport.shell(self._keeper, line, "preparing", self._patience)
+        if answer.status == 0:
+            return
+        if answer.status != _RUNNER_ABSENT:
+            text = f"{last_lines(answer.output)}. Free some space, or name another `folder`"
+            raise BoardFault("full", f"it cannot make a folder: {text}", answer.output)
+        self._transport.upload(self._keeper, runner.files, self._path("runner"))
+        line = (
+            f"cd {root} && (cd {self._folder}/runner && {whole} && "
+            f"chmod 755 {runner.dialect.binary}) && rm -rf {kept} && "
+            f"mv {self._folder}/runner {kept}"
+        )
+        answer = self._transport.shell(self._keeper, line, "installing the runner", self._patience)
+        if answer.status != 0:
+            raise BoardFault("dropped", f"the runner {_DAMAGED}", answer.output)
+
+    def _execute(self, job: Job) -> Record:
+        dialect, kept = self._runner.dialect, f"../{self._runner_folder}"
+        files, commands = {PROGRAM: job.program}, []
+        for number, inputs in enumerate(job.input_sets):
+            own = {f"input_{number}_{place}.bin": each.data for place, each in enumerate(inputs)}
+            files |= own
+            arguments = dialect.arguments(list(own), inputs, f"{scripts.OUTPUTS}/{number}")
+            commands.append([*self._board.launcher, f"{kept}/{dialect.binary}", *arguments])
+        script = {
+            scripts.RUN_SCRIPT: scripts.run_script(self._mark, files, kept, commands, job.deadline)
+        }
+        self._transport.upload(self._keeper, files | script, self._path())
+        line = f"cd {quote(self._path())} && {scripts.intact(script)} && sh {scripts.RUN_SCRIPT}"
+        deadline = len(commands) * math.ceil(job.deadline) + self._patience
+        answer = self._transport.shell(self._keeper, line, "running the program", deadline)
+        return parse_record(self._mark, answer.output)
+
+    def _check(self, record: Record, job: Job) -> None:
+        if record.disk_is_full:
+            # Samsung's runner does not notice, and would leave short outputs that look wrong.
+            text = f"its disk is full. Free some space in {self._board.folder}"
+            raise BoardFault("full", text, record.log)
+        try:
+            if record.late and record.status != 0:
+                message = overran("The runner", math.ceil(job.deadline))
+                raise Failure(Verdict.TIMEOUT, message, record.log)
+            self._runner.dialect.check_exit(record.status, record.log)
+        except Failure as failure:
+            if record.number and record.status != 0:
+                failure.message += f"\nThis was input set {record.number}; those before it ran."
+            raise
+
+    def _path(self, *within: str) -> str:
+        return posixpath.join(self._board.folder, self._folder, *within)
+
+
+def _within(files: Mapping[str, bytes], folder: str) -> dict[str, bytes]:
+    split = ((posixpath.split(name), data) for name, data in files.items())
+    return {name: data for (parent, name), data in split if parent == folder}

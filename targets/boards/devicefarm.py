@@ -1,0 +1,95 @@
+"""Samsung's device farm, through `devicefarm-cli`. Written from how ExecuTorch's CI calls it.
+
+No call names a device, so an account has one. Its queue can be long, so the device is kept until
+the last process of this user that wanted it has ended.
+"""
+
+import atexit
+import fcntl
+import functools
+import os
+import posixpath
+import time
+from collections.abc import Mapping
+
+from targets.boards.faults import BoardFault, last_lines
+from targets.boards.keeper import Command, Keeper
+from targets.boards.locks import open_shared
+from targets.boards.transport import Transport, files_in, new_folder, staged
+
+_LONGEST_PAUSE = 60.0
+# The download may appear a little after the command has ended.
+_SETTLING_SECONDS = 1.5
+
+
+def assignment(report: str) -> str:
+    """`waiting`, `unassigned`, `assigned` or `unknown`, for what `-C` printed."""
+    text = report.lower()
+    if "waiting" in text:
+        return "waiting"
+    if "not assigned" in text or "unassigned" in text:
+        return "unassigned"
+    return "assigned" if "assigned" in text else "unknown"
+
+
+class DeviceFarm(Transport):
+    program = "devicefarm-cli"
+    remedy = "Download it from Samsung's Exynos developer site, and log in"
+
+    @property
+    def key(self) -> str:
+        return f"devicefarm {os.getuid()}"
+
+    def shell_words(self, line: str) -> list[str]:
+        return [self.program, "-E", line]
+
+    def upload(self, keeper: Keeper, files: Mapping[str, bytes], folder: str) -> None:
+        for path, data in zip(staged(keeper, files), files.values(), strict=True):
+            self._transfer(keeper, [self.program, "-U", path, folder], "uploading", len(data))
+
+    def download(self, keeper: Keeper, folder: str, size: int) -> dict[str, bytes]:
+        local = new_folder(keeper) / "download"
+        self._transfer(keeper, [self.program, "-D", folder, str(local)], "downloading", size)
+        if not local.is_dir():
+            time.sleep(_SETTLING_SECONDS)
+        return files_in(local / posixpath.basename(folder))
+
+    def has_device(self, keeper: Keeper) -> bool:
+        return self._check(keeper)[0] == "assigned"
+
+    def connect(self, keeper: Keeper) -> None:
+        users = _join_users(self.key, self.brief)
+        state, said = self._check(keeper)
+        if state in ("unassigned", "unknown"):
+            # From here on the device is ours to release. One that was there before is not.
+            os.pwrite(users, b"queued\n", 0)
+            joined = keeper.run(Command([self.program, "-Q"], self.brief))
+            if joined.status != 0:
+                said = last_lines(joined.output) or "no answer"
+                raise BoardFault("refused", f"`{self.program} -Q` failed: {said}. Check your login")
+            state, said = self._check(keeper)
+        expiry, pause = time.monotonic() + self._pool.wait, 0.25
+        while state != "assigned":
+            if state == "unknown":
+                raise BoardFault("refused", f"`{self.program} -C` said: {said}. Check your login")
+            if time.monotonic() >= expiry:
+                text = f"no device within {self._pool.wait:g} s. Raise pool.wait in the lab file"
+                raise BoardFault("queued", text)
+            time.sleep(min(pause, max(0.0, expiry - time.monotonic())))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            state, said = self._check(keeper)
+
+    def _check(self, keeper: Keeper) -> tuple[str, str]:
+        report = keeper.run(Command([self.program, "-C"], self.brief)).output
+        return assignment(report), last_lines(report) or "nothing"
+
+
+@functools.cache
+def _join_users(key: str, deadline: float) -> int:
+    """Counts this process among the device's users, for as long as it lives."""
+    users = open_shared(f"{key} users")
+    fcntl.flock(users, fcntl.LOCK_SH)
+    keeper = Keeper([users])
+    keeper.at_end(Command([DeviceFarm.program, "-d"], deadline, shared=users))
+    atexit.register(keeper.close)
+    return users

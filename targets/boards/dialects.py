@@ -1,0 +1,152 @@
+"""How each runner is called, what it leaves behind, and what its exit means."""
+
+import json
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from harness.isolation import died
+from harness.target import Job
+from harness.values import NO_DATA, Spec, Value, Values
+from harness.verdicts import Failure, Verdict
+from targets.boards.faults import BoardFault, Unfit, last_lines
+
+PROGRAM = "program.pte"
+_SIGNALLED = 128
+# Linux's numbers. These come from outside the runner: a shutdown, a full disk, no memory left.
+_OUTSIDE_SIGNALS = {1: "SIGHUP", 9: "SIGKILL", 15: "SIGTERM", 25: "SIGXFSZ"}
+_RIG_MARKERS = {
+    "Failed to load enn api library": "Check that the board has Samsung's NPU driver",
+    "Enn initialize failed": "Check that this user may use the NPU, or reboot the board",
+    "Backend EnnBackend is not registered": "Build it against an ExecuTorch that has ENN",
+    "Backend XnnpackBackend is not registered": "Build it against an ExecuTorch that has XNNPACK",
+    "CANNOT LINK EXECUTABLE": "Build the runner for this board",
+}
+_SCALAR_TYPES = {
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "Half": "float16",
+    "Float": "float32",
+    "Double": "float64",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
+    # The rest differ from PyTorch's names in letter case alone.
+}
+
+
+class Dialect(ABC):
+    binary: str
+
+    def require(self, job: Job | None, delegate: str | None) -> None:  # noqa: B027 - optional
+        """Raises Unfit, or Failure, for what this runner cannot take."""
+
+    @abstractmethod
+    def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]: ...
+
+    @abstractmethod
+    def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
+        """From the files of one run that ended well."""
+
+    @abstractmethod
+    def _refused(self, status: int, log: str) -> bool:
+        """Whether the runtime would not load or run the program."""
+
+    def check_exit(self, status: int, log: str) -> None:
+        """Raises Failure if the program is at fault, and BoardFault if the rig is."""
+        for marker, remedy in _RIG_MARKERS.items():
+            if marker in log:
+                raise BoardFault("broken", f"the runner said '{marker}'. {remedy}", log)
+        if self._refused(status, log):
+            errors = [line for line in log.splitlines() if line.startswith(("E ", "F "))][:5]
+            lines = dict.fromkeys([*log.strip().splitlines()[-1:], *errors])
+            raise Failure(Verdict.RUNTIME_ERROR, "\n".join(lines), log)
+        number = status - _SIGNALLED
+        if number in _OUTSIDE_SIGNALS:
+            text = f"the runner got {_OUTSIDE_SIGNALS[number]}, as when a board shuts down or runs"
+            raise BoardFault("dropped", f"{text} out of memory or disk", log)
+        if 0 < number < signal.NSIG:
+            raise Failure(Verdict.CRASH, died("The runner", -number, log), log)
+        if status != 0:
+            raise BoardFault(
+                "broken",
+                f"the runner exited with status {status}: {last_lines(log).rstrip('.')}. "
+                "Check that it was built for this board, and that `folder` allows programs to run",
+                log,
+            )
+
+
+class Etconform(Dialect):
+    binary = "etconform_runner"
+
+    def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]:
+        words = ["--program", PROGRAM, "--outputs", folder]
+        for file, value in zip(files, inputs, strict=True):
+            words += ["--input", file]
+            if value.spec.kind == "tensor" and value.spec.shape:
+                words += ["--shape", ",".join(map(str, value.spec.shape))]
+        return words
+
+    def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
+        try:
+            entries = json.loads(files["outputs.json"])["outputs"]
+            return tuple(
+                _value(entry, files[f"{number}.bin"]) for number, entry in enumerate(entries)
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise BoardFault("broken", f"the runner's outputs are incomplete: {error}") from None
+
+    def _refused(self, status: int, log: str) -> bool:
+        # A loader that cannot start the runner exits with 1 as well.
+        return status == 1 and f"{self.binary}: " in log and "(required by" not in log
+
+
+def _value(entry: Mapping[str, Any] | None, data: bytes) -> Value:
+    if entry is None:
+        return NO_DATA
+    dtype = _SCALAR_TYPES.get(entry["dtype"], entry["dtype"].lower())
+    kind: Literal["scalar", "tensor"] = "scalar" if entry["scalar"] else "tensor"
+    spec = Spec(dtype, tuple(entry["shape"]), tuple(entry["dim_order"]), kind)
+    if len(data) != spec.nbytes:
+        raise ValueError(f"{spec} came with {len(data)} bytes")
+    return Value(spec, data)
+
+
+class Samsung(Dialect):
+    binary = "enn_executor_runner"
+
+    def require(self, job: Job | None, delegate: str | None) -> None:
+        if delegate != "enn":
+            text = f"{self.binary} lacks XNNPACK and the quantized kernels. Name etconform's runner"
+            raise Unfit("unfit", text)
+        if job is None:
+            return
+        inputs = [tuple(value.spec for value in each) for each in job.input_sets]
+        if any(spec.kind != "tensor" for each in (*inputs, *job.output_specs) for spec in each):
+            message = f"{self.binary} takes and gives only tensors. Use etconform's runner"
+            raise Failure(Verdict.UNSUPPORTED, message)
+
+    def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]:
+        return ["--model", PROGRAM, "--input", " ".join(files), "--output_path", folder]
+
+    def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
+        """It says nothing of shapes. The judge sees to the count and the sizes."""
+        names = [f"output_{number}.bin" for number in range(len(files))]
+        if not files or set(names) != set(files):
+            raise BoardFault("broken", f"the runner left these outputs: {sorted(files)}")
+        return tuple(
+            Value(specs[min(number, len(specs) - 1)], files[name])
+            for number, name in enumerate(names)
+        )
+
+    def _refused(self, status: int, log: str) -> bool:
+        # It aborts on every error, and overlooks one in any run but its last.
+        markers = ("failed with status", "Failed to parse model file", "EnnExecuteModel Failed")
+        others = ("Given inputs size is invalid", "Failed to load Enn model from buffer")
+        return any(marker in log for marker in (*markers, *others))
+
+
+DIALECTS = (Etconform(), Samsung())

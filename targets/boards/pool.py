@@ -1,0 +1,180 @@
+"""Finds a board for a job, leases it, and keeps track of those that fail."""
+
+import enum
+import hashlib
+import time
+from collections.abc import Mapping
+
+from harness.target import Execution, Job
+from harness.verdicts import Failure, Verdict
+from targets.boards import facts, locks
+from targets.boards.attempt import Attempt
+from targets.boards.faults import BoardFault, Busy, Unavailable, Unfit
+from targets.boards.keeper import Keeper
+from targets.boards.member import Member, Needs, members
+from targets.boards.settings import BoardLab, PoolTable
+
+NO_BOARDS = "adb lists no board. Attach one with USB debugging on, or list yours in a lab file"
+_LOCK_PAUSE = 0.05
+# Between tries that cost a connection.
+_LONG_PAUSE = 2.0
+
+# Boards that have failed this process since its last good run. The retry goes to another.
+_suspects: set[str] = set()
+# Boards that have failed this process since their own last good run in it.
+_witnessed: set[str] = set()
+
+
+class _Rank(enum.IntEnum):
+    """A busy board is waited for, rather than take one of a later rank."""
+
+    SOUND = 0
+    SUSPECT = 1
+    # Out of the pool since an earlier run. It may have been mended, so it gets one try.
+    RESTING = 2
+
+
+class _Returning(Unavailable):
+    """It answered a moment ago, and may be rebooting."""
+
+
+class Search:
+    """For one job. `identity` and `emulated` are those of the board that took it."""
+
+    def __init__(self, lab: BoardLab, needs: Needs, job: Job) -> None:
+        self._lab = lab
+        self._needs = needs
+        self._job = job
+        self._reasons: dict[str, Unavailable] = {}
+        self._not_before: dict[str, float] = {}
+        self.identity: Mapping[str, str] = {}
+        self.emulated = False
+
+    def run(self) -> Execution:
+        """Raises Failure."""
+        try:
+            left, unusable = members(self._lab)
+        except BoardFault as fault:
+            raise Failure(Verdict.INFRA_ERROR, fault.text, fault.log) from None
+        self._reasons |= {name: Unfit(each.state, each.text) for name, each in unusable.items()}
+        left = [member for member in left if self._may_fit(member)]
+        expiry = time.monotonic() + self._lab.pool.wait
+        while left:
+            if (execution := self._try_each(left)) is not None:
+                return execution
+            left = [member for member in left if not self._is_out(member)]
+            if left and time.monotonic() > expiry:
+                waited = f"No board came free within {self._lab.pool.wait:g} s (pool.wait)"
+                raise self._failure(Verdict.INFRA_ERROR, waited)
+            time.sleep(_LOCK_PAUSE if left else 0)
+        if any(isinstance(reason, BoardFault) for reason in self._reasons.values()):
+            raise self._failure(Verdict.INFRA_ERROR, "No board is working")
+        heading = "No board can run this program" if self._reasons else NO_BOARDS
+        raise self._failure(Verdict.NOT_RUN, heading)
+
+    def _try_each(self, left: list[Member]) -> Execution | None:
+        ranked = [(order, member) for member in left if (order := self._rank(member))]
+        awaited = _Rank.RESTING
+        for (rank, _), member in sorted(ranked, key=lambda pair: pair[0]):
+            name = member.board.name
+            if rank > awaited:
+                break
+            if time.monotonic() >= self._not_before.get(name, 0.0):
+                try:
+                    return self._lease_and_run(member)
+                except Unavailable as reason:
+                    self._reasons[name] = reason
+                    if reason.state != "busy":
+                        pause = min(_LONG_PAUSE, self._lab.pool.patience / 4)
+                        self._not_before[name] = time.monotonic() + pause
+            if isinstance(self._reasons[name], Busy):
+                awaited = rank
+        return None
+
+    def _rank(self, member: Member) -> tuple[_Rank, int] | None:
+        key, pool = member.transport.key, self._lab.pool
+        history = locks.history_of(key)
+        if not history.rests_for(pool):
+            return _Rank.SUSPECT if key in _suspects else _Rank.SOUND, history.failures
+        if key not in _witnessed:
+            return _Rank.RESTING, history.failures
+        self._reasons[member.board.name] = BoardFault("quarantined", quarantine_text(history, pool))
+        return None
+
+    def _lease_and_run(self, member: Member) -> Execution:
+        key = member.transport.key
+        with locks.locked(key) as lock, Keeper([lock.descriptor]) as keeper:
+            found = self._reach(member, lock, keeper)
+            fit = member.fit(found, self._needs, self._job)
+            self.identity, self.emulated = fit.identity, fit.emulated
+            attempt = Attempt(
+                member.board,
+                member.transport,
+                keeper,
+                fit.runner,
+                lock.history.id,
+                self._lab.pool.patience,
+            )
+            try:
+                execution = attempt.run(self._job)
+            except BoardFault as fault:
+                lock.note_failure(fault.text, _digest(self._job))
+                _suspects.add(key)
+                _witnessed.add(key)
+                message = f"The board '{member.board.name}' failed: {fault.text}"
+                raise Failure(Verdict.INFRA_ERROR, message, fault.log) from None
+            except Failure:
+                _note_success(key, lock)
+                raise
+            finally:
+                lock.note(answered_at=time.time())
+            _note_success(key, lock)
+            return execution
+
+    def _reach(self, member: Member, lock: locks.Lock, keeper: Keeper) -> facts.Facts:
+        try:
+            if place := member.place(lock.history.id):
+                place.acquire(keeper)
+            member.transport.connect(keeper)
+            return facts.ask(member.transport, keeper)
+        except BoardFault as fault:
+            if abs(time.time() - lock.history.answered_at) < self._lab.pool.patience:
+                raise _Returning(fault.state, fault.text) from None
+            lock.note_failure(fault.text)
+            _witnessed.add(member.transport.key)
+            raise
+
+    def _may_fit(self, member: Member) -> bool:
+        try:
+            member.require(self._needs)
+        except Unfit as reason:
+            self._reasons[member.board.name] = reason
+            return False
+        return True
+
+    def _is_out(self, member: Member) -> bool:
+        return isinstance(self._reasons.get(member.board.name), BoardFault | Unfit)
+
+    def _failure(self, verdict: Verdict, heading: str) -> Failure:
+        lines = [f"{name} ({each.state}): {each.text}" for name, each in self._reasons.items()]
+        log = "".join(each.log for each in self._reasons.values())
+        return Failure(verdict, "\n".join([heading + ":" * bool(lines), *lines]), log)
+
+
+def quarantine_text(history: locks.History, pool: PoolTable) -> str:
+    return (
+        f"out of the pool for up to {pool.rest:g} s after {history.failures} failures in a row. "
+        f"The first: {history.first_cause}"
+    )
+
+
+def _note_success(key: str, lock: locks.Lock) -> None:
+    """The board did its part, whatever became of the program."""
+    lock.note_success()
+    _suspects.clear()
+    _witnessed.discard(key)
+
+
+def _digest(job: Job) -> str:
+    inputs = b"".join(value.data for values in job.input_sets for value in values)
+    return hashlib.sha256(job.program + inputs).hexdigest()[:16]

@@ -1,0 +1,82 @@
+"""The shell that runs on a board. It keeps to what mksh with toybox, and BusyBox, have too."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from shlex import join, quote
+
+RUN_SCRIPT = "run.sh"
+OUTPUTS = "out"
+# Everything of ours in the board's folder starts with this.
+PREFIX = "etconform-"
+_KEPT_DAYS = 7
+
+
+def intact(files: Mapping[str, bytes]) -> str:
+    """A condition: these files are in the current folder, with this content."""
+    return has_hash(files, hashlib.sha256(b"".join(files.values())).hexdigest())
+
+
+def has_hash(names: Iterable[str], sha256: str) -> str:
+    return f'[ "$(cat {join(names)} 2>/dev/null | sha256sum | cut -c1-64)" = {sha256} ]'
+
+
+def sweep(pattern: str) -> str:
+    """Removes attempts' folders, and kills what still runs in them."""
+    return (
+        f"for old in {pattern}; do [ -d $old ] || continue; for process in /proc/[0-9]*; do "
+        "[ ! $process/cwd -ef $old ] || kill -9 ${process#/proc/} 2>/dev/null; done; "
+        "rm -rf $old; done"
+    )
+
+
+def evict() -> str:
+    """Removes runners that nobody has used for days, and what other hosts have abandoned."""
+    return (
+        f"for old in {PREFIX}runner-* {PREFIX}attempt-*; do "
+        f'[ -z "$(find $old -maxdepth 0 -mtime +{_KEPT_DAYS} 2>/dev/null)" ] || rm -rf $old; done'
+    )
+
+
+def run_script(
+    mark: str,
+    files: Mapping[str, bytes],
+    libraries: str,
+    commands: Sequence[Sequence[str]],
+    deadline: float,
+) -> bytes:
+    """Runs the commands until one fails. Prints the log, then the completion record.
+
+    The deadline is kept on the board, so that a stuck program can be told from a stuck board.
+    """
+    runs = " && ".join(f"once {number} {join(words)}" for number, words in enumerate(commands))
+    return f"""{intact(files)} || exit 0
+export LD_LIBRARY_PATH={quote(libraries)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}
+once() {{
+    number=$1 status=2
+    shift
+    mkdir -p {OUTPUTS}/$number || return
+    "$@" >>log 2>&1 </dev/null &
+    runner=$!
+    (sleep {math.ceil(deadline)} && {{ touch late; kill -9 $runner; }}) >/dev/null 2>&1 </dev/null &
+    watchdog=$!
+    wait $runner 2>/dev/null
+    status=$?
+    # mksh would put off any milder signal until the sleep is over.
+    kill -9 $watchdog 2>/dev/null
+    wait $watchdog 2>/dev/null
+    [ $status = 0 ]
+}}
+{runs}
+# On Android, ExecuTorch and Samsung's libraries may log to logcat.
+[ $status = 0 ] || ! command -v logcat >/dev/null || logcat -d -v raw --pid=$runner | tail -n 100
+tail -c 65536 log
+echo
+echo {mark} begin
+[ ! -e late ] || echo {mark} late
+head -c 65536 /dev/zero >room 2>/dev/null || echo {mark} full
+for file in {OUTPUTS}/*/*; do
+    [ ! -f "$file" ] || echo {mark} file $(sha256sum <"$file" | cut -c1-64) "${{file#{OUTPUTS}/}}"
+done
+echo {mark} ended $number $status
+""".encode()

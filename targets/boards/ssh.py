@@ -1,0 +1,95 @@
+"""Boards that OpenSSH's client reaches. Files travel as tar, so a board needs no scp or sftp."""
+
+import functools
+import io
+import math
+import posixpath
+import shlex
+import tarfile
+from collections.abc import Mapping
+
+from fvp.process import run_process
+from targets.boards.faults import BoardFault, last_lines
+from targets.boards.keeper import Keeper
+from targets.boards.transport import Transport, new_folder
+
+# Comes ahead of an archive, and after whatever the start-up files of the account print.
+_START = b"etconform-archive:"
+# What ssh says, the state that it stands for, and the remedy.
+_CAUSES = (
+    ("Permission denied", "unauthorized", "Add your public key to it, as with ssh-copy-id"),
+    ("Host key verification failed", "untrusted", "Check its host key, and log in once by hand"),
+    ("Could not resolve hostname", "unknown", "Correct `host` in the lab file"),
+    ("Can't open user config file", "unknown", "Correct `ssh_config` in the lab file"),
+)
+
+
+class Ssh(Transport):
+    program = "ssh"
+    remedy = "Install openssh-client"
+
+    @property
+    def key(self) -> str:
+        return (
+            f"ssh {_resolved(*self._ssh, '-G', '--', self._board.address) or self._board.address}"
+        )
+
+    def shell_words(self, line: str) -> list[str]:
+        seconds = math.ceil(self.brief)
+        options = ["BatchMode=yes", f"ConnectTimeout={seconds}", f"ServerAliveInterval={seconds}"]
+        words = [*self._ssh, "-T", *(f"-o{option}" for option in options)]
+        # The account's own shell need not be a Bourne shell.
+        return [*words, "--", self._board.address, f"sh -c {shlex.quote(line)}"]
+
+    def upload(self, keeper: Keeper, files: Mapping[str, bytes], folder: str) -> None:
+        archive = new_folder(keeper) / "files.tar"
+        with tarfile.open(archive, "w", format=tarfile.USTAR_FORMAT) as tar:
+            for name, data in files.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+        words = self.shell_words(f"cd {shlex.quote(folder)} && tar xf -")
+        self._transfer(keeper, words, "uploading", archive.stat().st_size, stdin=archive)
+
+    def download(self, keeper: Keeper, folder: str, size: int) -> dict[str, bytes]:
+        archive = new_folder(keeper) / "files.tar"
+        line = f"cd {shlex.quote(folder)} && printf %s {_START.decode()} && tar cf - ."
+        self._transfer(keeper, self.shell_words(line), "downloading", size, stdout=archive)
+        try:
+            with tarfile.open(fileobj=io.BytesIO(archive.read_bytes().partition(_START)[2])) as tar:
+                return {
+                    posixpath.normpath(member.name): file.read()
+                    for member in tar
+                    if member.isfile() and (file := tar.extractfile(member))
+                }
+        except tarfile.TarError:
+            raise BoardFault("dropped", "the download was cut off") from None
+
+    def explain(self, keeper: Keeper, fault: BoardFault) -> BoardFault:
+        said = (last_lines(fault.log) or fault.text).rstrip(".")
+        for marker, state, remedy in _CAUSES:
+            if marker in fault.log:
+                return BoardFault(state, f"{said}. {remedy}", fault.log)
+        return BoardFault(
+            "offline", f"{said}. Check its power, its network and its sshd", fault.log
+        )
+
+    @property
+    def _ssh(self) -> list[str]:
+        board = self._board
+        return [
+            self.program,
+            *(["-F", str(board.ssh_config)] if board.ssh_config else []),
+            *(["-p", str(board.port)] if board.port else []),
+        ]
+
+
+@functools.cache
+def _resolved(*words: str) -> str | None:
+    """The host and port behind an alias, from ssh's configuration alone."""
+    lines = run_process(words, 30).output.splitlines()
+    said = {name: value for name, _, value in (line.partition(" ") for line in lines)}
+    if "hostname" not in said:
+        return None
+    # Boards behind different gateways often have one private address.
+    return " ".join(filter(None, map(said.get, ("hostname", "port", "proxyjump"))))

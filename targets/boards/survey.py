@@ -1,0 +1,71 @@
+"""The state of each board, found without taking it from anybody."""
+
+import functools
+
+from harness.target import Unit
+from targets.boards import facts, locks
+from targets.boards.devicefarm import DeviceFarm
+from targets.boards.faults import BoardFault, Busy, Unavailable, Unfit
+from targets.boards.keeper import Keeper
+from targets.boards.member import Member, Needs, members
+from targets.boards.pool import NO_BOARDS, quarantine_text
+from targets.boards.settings import BoardLab, BoardSettings, PoolTable
+
+_SHOWN = ("model", "chipset", "os", "machine", "runner", "launcher")
+
+
+def survey(lab: BoardLab, needs: Needs) -> list[Unit]:
+    try:
+        found, unusable = members(lab)
+    except BoardFault as fault:
+        return [_unusable("adb", fault)]
+    units = [_examine(member, lab.pool, needs) for member in found]
+    units += [_unusable(serial, fault) for serial, fault in unusable.items()]
+    return units or [Unit("adb", "missing", NO_BOARDS, usable=False)]
+
+
+def _examine(member: Member, pool: PoolTable, needs: Needs) -> Unit:
+    name = member.board.name
+    try:
+        member.require(needs)
+        found = _probe(member.board, pool)
+        if isinstance(found, Unavailable):
+            raise found
+        fit = member.fit(found, needs)
+        with locks.locked(member.transport.key) as lock:
+            history = lock.history
+    except Busy as busy:
+        return Unit(name, busy.state, busy.text, usable=True)
+    except (BoardFault, Unfit) as reason:
+        return _unusable(name, reason)
+    if history.rests_for(pool):
+        text = f"{quarantine_text(history, pool)}. A new run tries it once if no other board works"
+        return Unit(name, "quarantined", text, usable=True, faulty=True)
+    shown = [fit.identity[key] for key in _SHOWN if key in fit.identity]
+    shown += ["emulated, so no evidence about hardware"] * fit.emulated
+    return Unit(name, "ready", ", ".join(shown), usable=True)
+
+
+# Several targets ask about the same board, and one that hangs takes long to say nothing.
+@functools.cache
+def _probe(board: BoardSettings, pool: PoolTable) -> facts.Facts | Unavailable:
+    member = Member(board, pool)
+    transport = member.transport
+    with Keeper() as keeper:
+        try:
+            place = member.place(locks.history_of(transport.key).id)
+            if holder := place and place.holder(keeper):
+                return Busy("reserved", f"its labgrid place is acquired by {holder}")
+            if not isinstance(transport, DeviceFarm):
+                transport.connect(keeper)
+            elif not transport.has_device(keeper):
+                return Busy("unassigned", "the farm has assigned no device. A run joins its queue")
+            return facts.ask(transport, keeper)
+        except BoardFault as fault:
+            return fault
+
+
+def _unusable(name: str, reason: Unavailable) -> Unit:
+    return Unit(
+        name, reason.state, reason.text, usable=False, faulty=isinstance(reason, BoardFault)
+    )

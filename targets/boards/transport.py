@@ -1,0 +1,113 @@
+"""What it takes to reach a board: a shell, and files each way."""
+
+import re
+import secrets
+import shutil
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from targets.boards.faults import BoardFault, last_lines
+from targets.boards.keeper import Command, Keeper
+from targets.boards.settings import BoardSettings, PoolTable
+
+_SLOWEST_BYTES_PER_SECOND = 100_000
+_BRIEF_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Of a script that ran to its end."""
+
+    status: int
+    output: str
+
+
+class Transport(ABC):
+    """Its methods raise BoardFault."""
+
+    # The program that it needs, and how to get it.
+    program: str
+    remedy: str
+
+    def __init__(self, board: BoardSettings, pool: PoolTable) -> None:
+        self._board = board
+        self._pool = pool
+        # The deadline of a command that does next to nothing.
+        self.brief = min(pool.patience, _BRIEF_SECONDS)
+
+    @classmethod
+    def missing(cls) -> str | None:
+        return None if shutil.which(cls.program) else f"{cls.program} is not on PATH. {cls.remedy}"
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """The same for every way in which a lab file can name this board."""
+
+    @abstractmethod
+    def shell_words(self, line: str) -> list[str]:
+        """The command that has the board's sh run one line."""
+
+    @abstractmethod
+    def upload(self, keeper: Keeper, files: Mapping[str, bytes], folder: str) -> None:
+        """Into a folder that exists."""
+
+    @abstractmethod
+    def download(self, keeper: Keeper, folder: str, size: int) -> dict[str, bytes]:
+        """Every file in the folder, by its path within it. `size` is a guess at their bytes."""
+
+    def connect(self, keeper: Keeper) -> None:  # noqa: B027 - most have nothing to do
+        """Called before the first command of each attempt."""
+
+    def explain(self, keeper: Keeper, fault: BoardFault) -> BoardFault:
+        """Why the board does not answer."""
+        return fault
+
+    def shell(self, keeper: Keeper, line: str, doing: str, deadline: float) -> Answer:
+        """No transport's exit status is believed: the board must print the line's own."""
+        mark = secrets.token_hex(6)
+        words = self.shell_words(f'({line}) 2>&1; status=$?; echo; echo "{mark}=$status."')
+        finished = keeper.run(Command(words, deadline))
+        if found := re.search(rf"^{mark}=(\d+)\.", finished.output, re.MULTILINE):
+            return Answer(int(found[1]), finished.output[: found.start()])
+        raise _fault(doing, finished.status, finished.output, deadline)
+
+    def _transfer(
+        self,
+        keeper: Keeper,
+        words: list[str],
+        doing: str,
+        size: int,
+        stdin: Path | None = None,
+        stdout: Path | None = None,
+    ) -> None:
+        deadline = self._pool.patience + size / _SLOWEST_BYTES_PER_SECOND
+        finished = keeper.run(Command(words, deadline, stdin, stdout))
+        if finished.status != 0:
+            raise _fault(doing, finished.status, finished.output, deadline)
+
+
+def _fault(doing: str, status: int | None, output: str, deadline: float) -> BoardFault:
+    if status is None:
+        return BoardFault("hung", f"no answer within {deadline:.3g} s while {doing}", output)
+    said = last_lines(output) or f"status {status}"
+    return BoardFault("dropped", f"it failed while {doing}: {said}", output)
+
+
+def new_folder(keeper: Keeper) -> Path:
+    return Path(tempfile.mkdtemp(dir=keeper.scratch))
+
+
+def staged(keeper: Keeper, files: Mapping[str, bytes]) -> list[str]:
+    folder = new_folder(keeper)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    return [str(folder / name) for name in files]
+
+
+def files_in(folder: Path) -> dict[str, bytes]:
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

@@ -1,0 +1,73 @@
+"""The pool of boards, as one device. It has never met a real board."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from harness.target import Device, DeviceKind, Execution, Job, Unit
+from targets.boards import adb
+from targets.boards.chipsets import compiled_for
+from targets.boards.faults import Unfit
+from targets.boards.member import Member, Needs
+from targets.boards.pool import Search
+from targets.boards.settings import BoardLab
+from targets.boards.survey import survey
+
+
+class Board(Device):
+    """`missing` and `describe` contact nothing, since every run calls them."""
+
+    name = "board"
+
+    def __init__(self, lab: BoardLab, *, exynos: bool = False) -> None:
+        self._lab = lab
+        self._needs = Needs("enn", lab.chipset) if exynos else Needs()
+        self._latest: Search | None = None
+        self.on_request = not exynos
+
+    @property
+    def kind(self) -> DeviceKind:
+        emulated = self._latest is not None and self._latest.emulated
+        return DeviceKind.EMULATED if emulated else DeviceKind.HARDWARE
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        return {} if self._latest is None else self._latest.identity
+
+    def missing(self) -> str | None:
+        if not self._lab.boards:
+            absent = adb.Adb.missing()
+            return absent and f"{absent}, or list your boards in a lab file"
+        problems = []
+        for board in self._lab.boards:
+            try:
+                Member(board, self._lab.pool).require(Needs())
+                return None
+            except Unfit as reason:
+                problems.append(reason.text)
+        return "; ".join(dict.fromkeys(problems))
+
+    def self_test(self) -> str | None:
+        units = survey(self._lab, self._needs)
+        if any(unit.usable for unit in units):
+            return None
+        return "\n".join(f"{unit.name} ({unit.state}): {unit.text}" for unit in units)
+
+    def survey(self, *, wanted: bool) -> Sequence[Unit]:
+        if self._lab.boards or wanted or adb.server_is_named():
+            return survey(self._lab, self._needs)
+        text = (
+            "`etconform doctor --device board` looks for attached boards, and starts adb's server"
+        )
+        return [Unit("adb", "unasked", text, usable=False)]
+
+    def describe(self) -> str:
+        names = (f"{board.name} ({board.transport})" for board in self._lab.boards)
+        return ", ".join(names) or "whichever boards adb lists"
+
+    def run(self, job: Job) -> Execution:
+        needs = self._needs
+        # A bundle, or a partitioner of the user's own, may be for another chipset than the lab's.
+        if needs.chipset is not None and (chipset := compiled_for(job.program)):
+            needs = dataclasses.replace(needs, chipset=chipset)
+        self._latest = Search(self._lab, needs, job)
+        return self._latest.run()

@@ -1,0 +1,77 @@
+"""What the tests of boards share. They run a stored bundle, so that nothing need be lowered."""
+
+import json
+import time
+
+from harness.bundle_files import load_bundle
+from harness.execution import run_and_judge
+from harness.registry import load_target
+from targets.boards import locks
+from targets.boards.member import Member
+from targets.lab import read_boards
+from targets.runner.build import runner_path
+from tests.support import ROOT, script
+
+BUNDLE = load_bundle(ROOT / "tests/formats/v1/cpu-bundle")
+
+# The real runner. Where a stand-in board sets FAULT, it goes wrong in that way.
+_RUNNER = """
+case $FAULT in
+    killed) kill -9 $$ ;;
+    shutdown) kill -15 $$ ;;
+    silent) exit 0 ;;
+    crash) kill -11 $$ ;;
+    stuck) echo $$ >../stuck; exec sleep 300 ;;
+esac
+{binary} "$@" || exit
+case $FAULT in
+    wrong | swapped) echo wrong 1<>"$4/0.bin" ;;
+    short) : >"$4/0.bin" ;;
+esac
+"""
+
+
+def small_runner(folder):
+    return script(folder / "runner" / "etconform_runner", _RUNNER.format(binary=runner_path()))
+
+
+def write_lab(path, boards, **pool):
+    tables = {f"board.{name}": keys for name, keys in boards.items()} | {"pool": pool}
+    path.write_text(
+        "".join(
+            f"[{table}]\n"
+            + "".join(f"{key} = {json.dumps(value, default=str)}\n" for key, value in keys.items())
+            for table, keys in tables.items()
+        )
+    )
+    return path
+
+
+def over_ssh(server, folder, **keys):
+    return {"host": server.host, "ssh_config": server.config, "folder": folder, **keys}
+
+
+def attempt(lab, target="cpu", bundle=BUNDLE, deadline=60):
+    return run_and_judge(bundle, load_target(target, lab).devices[-1:], deadline)[0]
+
+
+def board_of(outcome):
+    return outcome.details["device_identity"].get("board")
+
+
+def lock_keys(lab):
+    read = read_boards(lab)
+    return [Member(board, read.pool).transport.key for board in read.boards]
+
+
+def require_all_free(lab):
+    for key in lock_keys(lab):
+        with locks.locked(key):
+            pass
+
+
+def wait_until(holds):
+    expiry = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < expiry
+        time.sleep(0.02)
