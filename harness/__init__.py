@@ -9,18 +9,30 @@ if TYPE_CHECKING:
     from harness.cases import Case, suite
     from harness.errors import UsageError
     from harness.inputs import Input
+    from harness.lowering.backend import Backend
     from harness.raised import StageOrderError, VerdictError
     from harness.result import Result
+    from harness.target import Device, DeviceKind, Execution, Job, Target
     from harness.tester import Tester, check
-    from harness.verdicts import Verdict
+    from harness.values import Spec, Value
+    from harness.verdicts import Failure, Verdict
 
 __all__ = [
+    "Backend",
     "Case",
+    "Device",
+    "DeviceKind",
+    "Execution",
+    "Failure",
     "Input",
+    "Job",
     "Result",
+    "Spec",
     "StageOrderError",
+    "Target",
     "Tester",
     "UsageError",
+    "Value",
     "Verdict",
     "VerdictError",
     "check",
@@ -39,12 +51,21 @@ _MODULES = {
     "Tester": "tester",
     "check": "tester",
     "Verdict": "verdicts",
+    # For a vendor's own target.
+    "Backend": "lowering.backend",
+    "Failure": "verdicts",
+    **dict.fromkeys(("Device", "DeviceKind", "Execution", "Job", "Target"), "target"),
+    **dict.fromkeys(("Spec", "Value"), "values"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'harness' has no attribute '{name}'")
+    if _MODULES[name] in ("cases", "tester"):
+        from harness.supported import require_supported_executorch
+
+        require_supported_executorch()
     with heavy_imports():
         globals()[name] = getattr(importlib.import_module(f"harness.{_MODULES[name]}"), name)
     return globals()[name]

@@ -74,7 +74,7 @@ class Trial:
                 self._session.begin()
         with self._stage(stage):
             answer = self._session.take(Step(stage, method or stage.value, arguments))
-        if stage is Stage.QUANTIZE and answer:
+        if stage in (Stage.QUANTIZE, Stage.PARTITION) and answer:
             self._session.shortcuts.add(answer)
         if stage is Stage.EXPORT and method is None:
             self._operators = answer

@@ -24,6 +24,8 @@ class Backend:
     delegates = False
     # Whether convert_pt2e stores the weights quantized, or leaves a quantize step after each.
     folds_weights = True
+    # Operators that its partitioner never keeps whole, before or after they are decomposed.
+    indifferent_to: Collection[str] = ()
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
         """`per_channel` is for the weights; None leaves the choice to the back end."""

@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from harness.bundle import InputSet, OutputRule
-from harness.lowering import graphs
+from harness.lowering import graphs, short_route
 from harness.lowering.backend import Backend, TosaGraphs
 from harness.lowering.fingerprint import digest
 from harness.lowering.references import (
@@ -140,7 +140,8 @@ class Lowering:
         self._edge_config = self._backend.edge_config() if config is None else config
         self._exported = self._backend.before_edge(self._exported)
 
-    def partition(self, partitioner: Any, legacy: bool) -> None:
+    def partition(self, partitioner: Any, legacy: bool) -> str | None:
+        """Returns the shortcut that it took."""
         if partitioner is None and (absent := self._backend.missing_compiler()):
             try:
                 self._lower(self._exported, [])
@@ -149,6 +150,9 @@ class Lowering:
             raise Failure(Verdict.NOT_RUN, absent)
         chosen = self._backend.partitioner() if partitioner is None else partitioner
         partitioners = [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
+        if partitioner is None and not legacy and self._took_short_route(partitioners):
+            self._stage = Stage.PARTITION
+            return short_route.SHORTCUT
         try:
             with self._backend.partitioning():
                 if legacy:
@@ -160,6 +164,7 @@ class Lowering:
                 raise stage_failure(Stage.TO_EDGE, error) from error
             raise
         self._stage = Stage.PARTITION
+        return None
 
     def to_executorch(self, config: Any) -> tuple[bytes, graphs.Delegation, bool]:
         """Returns the program, what it delegates, and whether it was meant to."""
@@ -248,10 +253,24 @@ class Lowering:
             compile_config=copy.copy(self._edge_config),
         )
 
+    def _took_short_route(self, partitioners: list[Any]) -> bool:
+        indifferent = self._backend.indifferent_to if partitioners else None
+        if not self._shortcuts or self._edge_passes or indifferent == ():
+            return False
+        if not short_route.is_alike(self._exported, indifferent):
+            return False
+        try:
+            with self._backend.partitioning():
+                self._edge = self._lower_by_to_backend(partitioners)
+        # A refusal counts only from the route that users take.
+        except (Exception, SystemExit):
+            return False
+        return True
+
     def _lower_by_to_backend(self, partitioners: list[Any]) -> Any:
         from harness.lowering.upstream import to_edge
 
-        edge = to_edge(self._exported, compile_config=self._edge_config)
+        edge = to_edge(self._exported, compile_config=copy.copy(self._edge_config))
         if self._edge_passes:
             edge = edge.transform(self._edge_passes)
         for partitioner in partitioners:
