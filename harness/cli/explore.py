@@ -1,7 +1,6 @@
 """`etconform explore --target T --minutes N`."""
 
 import argparse
-from pathlib import Path
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD, finding
 
@@ -12,17 +11,12 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     Exits 1 if there is a cause that the suites do not expect. Ctrl-C ends it early, with a summary.
     """
     parser.add_argument("--target", metavar="NAME", required=True)
-    parser.add_argument(
-        "--minutes", metavar="N", type=finding.minutes, default=5, help="default: 5"
-    )
+    finding.add_search_options(parser, minutes=5)
     parser.add_argument("--cases", metavar="N", type=finding.count, help="stop after this many")
     parser.add_argument("--no-expectations", action="store_true", help="report known defects too")
-    parser.add_argument(
-        "--out", metavar="DIR", type=Path, default=Path("findings"), help="default: findings"
-    )
     finding.add_run_options(parser)
     options = parser.parse_args(argv)
-    setup = finding.setup_for(options.target, options)
+    (setup,) = finding.setups_for([options.target], options)
     good = finding.load("explore").explore(
         setup, options.minutes, options.cases, options.out, not options.no_expectations
     )

@@ -4,9 +4,11 @@ import argparse
 import dataclasses
 import importlib
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from harness.errors import UsageError, choices
 from harness.heavy_imports import heavy_imports
 
 
@@ -37,7 +39,16 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def minutes(text: str) -> float:
+def add_search_options(parser: argparse.ArgumentParser, minutes: int) -> None:
+    parser.add_argument(
+        "--minutes", metavar="N", type=duration, default=minutes, help=f"default: {minutes}"
+    )
+    parser.add_argument(
+        "--out", metavar="DIR", type=Path, default=Path("findings"), help="default: findings"
+    )
+
+
+def duration(text: str) -> float:
     if not 0 < (number := float(text)) < math.inf:
         raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
     return number
@@ -49,9 +60,10 @@ def count(text: str) -> int:
     return number
 
 
-def setup_for(target: str, options: argparse.Namespace) -> Any:
-    """Refuses what it can before torch is imported."""
-    from harness.registry import load_target
+def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]:
+    """Refuses a target that is unknown or not ready, before torch is imported."""
+    from harness.registry import load_target, pick_devices
+    from harness.rules.table import rule_named
     from harness.settings import Settings, parse_deadline
 
     usual = Settings()
@@ -62,17 +74,28 @@ def setup_for(target: str, options: argparse.Namespace) -> Any:
         lab=options.lab or usual.lab,
         deadline=parse_deadline(options.deadline) if options.deadline else usual.deadline,
     )
-    load_target(target, settings.lab)
-    setup = load("attempts").Setup(target, settings)
-    if "rule" not in options:
-        return setup
-    return dataclasses.replace(
-        setup,
-        per_channel=options.per_channel,
-        quantize=not options.no_quantize,
-        rule=options.rule,
-        on_cpu=tuple(options.on_cpu),
-    )
+    for name in targets:
+        target = load_target(name, settings.lab)
+        if not (devices := pick_devices(target, settings.devices)):
+            own = [device.name for device in target.devices]
+            remedy = choices(options.device, own)
+            raise UsageError(f"'{name}' has no device '{options.device}'. {remedy}")
+        if absent := target.missing() or devices[0].missing():
+            raise UsageError(f"The target '{name}' is not ready: {absent}")
+    chosen = {}
+    if "rule" in options:
+        chosen = {
+            "per_channel": options.per_channel,
+            "quantize": not options.no_quantize,
+            "rule": options.rule and rule_named(options.rule).name,
+            "on_cpu": tuple(options.on_cpu),
+        }
+    return [load("attempts").Setup(name, settings, **chosen) for name in dict.fromkeys(targets)]
+
+
+def load_model(options: argparse.Namespace) -> Any:
+    models = load("models")
+    return models.load_model(options.model, options.inputs, options.calibration, options.seed)
 
 
 def load(name: str) -> Any:

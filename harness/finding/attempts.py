@@ -8,10 +8,9 @@ from typing import Any
 import torch
 
 from harness.demands import Demands
-from harness.errors import UsageError, choices
 from harness.raised import VerdictError
 from harness.recording import Evidence, Identity, Recorder, recording
-from harness.registry import load_target, pick_devices
+from harness.registry import load_target
 from harness.result import Result
 from harness.settings import Settings
 from harness.target import Target
@@ -44,22 +43,13 @@ class Setup:
     def load_target(self) -> Target:
         return load_target(self.target, self.settings.lab)
 
-    def require_ready(self) -> None:
-        Demands(self.rule)
-        target = self.load_target()
-        own = [device.name for device in target.devices]
-        for name in self.settings.devices:
-            if name not in own:
-                raise UsageError(f"'{self.target}' has no device '{name}'. {choices(name, own)}")
-        device = pick_devices(target, self.settings.devices)[0]
-        if absent := target.missing() or device.missing():
-            raise UsageError(f"The target '{self.target}' is not ready: {absent}")
-
 
 @dataclass(frozen=True)
 class Attempt:
     result: Result
     evidence: Evidence
+    # Can make the stages' graphs again.
+    tester: Tester | None = None
 
 
 class Keeper(Recorder):
@@ -83,22 +73,18 @@ class Keeper(Recorder):
         return result
 
 
-def lowered(model: Model, setup: Setup, on_cpu: tuple[str, ...] = ()) -> Tester:
-    tester = Tester(model.module, model.inputs, setup.target, rule=setup.rule, on_cpu=on_cpu)
-    if setup.quantize:
-        tester.quantize(calibration=model.calibration or None, per_channel=setup.per_channel)
-    return tester.export().to_edge().partition().to_executorch()
-
-
 def attempt(model: Model, setup: Setup) -> Attempt:
     keeper = Keeper(setup.settings)
     # Each operator's name begins with its namespace.
     anything = ("dim_order_ops", "higher_order", "quantized_decomposed", *torch.ops)
     allowed = anything if setup.run_partly_delegated else setup.on_cpu
     with recording(keeper), contextlib.suppress(VerdictError):
-        lowered(model, setup, allowed).run_method_and_compare_outputs()
+        tester = Tester(model.module, model.inputs, setup.target, rule=setup.rule, on_cpu=allowed)
+        if setup.quantize:
+            tester.quantize(calibration=model.calibration or None, per_channel=setup.per_channel)
+        tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()
     assert keeper.kept is not None
-    return Attempt(_held_to_delegation(keeper.kept.result, setup), keeper.kept.evidence)
+    return Attempt(_held_to_delegation(keeper.kept.result, setup), keeper.kept.evidence, tester)
 
 
 def _held_to_delegation(result: Result, setup: Setup) -> Result:

@@ -31,7 +31,6 @@ _LINE_SECONDS = 30
 
 def explore(setup: Setup, minutes: float, cases: int | None, out: Path, expectations: bool) -> bool:
     """Returns whether nothing new was found."""
-    setup.require_ready()
     out.mkdir(parents=True, exist_ok=True)
     target = setup.load_target()
     with heavy_imports():

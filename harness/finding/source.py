@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 import textwrap
 from typing import Any
 
@@ -35,7 +36,7 @@ class Source:
     def file(self, docstring: str, body: str, *imports: str) -> str:
         """`imports` are lines that go after torch's."""
         code = f"{self.model_class}\n\n{body}"
-        standard = ["import operator"] * ("operator." in code)
+        standard = [f"import {name}" for name in ("copy", "operator") if _uses(code, name)]
         standard += ["from pathlib import Path"] * bool(self.data)
         data = f'DATA = torch.load(Path(__file__).with_name("{DATA_FILE}"), weights_only=True)'
         head = [
@@ -166,6 +167,10 @@ def runs_eagerly(graph: Graph) -> bool:
     except Exception:
         return False
     return True
+
+
+def _uses(code: str, module: str) -> bool:
+    return re.search(rf"(?<![\w.]){module}\.", code) is not None
 
 
 def _laid_out(text: str, channels_last: bool) -> str:

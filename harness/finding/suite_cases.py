@@ -1,6 +1,7 @@
 """Finds the suites' cases outside pytest, and runs them as pytest would."""
 
 import contextlib
+import difflib
 import functools
 import importlib
 import importlib.util
@@ -12,6 +13,7 @@ from types import ModuleType
 import torch
 
 from harness.cases import Case, suite
+from harness.errors import UsageError, choices
 from harness.finding.attempts import Attempt, Keeper, Model
 from harness.heavy_imports import heavy_imports
 from harness.raised import VerdictError
@@ -63,3 +65,15 @@ def cases_in(module: ModuleType, name: str) -> Iterator[SuiteCase]:
     for key, value in vars(module).items():
         for mark in getattr(value, "pytestmark", ()) if key.startswith("test") else ():
             yield from (SuiteCase(name, case) for case in mark.kwargs.get("cases", ()))
+
+
+def find_case(name: str, case_id: str, module: ModuleType | None = None) -> SuiteCase:
+    """In the built-in suite of that name, unless a module is given."""
+    if module is None and name not in suite_names():
+        raise UsageError(f"There is no suite '{name}'. {choices(name, suite_names())}")
+    cases = built_in_cases(name) if module is None else cases_in(module, name)
+    by_id = {each.case.id: each for each in cases}
+    if case_id not in by_id:
+        close = ", ".join(difflib.get_close_matches(case_id, by_id)) or "none"
+        raise UsageError(f"The suite '{name}' has no case '{case_id}'. Like it: {close}")
+    return by_id[case_id]

@@ -1,0 +1,76 @@
+"""Writes a failing graph as a file for suites/."""
+
+import re
+import textwrap
+from pathlib import Path
+
+import torch
+
+from harness.finding.attempts import Attempt, Setup
+from harness.finding.files import write_source
+from harness.finding.graph import Graph, Leaf
+from harness.finding.models import import_file
+from harness.finding.script import cpu_allowance, through_etconform
+from harness.finding.source import Source, literal
+from harness.finding.suite_cases import cases_in
+from harness.finding.symptoms import Symptom
+from harness.finding.traits import traits
+from harness.lowering.tensors import dtype_name
+
+_MOST_OPERATORS_IN_A_NAME = 3
+_MOST_EDGES = 8
+
+
+def write_case(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> tuple[Path, bool]:
+    """Returns the file, and whether it holds a Case, which draws its own inputs.
+
+    If those do not show the failure, it holds a test with the very inputs that do.
+    """
+    words = [*sorted(graph.operators)[:_MOST_OPERATORS_IN_A_NAME], *sorted(traits(graph))]
+    name = re.sub(r"[^a-z0-9]+", "_", "_".join(words).lower()).strip("_")
+    path = folder / f"test_{name}.py"
+    docstring = f"Shrunk from a failure on {setup.target}: {failure.result.verdict}."
+    source = Source(graph)
+    body = f"test_{name} = suite([\n{textwrap.indent(_case(graph, failure, setup), '    ')},\n])\n"
+    imports = ("", "from harness import Case, Input, suite")
+    write_source(path, source.file(docstring, body, *imports), source)
+    (case,) = cases_in(import_file(path), name)
+    if Symptom.of(failure.result).shown_by(case.run(setup.target, setup.settings).result):
+        return path, True
+
+    steps = through_etconform(setup, failure.result).partition("\n\n")[2]
+    test = textwrap.indent(f"model, inputs, *calibration = example()\n{steps}", "    ")
+    body = f"{source.factory()}\n\ndef test_{name}() -> None:\n{test}"
+    write_source(path, source.file(docstring, body, "", "from harness import Tester"), source)
+    return path, False
+
+
+def _case(graph: Graph, failure: Attempt, setup: Setup) -> str:
+    lacks = setup.load_target().lacks
+    dtypes = {f"dtype_{dtype_name(leaf.dtype)}" for leaf in graph.inputs} - {"dtype_float32"}
+    options = {
+        "needs": [name for name in sorted(graph.operators | dtypes) if lacks(name) is None],
+        "per_channel": setup.per_channel,
+        "rule": setup.rule,
+        "on_cpu": cpu_allowance(setup, failure.result),
+        "on_variants": setup.load_target().is_variant or None,
+    }
+    lines = [
+        literal("_".join("x".join(map(str, leaf.shape)) or "scalar" for leaf in graph.inputs)),
+        "Model",
+        f"[{', '.join(map(_input, graph.inputs))}]",
+        *(f"{key}={literal(value)}" for key, value in options.items() if value not in (None, [])),
+        *["stages=lambda chain: chain.export().to_edge().partition()"] * (not setup.quantize),
+    ]
+    return "Case(\n" + "".join(f"    {line},\n" for line in lines) + ")"
+
+
+def _input(leaf: Leaf) -> str:
+    words = [literal(leaf.shape)]
+    words += [f"dtype={leaf.dtype}"] * (leaf.dtype is not torch.float32)
+    words += [f"low={leaf.low}", f"high={leaf.high}"] * ((leaf.low, leaf.high) != (-2, 3))
+    words += ["channels_last=True"] * leaf.channels_last
+    if leaf.samples and not leaf.dtype.is_complex:
+        values = sorted(set(leaf.samples[0].flatten().tolist()))
+        words += [f"edges={literal(tuple(values))}"] * (len(values) <= _MOST_EDGES)
+    return f"Input({', '.join(words)})"

@@ -1,0 +1,134 @@
+"""`etconform check`: says what each target makes of a user's model."""
+
+import dataclasses
+import textwrap
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from tqdm import tqdm
+
+from harness.demands import tally
+from harness.errors import UsageError
+from harness.finding.attempts import Attempt, Model, Setup, attempt
+from harness.finding.capture import capture
+from harness.finding.data import describe, tensors_in
+from harness.finding.departure import first_departure
+from harness.finding.models import Loaded, require_exports
+from harness.finding.reasons import Partition, examine_partition
+from harness.lowering.graphs import operator_name
+from harness.result import Result
+from harness.verdicts import Verdict
+
+_LABEL_WIDTH = 17
+_STEPS = "quantized_decomposed."
+_MOST_REASONS = 3
+
+
+def check(loaded: Loaded, setups: Sequence[Setup], locate: bool) -> bool:
+    """Returns whether every target passed."""
+    model = loaded.model
+    print(f"Inputs: {', '.join(map(describe, tensors_in(model.inputs)))}")
+    if loaded.is_quantized:
+        print("The model is quantized already, so no quantizer is run")
+        setups = [dataclasses.replace(setup, quantize=False) for setup in setups]
+    elif model.calibration:
+        print(f"Calibration sets: {len(model.calibration)}")
+    return all([_check_on(model, setup, locate) for setup in setups])
+
+
+def _check_on(model: Model, setup: Setup, locate: bool) -> bool:
+    tried = attempt(model, setup)
+    result = tried.result
+    require_exports(model, setup, result)
+    where = f"on {result.device}, {result.device_kind}" if result.device else f"at {result.stage}"
+    print(f"\n{setup.target}: {result.verdict} ({where.replace('host, host', 'host')})")
+    _show("Message", result.message.splitlines())
+    if result.delegates is not None and setup.load_target().load_backend().delegates:
+        _show_partition(tried, setup)
+    _show("Error", [f"{name}: {_error(figures)}" for name, figures in result.errors.items()])
+    if result.verdict is Verdict.MISMATCH and locate:
+        _show("First departure", _departure(model, setup, result))
+    return result.is_clean_pass
+
+
+def _show_partition(tried: Attempt, setup: Setup) -> None:
+    result = tried.result
+    calls = f"{result.delegates} delegate call{'s' * (result.delegates != 1)}"
+    if not result.left_on_cpu and result.delegates:
+        _show("Delegated", [f"{', '.join(result.operators)}, in {calls}"])
+        _show("On the CPU", ["nothing, but for any quantize steps at the edges"])
+        return
+    assert tried.tester is not None
+    partition = examine_partition(tried.tester, setup)
+    work = [x for x in partition.delegated if not x.startswith((_STEPS, "operator."))]
+    taken = tally([name.split(".")[1] for name in work]) if work else "the rest"
+    _show("Delegated", [f"{taken}, in {calls}" if result.delegates else "nothing"])
+    left = Counter(result.left_on_cpu)
+    lines = [f"{tally([name] * n)}: {_why(name, partition)}" for name, n in left.items()]
+    if result.verdict is Verdict.NOT_DELEGATED and result.errors:
+        names = dict.fromkeys(
+            x.rpartition(".")[0] if not x.startswith(_STEPS) else _STEPS[:-1] for x in left
+        )
+        lines.append("To accept these, add " + " ".join(f"--on-cpu={name}" for name in names))
+    _show("On the CPU", lines)
+
+
+def _why(name: str, partition: Partition) -> str:
+    if name.startswith(_STEPS):
+        return "a quantize step beside work on the CPU, or between two delegates"
+    reasons = partition.reasons.get(name, [])[:_MOST_REASONS]
+    return "; ".join(reasons) or "the partitioner gives no reason, as for an operator that it lacks"
+
+
+def _error(outputs: Sequence[Mapping[str, float | None]]) -> str:
+    def over(name: str) -> list[float]:
+        found = [each[name] for each in outputs if name in each]
+        return [float("inf") if figure is None else figure for figure in found]
+
+    parts = []
+    if noise := over("noise"):
+        parts.append(f"{max(noise):.2%} of the signal")
+    if differing := over("differing"):
+        counted = sum(each["elements"] or 0 for each in outputs if "differing" in each)
+        parts.append(f"{sum(differing):.0f} of {counted:.0f} elements differ")
+    if most := max(over("max_steps"), default=0):
+        parts.append(f"by up to {most:.0f} step{'s' * (most != 1)}")
+    if shares := over("max_share_of_bound"):
+        parts.append(f"up to {max(over('max_abs')):.3g}, and {max(shares):.3g} times the bound")
+    return ", ".join(parts) or "no figure, since shapes, dtypes or NaNs differ"
+
+
+def _departure(model: Model, setup: Setup, result: Result) -> list[str]:
+    try:
+        graph = capture(model)
+    except UsageError as error:
+        return [f"Not found. {error}"]
+    bar_format = "  Looking for the first departure: {n} trials, {elapsed}"
+    with tqdm(bar_format=bar_format, disable=None, leave=False) as bar:
+        found = first_departure(graph, setup, result.link, bar.update)
+    if found is None:
+        return ["Not found. No beginning of the model breaks that link on its own"]
+    *unjudged, call = found.calls
+    lines = [
+        f"{operator_name(call.operator)}, operator {found.position} of {len(graph.calls)}"
+        + (f": {call.origin}" if call.origin else ""),
+        *found.result.message.splitlines()[1:2],
+    ]
+    if names := [each.name for each in unjudged if each.family != "getitem"]:
+        lines.append(f"Or one just before it, which cannot end a model: {', '.join(names)}")
+    return [*lines, "`etconform shrink`, with the same arguments, makes a reproducer"]
+
+
+def _show(label: str, lines: Sequence[str]) -> None:
+    for number, line in enumerate(lines):
+        head = f"  {label if number == 0 else '':<{_LABEL_WIDTH}}"
+        indent = " " * (len(head) + 2)
+        wrapped = textwrap.fill(
+            line,
+            100,
+            initial_indent=head,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        print(wrapped, flush=True)

@@ -1,0 +1,51 @@
+"""Finds the first operator at which a mismatch shows, by running beginnings of the model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from harness.finding.attempts import Setup, attempt
+from harness.finding.cuts import prefix
+from harness.finding.graph import Call, Graph
+from harness.finding.source import build, runs_eagerly
+from harness.result import Result
+from harness.verdicts import Verdict
+
+# Up to here every beginning is tried in turn, so a later operator cannot mask an earlier fault.
+_MOST_TO_SCAN = 8
+
+
+@dataclass(frozen=True)
+class Departure:
+    # The last is the first to show it. Any before it could not be judged without it.
+    calls: tuple[Call, ...]
+    position: int
+    result: Result
+
+
+def first_departure(
+    graph: Graph, setup: Setup, link: str | None, on_trial: Callable[[], object]
+) -> Departure | None:
+    """None if the model, cut into calls, does not break that link."""
+    tensors = {name for name, value in graph.values().items() if isinstance(value, torch.Tensor)}
+    good, bad = 0, None
+    # The lengths that are still in question.
+    lengths = [n for n, call in enumerate(graph.calls, 1) if call.name in tensors]
+    scan = len(lengths) <= _MOST_TO_SCAN
+    while lengths:
+        length = lengths.pop(0 if scan else (len(lengths) - 1) // 2)
+        beginning = prefix(graph, length, tensors)
+        if not runs_eagerly(beginning):
+            continue
+        result = attempt(build(beginning), setup).result
+        on_trial()
+        if result.verdict is Verdict.MISMATCH and result.link == link:
+            bad, lengths = (length, result), [n for n in lengths if n < length]
+        elif result.errors and _holds(result, link):
+            good, lengths = length, [n for n in lengths if n > length]
+    return bad and Departure(graph.calls[good : bad[0]], *bad)
+
+
+def _holds(result: Result, link: str | None) -> bool:
+    return f"Broken too: {link}" not in result.message and result.verdict != Verdict.INVALID_CASE

@@ -1,0 +1,77 @@
+"""Asks a partitioner what it took, and why it left the rest, by listening to its loggers."""
+
+import contextlib
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from harness.finding.attempts import Setup
+from harness.isolation import Worker
+from harness.lowering.graphs import operator_name, operators
+from harness.tester import Tester
+from harness.verdicts import Failure
+
+
+@dataclass
+class Partition:
+    # Empty if it could not be found out.
+    delegated: list[str] = field(default_factory=list)
+    # By operator.
+    reasons: dict[str, list[str]] = field(default_factory=dict)
+
+
+def examine_partition(tester: Tester, setup: Setup) -> Partition:
+    """Partitions once more, in a child process whose logging may be changed."""
+    with contextlib.closing(Worker("The partitioner", tester)) as worker:
+        try:
+            return worker.call(_examine, 4 * setup.settings.deadline)
+        except Failure:
+            return Partition()
+
+
+def _examine(tester: Tester) -> Partition:
+    listener = _Listener()
+    for name in list(logging.root.manager.loggerDict):
+        if ".partition" in name:
+            logger = logging.getLogger(name)
+            logger.setLevel(logging.DEBUG)
+            logger.addHandler(listener)
+    module = tester.artifact("partition").exported_program().graph_module
+    delegated = [
+        name
+        for each in module.modules()
+        if hasattr(each, "original_module")
+        for name in operators(each.original_module.graph_module)
+    ]
+    return Partition(delegated, {name: list(said) for name, said in listener.reasons.items()})
+
+
+class _Listener(logging.Handler):
+    """Knows ExecuTorch's WhyNoPartition, and the table of its WhyNoPartitionReporter."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reasons: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        node, reason = getattr(record.msg, "node", None), getattr(record.msg, "reason", None)
+        if node is not None and reason:
+            self.reasons[operator_name(node.target)][" ".join(reason.split())] = None
+            return
+        for name, reason in rejections(record.getMessage()):
+            self.reasons[name][reason] = None
+
+
+def rejections(table: str) -> list[tuple[str, str]]:
+    """Operators and reasons, from the columns: node, operator, function, reason. Cells wrap."""
+    rows: list[list[list[str]]] = [[]]
+    for line in table.partition("╞")[2].splitlines():
+        if line.startswith("├"):
+            rows.append([])
+        elif len(cells := line.split("│")[1:-1]) == 4:
+            rows[-1].append([cell.strip() for cell in cells])
+    return [
+        ("".join(cells[1] for cells in row), " ".join(cells[3] for cells in row if cells[3]))
+        for row in rows
+        if row
+    ]

@@ -1,0 +1,235 @@
+"""Writes a reproducer that needs only torch and ExecuTorch, wherever the device allows."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from harness.bundle import Bundle, Reference
+from harness.finding.attempts import Attempt, Setup
+from harness.finding.graph import Graph
+from harness.finding.source import Source, literal
+from harness.finding.symptoms import Symptom
+from harness.result import Result
+from harness.rules.compare import widened
+from harness.rules.table import Steps, rule_named
+from harness.target import DeviceKind
+from harness.values import Value
+from harness.verdicts import Link, Stage, Verdict
+
+_NO_BACKEND = "quantizer = None\npartitioner = None\n"
+_IMPORT = re.compile(r"^(?:from|import) .*", re.MULTILINE)
+# Each under a word that shows a script to need it.
+_IMPORTS = {
+    "to_executorch().buffer": "import executorch.kernels.quantized  # Registers its kernels.",
+    "to_edge_transform": "from executorch.exir import to_edge_transform_and_lower",
+    "Runtime.": "from executorch.runtime import Runtime",
+    "tree_leaves": "from torch.utils._pytree import tree_leaves",
+    "_pt2e": "from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e",
+}
+_START = """\
+model, inputs, *calibration = example()
+reference = model
+"""
+_QUANTIZE = """\
+if quantizer is not None:
+    exported = torch.export.export(example()[0], inputs)
+    prepared = prepare_pt2e(exported.module(check_guards=False), quantizer)
+    for sample in calibration[0] if calibration else [inputs]:
+        prepared(*(each.clone() for each in sample))
+    reference = convert_pt2e(prepared)
+"""
+_LOWER = """\
+exported = torch.export.export(copy.deepcopy(reference), inputs)
+edge = to_edge_transform_and_lower(exported, partitioner=partitioner and [partitioner])
+program = copy.deepcopy(edge).to_executorch().buffer
+with open("model.pte", "wb") as file:
+    file.write(program)
+print("Wrote model.pte", flush=True)
+"""
+_DELEGATION = """\
+calls = [str(node.target) for node in edge.exported_program().graph.nodes]
+left = [name for name in {left} if any(name in call for call in calls)]
+assert "executorch_call_delegate" in calls and not left, f"Left on the CPU: {{left or calls}}"
+"""
+_RUN_ON_HOST = """\
+loaded = Runtime.get().load_program(program)
+outputs = loaded.load_method("forward").execute([each.clone() for each in inputs])
+"""
+_RUN_BY_BACKEND = "outputs = tree_leaves(run(edge, [each.clone() for each in inputs]))\n"
+_COMPARE = """\
+expected = tree_leaves(reference(*inputs))
+tolerances = {tolerances}
+for got, wanted, tolerance in zip(outputs[-len(expected) :], expected, tolerances):
+    print(f"Got:\\n{{got}}\\nExpected:\\n{{wanted}}")
+    torch.testing.assert_close(got, wanted, atol=tolerance, rtol=0, equal_nan=True)
+"""
+_TRACK = """\
+for got, wanted in zip(tree_leaves(reference(*inputs)), tree_leaves(model(*inputs))):
+    noise = (got.double() - wanted).norm() / wanted.double().norm()
+    assert noise <= {limit}, f"The quantized graph is off by {{noise:.1%}} of the signal"
+"""
+_THROUGH_ETCONFORM = """\
+# Only this needs etconform, which has the device.
+from harness import Tester
+
+tester = Tester({arguments})
+{quantize}tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()
+"""
+
+
+@dataclass(frozen=True)
+class Script:
+    text: str
+    source: Source
+    needs_etconform: bool
+
+
+def make_script(graph: Graph, failure: Attempt, setup: Setup) -> Script:
+    result, source = failure.result, Source(graph)
+    backend = setup.load_target().load_backend()
+    set_up = backend.source(setup.per_channel) if backend.delegates else _NO_BACKEND
+    steps, last = [_START], None
+    if set_up is not None:
+        last = _last_steps(graph, failure, source, backend_runs="def run(" in set_up)
+        steps += [*[_QUANTIZE] * setup.quantize, *(last or [_LOWER])]
+    if last is None:
+        steps.append(through_etconform(setup, result))
+    body = textwrap.indent("\n".join(steps), "    ")
+    imports = {line for word, line in _IMPORTS.items() if word in body}
+    imports.update(re.findall(_IMPORT, set_up or ""))
+    parts = [
+        source.factory(),
+        re.sub(_IMPORT, "", set_up or "").lstrip(),
+        f"@torch.no_grad()\ndef main():\n{body}",
+        'if __name__ == "__main__":\n    main()\n',
+    ]
+    text = source.file(
+        f"Fails while the defect is there. On {setup.target} the verdict is {result.verdict}.",
+        "\n\n".join(filter(None, parts)),
+        *sorted(imports, key=lambda line: (line.startswith("from"), line)),
+    )
+    return Script(text, source, needs_etconform=last is None)
+
+
+def reproduces(path: Path, result: Result, deadline: float) -> bool:
+    """Runs the script, in a folder of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            done = subprocess.run(
+                [sys.executable, path.resolve()],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=3 * deadline,
+            )
+        except subprocess.TimeoutExpired:
+            return result.verdict is Verdict.TIMEOUT
+    if done.returncode == 0 or f"VerdictError: {result.verdict} " in done.stderr:
+        return done.returncode != 0
+    if result.verdict in (Verdict.MISMATCH, Verdict.NOT_DELEGATED):
+        return "\nAssertionError: " in done.stderr
+    if result.verdict is Verdict.LOWERING_ERROR:
+        return result.message.partition("\n")[0] in done.stderr
+    if result.verdict is Verdict.CRASH:
+        return done.returncode < 0
+    in_runtime = re.search(r"load_program|load_method|\.execute\(|run\(edge", done.stderr)
+    return result.verdict is Verdict.RUNTIME_ERROR and bool(in_runtime or done.returncode < 0)
+
+
+def _last_steps(
+    graph: Graph, failure: Attempt, source: Source, backend_runs: bool
+) -> list[str] | None:
+    """What follows quantization. None if it takes a device that a script cannot stand in for."""
+    result, bundle = failure.result, failure.evidence.bundle
+    if result.verdict is Verdict.NOT_DELEGATED:
+        left = Symptom.of(result).detail.split(", ") if result.left_on_cpu else []
+        return [_LOWER, _DELEGATION.format(left=literal(left))]
+    if result.stage not in (Stage.REFERENCE, Stage.RUN, Stage.COMPARE):
+        return [_LOWER]
+    if result.link == Link.QUANTIZED_GRAPH:
+        limit = min(rule_named(name).max_quantization_noise for name in result.rules)
+        return [_TRACK.format(limit=limit)]
+    if bundle is None or not (backend_runs or result.device_kind is DeviceKind.HOST):
+        return None
+    named = re.search(r"input set (\d+)", result.message)
+    number = int(named[1]) if named else 0
+    steps = [_LOWER]
+    if number:
+        texts = [
+            source.values(f"run_{leaf.name}", _tensor(value), leaf.channels_last)
+            for leaf, value in zip(graph.inputs, bundle.sets[number].inputs, strict=True)
+        ]
+        steps.append(f"# It shows on these values.\ninputs = ({', '.join(texts)},)\n")
+    steps.append(_RUN_BY_BACKEND if backend_runs else _RUN_ON_HOST)
+    tolerances = _tolerances(bundle, number, failure)[-len(graph.outputs) :]
+    return [*steps, _COMPARE.format(tolerances=literal(tolerances))]
+
+
+def _tolerances(bundle: Bundle, number: int, failure: Attempt) -> list[float]:
+    """The most that each rule lets one element be off.
+
+    Where that passes every element, the rule broke on their mean or their number, which a
+    script this short does not judge. It then allows no step, or half of the largest error.
+    """
+    one_set = bundle.sets[number]
+    allowed = []
+    for index, output in enumerate(bundle.rules):
+        rule = rule_named(output.name)
+        bounds = one_set.references.get(Reference.BOUND)
+        if isinstance(rule, Steps) and output.grid:
+            allowed.append((rule.max_steps + 0.5) * output.grid.scale)
+        else:
+            allowed.append(_largest(widened(bounds[index])) if bounds else 0.0)
+    outputs = failure.evidence.output_sets
+    pairs = list(zip(outputs[number], one_set.expected, strict=False)) if outputs else []
+    if pairs and all(got.spec.shape == wanted.spec.shape for got, wanted in pairs):
+        with np.errstate(invalid="ignore"):
+            errors = [_largest(widened(got) - widened(wanted)) for got, wanted in pairs]
+        if all(error <= most for error, most in zip(errors, allowed, strict=False)):
+            allowed = [error / 2 or most for error, most in zip(errors, allowed, strict=False)]
+    return [float(f"{each:.3g}") for each in allowed]
+
+
+def _largest(array: np.ndarray) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _tensor(value: Value) -> torch.Tensor:
+    dtype = getattr(torch, value.spec.dtype)
+    data = np.frombuffer(value.array.tobytes(), np.uint8).copy()
+    return torch.from_numpy(data).view(dtype).reshape(value.spec.shape)
+
+
+def _tester_options(setup: Setup, result: Result) -> list[str]:
+    """The Tester's arguments after the model and its inputs."""
+    settings = setup.settings
+    options = {
+        "rule": setup.rule,
+        "on_cpu": cpu_allowance(setup, result),
+        "device": next(iter(settings.devices), None),
+        "lab": settings.lab and str(settings.lab.resolve()),
+        "seed": settings.seed,
+    }
+    return [literal(setup.target), *(f"{k}={literal(v)}" for k, v in options.items() if v)]
+
+
+def cpu_allowance(setup: Setup, result: Result) -> list[str]:
+    """What must be let stay on the CPU for the failure to be reached."""
+    reached = result.verdict is not Verdict.NOT_DELEGATED and result.delegates
+    return sorted({*setup.on_cpu, *(result.left_on_cpu if reached else ())})
+
+
+def through_etconform(setup: Setup, result: Result) -> str:
+    calibration = "calibration=calibration[0] if calibration else None"
+    quantize = f"tester.quantize({calibration}, per_channel={setup.per_channel})\n"
+    arguments = ", ".join(["model", "inputs", *_tester_options(setup, result)])
+    return _THROUGH_ETCONFORM.format(arguments=arguments, quantize=quantize * setup.quantize)

@@ -1,0 +1,126 @@
+"""`etconform shrink`: reduces a failure, and writes what it takes to report it."""
+
+import contextlib
+import dataclasses
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from tqdm import tqdm
+
+from harness.errors import UsageError
+from harness.finding.attempts import Attempt, Model, Setup, attempt
+from harness.finding.bug_report import bug_report
+from harness.finding.capture import capture
+from harness.finding.case_file import write_case
+from harness.finding.files import MODEL_FILE, command_for, new_folder, save_failure, write_source
+from harness.finding.graph import Graph
+from harness.finding.models import Loaded, require_exports
+from harness.finding.script import make_script, reproduces
+from harness.finding.shrinker import Shrinker
+from harness.finding.source import build, runs_eagerly
+from harness.finding.suite_cases import SuiteCase
+from harness.finding.symptoms import Symptom
+from harness.result import Result
+from harness.verdicts import Verdict
+
+SCRIPT_FILE, REPORT_FILE = "reproduce.py", "report.md"
+
+
+def shrink_model(loaded: Loaded, setup: Setup, minutes: float, out: Path) -> bool:
+    """Returns whether there was a failure."""
+    setup = dataclasses.replace(setup, quantize=setup.quantize and not loaded.is_quantized)
+    result = attempt(loaded.model, setup).result
+    require_exports(loaded.model, setup, result)
+    return _shrink(result, [(loaded.model, setup)], minutes, out)
+
+
+def shrink_case(found: SuiteCase, setup: Setup, minutes: float, out: Path) -> bool:
+    case = found.case
+    result = found.run(setup.target, setup.settings).result
+    setup = dataclasses.replace(
+        setup, per_channel=case.per_channel, rule=case.rule, on_cpu=tuple(case.on_cpu)
+    )
+    # A case with stages of its own may be one that skips the quantizer.
+    setups = [setup, *[dataclasses.replace(setup, quantize=False)] * (case.stages is not None)]
+    starts = ((model, each) for each in setups for model in found.models(setup.settings.seed))
+    return _shrink(result, starts, minutes, out)
+
+
+def _shrink(
+    result: Result, starts: Iterable[tuple[Model, Setup]], minutes: float, out: Path
+) -> bool:
+    if result.verdict is Verdict.PASS:
+        print(f"{result}\nThere is nothing to shrink.")
+        return False
+    if result.verdict.is_skip or result.verdict is Verdict.INVALID_CASE:
+        raise UsageError(f"There is no failure of the target to shrink. {result}")
+    out.mkdir(parents=True, exist_ok=True)
+    print(Symptom.of(result), flush=True)
+    graph, failure, setup = _as_graph(result, starts)
+    print(f"From {_size(graph)}", flush=True)
+    with tqdm(bar_format="{n} trials, {elapsed}: {desc}", disable=None, leave=False) as bar:
+
+        def show(best: Graph) -> None:
+            bar.set_description_str(_size(best), refresh=False)
+            bar.update()
+
+        shrinker = Shrinker(graph, failure, setup, time.monotonic() + 60 * minutes, show)
+        ending = "Interrupted, so it may shrink further."
+        with contextlib.suppress(KeyboardInterrupt):
+            shrinker.shrink()
+            ending = "Out of time, so it may shrink further." if shrinker.out_of_time else ""
+    print(f"To {_size(shrinker.graph)}, in {shrinker.trials} trials. {ending}".rstrip(), flush=True)
+    _write(new_folder(out, f"{setup.target}-shrunk"), shrinker.graph, shrinker.failure, setup)
+    return True
+
+
+def _as_graph(
+    result: Result, starts: Iterable[tuple[Model, Setup]]
+) -> tuple[Graph, Attempt, Setup]:
+    """The first of the models that still fails alike once it is a list of calls."""
+    partly = result.verdict is not Verdict.NOT_DELEGATED
+    for model, given in starts:
+        setup = dataclasses.replace(given, run_partly_delegated=partly)
+        if runs_eagerly(graph := capture(model)):
+            failure = attempt(build(graph), setup)
+            if Symptom.of(result).shown_by(failure.result):
+                return graph, failure, setup
+    raise UsageError(
+        "The failure goes away when the model's operators are taken through the usual stages, so "
+        "it cannot be shrunk. It may depend on a case's own stages, or on how modules are nested.\n"
+        f"{result}"
+    )
+
+
+def _size(graph: Graph) -> str:
+    calls = len(graph.calls)
+    return f"{calls} operator{'s' * (calls != 1)} and {graph.elements:,} input and weight values"
+
+
+def _write(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> None:
+    result = failure.result
+    save_failure(folder, graph, failure)
+    script = make_script(graph, failure, setup)
+    write_source(folder / SCRIPT_FILE, script.text, script.source)
+    fails = reproduces(folder / SCRIPT_FILE, result, setup.settings.deadline)
+    report = bug_report(graph, result, script, SCRIPT_FILE, fails)
+    (folder / REPORT_FILE).write_text(report, encoding="utf-8")
+    # The case is imported to be run, which must leave nothing in the folder.
+    sys.dont_write_bytecode = True
+    case, draws_inputs = write_case(folder, graph, failure, setup)
+
+    needs = "etconform, for the device" if script.needs_etconform else "only torch and ExecuTorch"
+    notes = {
+        SCRIPT_FILE: f"needs {needs}; "
+        + ("ran, and fails" if fails else "ran, but DOES NOT FAIL alike"),
+        case.name: "a case for suites/; ran, and fails"
+        if draws_inputs
+        else "a test for suites/, with fixed inputs, since drawn ones do not show it",
+        REPORT_FILE: "a bug report, with versions",
+        MODEL_FILE: command_for("check", folder, setup),
+    }
+    print(f"\n{script.source.model_class}\n{result}\n\nIn {folder}:")
+    width = max(map(len, notes))
+    print("\n".join(f"  {name:<{width}}  {note}" for name, note in notes.items()))
