@@ -3,20 +3,22 @@
 import math
 import zlib
 
-from tests.ethosu import layers
+from tests.ethosu import kernel_layers, layers, operands
 from tests.ethosu.toolchain import VELA_5_1
 from tests.ethosu.tosa_graph import Graph
 
 LARGEST_TENSOR = 12_000
 # Weights meet the most configuration-dependent formats, so these layers come up more often.
-FAVOURED = [layers.convolution] * 7 + [layers.depthwise] * 3 + [layers.add_or_subtract] * 2
+FAVOURED = (
+    [kernel_layers.convolution] * 7 + [kernel_layers.depthwise] * 3 + [layers.add_or_subtract] * 2
+)
 
 # Vela miscompiles these layers when it fuses them with a neighbour (see test_vela_defects.py).
 # The tensor between the two becomes an output of the graph, which keeps them apart.
 APART_FROM_PREVIOUS = {layers.pad, layers.concatenate, layers.tile}
 APART_FROM_NEXT = APART_FROM_PREVIOUS | {
     layers.negate,
-    layers.max_pool,
+    kernel_layers.max_pool,
     layers.bitwise,
     layers.compare_and_select,
     layers.shift,
@@ -27,7 +29,7 @@ APART_FROM_NEXT = APART_FROM_PREVIOUS | {
 def random_graph(configuration, seed, only=None):
     """A chain of up to four layers, or the one layer named."""
     g = Graph([zlib.crc32(str(configuration).encode()), seed])
-    channels = g.pick(*layers.CHANNEL_COUNTS)
+    channels = g.pick(*operands.CHANNEL_COUNTS)
     side = min(math.isqrt(LARGEST_TENSOR // 2 // channels), g.pick(6, 12, 40))
     # Vela 5.1 miscompiles batches in several more ways than 5.2.
     shape = (

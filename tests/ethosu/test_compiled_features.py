@@ -10,7 +10,7 @@ from fvp.ethosu import execute
 from fvp.ethosu.blob import Blob
 from fvp.ethosu.delegate import Delegate
 from fvp.ethosu.listing import disassemble
-from tests.ethosu import layers
+from tests.ethosu import kernel_layers, layers
 from tests.ethosu.toolchain import (
     U55,
     U85,
@@ -31,7 +31,7 @@ def listing(graph, npu, *options):
 def convolve(g, x, weights):
     pad = [weights.shape[axis] // 2 for axis in (1, 1, 2, 2)]
     shape = (*x.shape[:3], len(weights))
-    return layers.weighted(g, "CONV2D", x, weights, shape, pad, [1, 1], [1, 1])
+    return kernel_layers.weighted(g, "CONV2D", x, weights, shape, pad, [1, 1], [1, 1])
 
 
 @pytest.mark.parametrize("npu", [U55, U85, Configuration("u55", 32)], ids=str)
@@ -161,7 +161,7 @@ def test_unclamped_u85_results_wrap():
 def test_wide_stride_keeps_the_accumulators():
     g = Graph()
     x, weights = g.input((1, 13, 13, 5), "int8"), g.random((8, 3, 3, 5), "int8", -127)
-    g.output(layers.weighted(g, "CONV2D", x, weights, (1, 4, 4, 8), [1] * 4, [4, 4], [1, 1]))
+    g.output(kernel_layers.weighted(g, "CONV2D", x, weights, (1, 4, 4, 8), [1] * 4, [4, 4], [1, 1]))
     text = listing(g, U85)
     assert "from previous" in text and "none: the accumulators are kept" in text
 
@@ -169,7 +169,9 @@ def test_wide_stride_keeps_the_accumulators():
 def test_upscaling_with_zeros():
     g = Graph()
     x, weights = g.input((1, 5, 6, 4), "int8"), g.random((8, 3, 3, 4), "int8", -127)
-    g.output(layers.weighted(g, "TRANSPOSE_CONV2D", x, weights, (1, 11, 13, 8), [0] * 4, [2, 2]))
+    g.output(
+        kernel_layers.weighted(g, "TRANSPOSE_CONV2D", x, weights, (1, 11, 13, 8), [0] * 4, [2, 2])
+    )
     assert "upscaled with zeros" in listing(g, U55)
 
 

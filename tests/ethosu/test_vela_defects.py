@@ -13,7 +13,7 @@ import tosa_serializer as ts
 
 from fvp.ethosu import StreamError
 from fvp.ethosu.listing import disassemble
-from tests.ethosu import layers
+from tests.ethosu import kernel_layers, layers
 from tests.ethosu.toolchain import U55, U85, VELA_5_1, compile_graph, emulate, reference
 from tests.ethosu.tosa_graph import PROPAGATE, Graph
 
@@ -51,7 +51,9 @@ def test_slice_before_a_transposed_convolution_loses_its_offset():
     g = Graph()
     x = g.slice(g.input((1, 4, 8, 1), "int8"), (0, 0, 3, 0), (1, 4, 5, 1))
     weights = g.random((2, 3, 3, 1), "int8", -127)
-    g.output(layers.weighted(g, "TRANSPOSE_CONV2D", x, weights, (1, 9, 11, 2), [0] * 4, [2, 2]))
+    g.output(
+        kernel_layers.weighted(g, "TRANSPOSE_CONV2D", x, weights, (1, 9, 11, 2), [0] * 4, [2, 2])
+    )
     listing = miscompiled(g, U85)
     start = int(re.search(r"input 0: .* at r1\+(\w+)", listing)[1], 16)
     assert addresses("input", listing)[0] == start
@@ -88,7 +90,9 @@ def test_kept_accumulators_are_shared_by_two_ranges_of_channels():
 def test_dilated_kernel_with_a_wide_stride_gets_padding_inside_the_image():
     g = Graph()
     x, weights = g.input((1, 40, 10, 3), "int16"), g.random((7, 3, 3, 3), "int8", -127)
-    g.output(layers.weighted(g, "CONV2D", x, weights, (1, 14, 3, 7), [5, 1, 1, 0], [3, 4], [3, 1]))
+    g.output(
+        kernel_layers.weighted(g, "CONV2D", x, weights, (1, 14, 3, 7), [5, 1, 1, 0], [3, 4], [3, 1])
+    )
     # Only the upper half of the output has top padding, and it ends far from the bottom.
     assert "padding top 1 left 1 bottom 1" in miscompiled(g, U85)
 
