@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import importlib
 import math
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -99,6 +100,8 @@ def load_model(options: argparse.Namespace) -> Any:
 
 
 def load(name: str) -> Any:
+    # A model's warnings are in each failure's log. Here they would repeat for every trial.
+    warnings.simplefilter("ignore")
     with heavy_imports():
         module = importlib.import_module(f"harness.finding.{name}")
         # As in the lowering process, so that a value computed here is the one computed there.

@@ -31,7 +31,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         raise UsageError("Add --target, with the target on which the model fails")
     if test and (options.per_channel is not None or any(vars(options)[x] for x in _MODEL_OPTIONS)):
         raise UsageError(
-            "A case has its own inputs and settings. Leave out the options for a model"
+            "A case has its own inputs and settings. Leave out those options"
         )
     (setup,) = finding.setups_for([target], options)
     shrink = finding.load("shrink")

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.node import map_arg
 
 from harness.errors import UsageError
 from harness.finding.attempts import Model
-from harness.finding.graph import Call, Graph, Leaf, Ref, Role, map_refs
+from harness.finding.graph import Call, Graph, Leaf, Ref, Role
 from harness.heavy_imports import heavy_imports
 from harness.lowering.graphs import operator_name
 from harness.lowering.references import copy_module
@@ -32,7 +31,7 @@ def capture(model: Model) -> Graph:
     stored: dict[str, Any] = {**program.state_dict, **program.constants}
     given = zip(*map(leaves, (model.inputs, *model.calibration)), strict=True)
 
-    found = []
+    found: list[Leaf] = []
     # Export lists a shared layer's weights under each of their names.
     first_use: dict[tuple[object, ...], str] = {}
     placeholders = program.graph.find_nodes(op="placeholder")
@@ -63,11 +62,16 @@ def _call(node: Node, names: dict[Node, str]) -> Call:
             f"The model cannot be cut into operators, since it calls {operator_name(target)}. "
             "Try the module inside that call"
         )
-    args, kwargs = map_arg((node.args, node.kwargs), lambda each: Ref(names[each]))
-    plain = {key: map_refs(value, lambda ref: ref) for key, value in kwargs.items()}
-    call = Call.of(names[node], target, map_refs(args, lambda ref: ref), plain)
+    kwargs = {key: _with_refs(value, names) for key, value in node.kwargs.items()}
+    call = Call.of(names[node], target, _with_refs(node.args, names), kwargs)
     for_effect = call.works_in_place and not node.users
     return dataclasses.replace(call, for_effect=for_effect, origin=_origin(node))
+
+
+def _with_refs(value: Any, names: dict[Node, str]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_with_refs(each, names) for each in value]
+    return Ref(names[value]) if isinstance(value, Node) else value
 
 
 def _origin(node: Node) -> str:

@@ -33,7 +33,8 @@ def check(loaded: Loaded, setups: Sequence[Setup], locate: bool) -> bool:
         setups = [dataclasses.replace(setup, quantize=False) for setup in setups]
     elif model.calibration:
         print(f"Calibration sets: {len(model.calibration)}")
-    return all([_check_on(model, setup, locate) for setup in setups])
+    passed = [_check_on(model, setup, locate) for setup in setups]
+    return all(passed)
 
 
 def _check_on(model: Model, setup: Setup, locate: bool) -> bool:

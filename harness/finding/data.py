@@ -76,7 +76,7 @@ def _samples(where: str, data: torch.Tensor, like: torch.Tensor) -> list[torch.T
     elif data.shape[1:] == shape:
         samples = list(data)
     elif batch and data.dim() == like.dim() and data.shape[1:] == shape[1:]:
-        samples = [] if len(data) % batch or not len(data) else list(data.split(batch))
+        samples = [] if len(data) % batch or not len(data) else list(torch.split(data, batch))
     else:
         samples = []
     if not samples:
@@ -92,9 +92,7 @@ def _samples(where: str, data: torch.Tensor, like: torch.Tensor) -> list[torch.T
 def _read(path: Path) -> Any:
     suffix = path.suffix.lower()
     if suffix not in (".npy", ".npz", *_TORCH_SUFFIXES):
-        raise UsageError(
-            f"{path} is not a .npy, .npz or .pt file. Save the tensors as one of those"
-        )
+        raise UsageError(f"{path} is not a .npy, .npz or .pt file. Save the data as one")
     if not path.is_file():
         raise UsageError(f"There is no file {path}")
     try:

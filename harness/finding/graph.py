@@ -95,7 +95,7 @@ class Call:
     def spelled(self, resolve: Callable[[Ref], Any]) -> tuple[list[Any], dict[str, Any]]:
         """Positional and keyword arguments, as a person would write them."""
         parameters = _parameters(self.operator)
-        resolved = {name: map_refs(value, resolve) for name, value in self.arguments.items()}
+        resolved = {name: _map_refs(value, resolve) for name, value in self.arguments.items()}
         if not parameters:
             return list(resolved.values()), {}
         args = []
@@ -109,7 +109,7 @@ class Call:
         return args, resolved
 
     def with_refs(self, resolve: Callable[[Ref], Any]) -> "Call":
-        arguments = {name: map_refs(value, resolve) for name, value in self.arguments.items()}
+        arguments = {name: _map_refs(value, resolve) for name, value in self.arguments.items()}
         return dataclasses.replace(self, arguments=arguments)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
@@ -176,9 +176,9 @@ class Graph:
         )
 
 
-def map_refs(value: Any, resolve: Callable[[Ref], Any]) -> Any:
+def _map_refs(value: Any, resolve: Callable[[Ref], Any]) -> Any:
     if isinstance(value, list | tuple):
-        return [map_refs(each, resolve) for each in value]
+        return [_map_refs(each, resolve) for each in value]
     return resolve(value) if isinstance(value, Ref) else value
 
 

@@ -110,7 +110,7 @@ def _from_factory(name: str) -> Model:
     parts = list(made) if isinstance(made, tuple | list) else [made]
     if not (1 <= len(parts) <= 3 and isinstance(parts[0], torch.nn.Module)):
         raise UsageError(f"{name} gave a {type(made).__name__}. It must give {_RETURNS}")
-    network, inputs, samples = (*parts, (), ())[:3]
+    network, (inputs, samples) = parts[0], (*parts[1:], (), ())[:2]
     with _blaming(f"{name} gave a model or data that cannot be used"):
         calibration = tuple(_in_order(network, each) for each in samples)
         return Model(copy_module(network).eval(), _in_order(network, inputs), calibration)
@@ -122,9 +122,7 @@ def _in_order(module: torch.nn.Module, inputs: Any) -> Arguments:
     bound = inspect.signature(module.forward).bind(**inputs)
     bound.apply_defaults()
     if any(name in inputs for name in bound.kwargs):
-        raise UsageError(
-            "forward must take its inputs by position too. Wrap it in a module that does"
-        )
+        raise UsageError("Wrap the model in a module that takes these inputs by position")
     return as_arguments(bound.args)
 
 

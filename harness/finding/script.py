@@ -20,7 +20,7 @@ from harness.result import Result
 from harness.rules.compare import widened
 from harness.rules.table import Steps, rule_named
 from harness.target import DeviceKind
-from harness.values import Value
+from harness.values import Array, Value
 from harness.verdicts import Link, Stage, Verdict
 
 _NO_BACKEND = "quantizer = None\npartitioner = None\n"
@@ -199,7 +199,7 @@ def _tolerances(bundle: Bundle, number: int, failure: Attempt) -> list[float]:
     return [float(f"{each:.3g}") for each in allowed]
 
 
-def _largest(array: np.ndarray) -> float:
+def _largest(array: Array) -> float:
     return float(np.abs(array[np.isfinite(array)]).max(initial=0))
 
 

@@ -16,6 +16,8 @@ _GROSS = {
 _WRONG_VALUES, _SLIGHTLY_WRONG_VALUES = "wrong values", "slightly wrong values"
 _PARTICULARS = (
     (r"\nThis was input set.*", ""),
+    (r"\b[A-Z] [\d:.]+ executorch:([\w.]+):\d+\]", r"\1:"),
+    (r" with status \w+ \(", " ("),
     (r"(?<![\w.])/[\w./-]+", "PATH"),
     (r"[\[(][\d\s,.+-]*[\])]", "[]"),
     (r"(?<=[a-z])_\d+\b", ""),
