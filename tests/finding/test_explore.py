@@ -1,0 +1,83 @@
+"""`etconform explore`, and how it sorts real failures."""
+
+import math
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from harness.finding.attempts import Model, Setup, attempt
+from harness.finding.capture import capture
+from harness.finding.causes import Causes
+from harness.finding.known import KnownDefects
+from harness.finding.source import build
+from harness.finding.symptoms import Symptom
+from harness.settings import Settings
+from harness.verdicts import Verdict
+from suites.parts import Function
+
+CPU, U85 = Setup("cpu", Settings()), Setup("u85", Settings())
+SIGNED, DIVISORS = torch.arange(-9, 9), torch.full([18], 4)
+
+
+def failing(module, *inputs, setup=CPU):
+    graph = capture(Model(module, inputs))
+    failure = attempt(build(graph), setup)
+    assert failure.result.verdict.is_failure
+    return graph, failure, setup
+
+
+def test_a_run_sums_up_and_leaves_nothing_but_its_findings(etconform):
+    status, printed = etconform("explore", "--target", "cpu", "--cases", "3", "--seed", "2")
+    assert "3 cases on cpu with seed 2" in printed
+    assert status == ("New causes" in printed) == len(list(Path("findings").glob("*"))[:1])
+    assert os.listdir() == ["findings"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize("words", ["--minutes 0", "--minutes nan", "--cases 0"])
+def test_a_run_of_no_length_is_refused(etconform, capsys, words):
+    with pytest.raises(SystemExit, match="2"):
+        etconform("explore", "--target", "cpu", *words.split())
+    assert "is not a positive number" in capsys.readouterr().err
+
+
+def test_chains_with_one_culprit_are_one_cause_unless_it_is_expected():
+    first = failing(Function(lambda x, y: -(x % y)), SIGNED, DIVISORS)
+    second = failing(Function(lambda x, y: (x + x) % y), SIGNED, DIVISORS)
+    causes = Causes(KnownDefects(()), math.inf)
+    cause = causes.add(*first)
+    assert causes.add(*second) is None
+    assert (cause.graph.operators, cause.count, causes.new) == ({"remainder"}, 2, [cause])
+
+    causes = Causes(KnownDefects(), math.inf)
+    assert causes.add(*first) is None
+    assert [("sign of the dividend" in why, n) for why, n in causes.expected.items()] == [(True, 1)]
+
+
+def test_an_expectation_covers_only_failures_like_its_own_cases():
+    known, image = KnownDefects(), torch.randn(1, 5, 12, 12)
+    graph, failure, _ = failing(nn.Conv2d(5, 10, 3, 3, 1, groups=5), image, setup=U85)
+    assert "padding" in known.reason(graph, failure.result)
+    for other in (nn.Conv2d(5, 10, 3, 3, groups=5), nn.MaxPool2d(3, 3, 1)):
+        assert known.reason(capture(Model(other, (image,))), failure.result) is None
+
+
+def test_symptoms_ignore_sizes_but_not_the_kind_or_the_degree():
+    result = failing(Function(torch.remainder), SIGNED, DIVISORS)[1].result
+
+    def error(message):
+        changes = {"verdict": Verdict.LOWERING_ERROR, "link": None, "message": message}
+        return result.model_copy(update=changes)
+
+    def off_by(steps):
+        return result.model_copy(
+            update={"errors": {"device vs float model": [{"max_steps": steps}]}}
+        )
+
+    symptom = Symptom.of(error("Node add_3 of int8 has the shape [1, 2] in /tmp/a1/x.tosa: 6 > 3"))
+    assert symptom.shown_by(error("Node add of int8 has the shape [4] in /tmp/b/x.tosa: 2 > 1"))
+    assert not symptom.shown_by(error("Node add of int16 has the shape [4] in /tmp/b: 2 > 1"))
+    assert Symptom.of(off_by(2)).shown_by(off_by(90))
+    assert not Symptom.of(off_by(90)).shown_by(off_by(2))
