@@ -30,16 +30,15 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     if not (target := options.target or (test and test["target"])):
         raise UsageError("Add --target, with the target on which the model fails")
     if test and (options.per_channel is not None or any(vars(options)[x] for x in _MODEL_OPTIONS)):
-        raise UsageError(
-            "A case has its own inputs and settings. Leave out those options"
-        )
+        raise UsageError("A case has its own inputs and settings. Leave out those options")
     (setup,) = finding.setups_for([target], options)
     shrink = finding.load("shrink")
     if test:
         name, module = test["suite"], None
         if test["file"]:
             name = Path(test["file"]).stem.removeprefix("test_")
-            if Path(test["file"]).parent != Path("suites") or Path(test["file"]).exists():
+            # An installed suite's id holds a path that need not lead anywhere from here.
+            if Path(test["file"]).exists():
                 module = finding.load("models").import_file(Path(test["file"]))
         case = finding.load("suite_cases").find_case(name, test["case"], module)
         failed = shrink.shrink_case(case, setup, options.minutes, options.out)

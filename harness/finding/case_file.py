@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,14 +18,15 @@ from harness.finding.symptoms import Symptom
 from harness.finding.traits import traits
 from harness.lowering.tensors import dtype_name
 
+SEEDS = 3
 _MOST_OPERATORS_IN_A_NAME = 3
 _MOST_EDGES = 8
 
 
-def write_case(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> tuple[Path, bool]:
-    """Returns the file, and whether it holds a Case, which draws its own inputs.
+def write_case(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> tuple[Path, int]:
+    """Returns the file, and with how many of the seeds its Case fails alike.
 
-    If those do not show the failure, it holds a test with the very inputs that do.
+    A Case draws its own values. If those never fail, the file is a test with the values that do.
     """
     words = [*sorted(graph.operators)[:_MOST_OPERATORS_IN_A_NAME], *sorted(traits(graph))]
     name = re.sub(r"[^a-z0-9]+", "_", "_".join(words).lower()).strip("_")
@@ -35,14 +37,14 @@ def write_case(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> tu
     imports = ("", "from harness import Case, Input, suite")
     write_source(path, source.file(docstring, body, *imports), source)
     (case,) = cases_in(import_file(path), name)
-    if Symptom.of(failure.result).shown_by(case.run(setup.target, setup.settings).result):
-        return path, True
+    runs = [case.run(setup.target, replace(setup.settings, seed=seed)) for seed in range(SEEDS)]
+    if failing := sum(Symptom.of(failure.result).shown_by(run.result) for run in runs):
+        return path, failing
 
-    steps = through_etconform(setup, failure.result).partition("\n\n")[2]
-    test = textwrap.indent(f"model, inputs, *calibration = example()\n{steps}", "    ")
+    test = textwrap.indent(through_etconform(graph, setup, failure.result), "    ")
     body = f"{source.factory()}\n\ndef test_{name}() -> None:\n{test}"
     write_source(path, source.file(docstring, body, "", "from harness import Tester"), source)
-    return path, False
+    return path, 0
 
 
 def _case(graph: Graph, failure: Attempt, setup: Setup) -> str:
@@ -55,10 +57,12 @@ def _case(graph: Graph, failure: Attempt, setup: Setup) -> str:
         "on_cpu": cpu_allowance(setup, failure.result),
         "on_variants": setup.load_target().is_variant or None,
     }
+    inputs = [_input(leaf) for leaf in graph.inputs]
+    one_a_line = "".join(f"        {each},\n" for each in inputs)
     lines = [
         literal("_".join("x".join(map(str, leaf.shape)) or "scalar" for leaf in graph.inputs)),
         "Model",
-        f"[{', '.join(map(_input, graph.inputs))}]",
+        f"[{inputs[0]}]" if len(inputs) == 1 else f"[\n{one_a_line}    ]",
         *(f"{key}={literal(value)}" for key, value in options.items() if value not in (None, [])),
         *["stages=lambda chain: chain.export().to_edge().partition()"] * (not setup.quantize),
     ]

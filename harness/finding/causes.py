@@ -47,22 +47,16 @@ class Causes:
     new: list[Cause] = field(default_factory=list)
     # How often each expectation's reason was met.
     expected: dict[str, int] = field(default_factory=dict)
-    trials: int = 0
 
     def add(self, graph: Graph, failure: Attempt, setup: Setup) -> Cause | None:
         """Returns the cause if this is its first failure."""
         shrinker = Shrinker(graph, failure, setup, self.until)
-        try:
-            if failure.result.verdict is not Verdict.MISMATCH and self._place(shrinker):
-                return None
-            shrinker.apply(cuts)
+        if failure.result.verdict is not Verdict.MISMATCH and self._place(shrinker):
+            return None
+        for editors in ([cuts], [random_values, plainer]):
+            shrinker.apply(*editors)
             if self._place(shrinker):
                 return None
-            shrinker.apply(random_values, plainer)
-            if self._place(shrinker):
-                return None
-        finally:
-            self.trials += shrinker.trials
         self.new.append(Cause(shrinker.graph, shrinker.failure, setup))
         return self.new[-1]
 

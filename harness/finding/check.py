@@ -66,6 +66,12 @@ def _show_partition(tried: Attempt, setup: Setup) -> None:
     _show("Delegated", [f"{taken}, in {calls}" if result.delegates else "nothing"])
     left = Counter(result.left_on_cpu)
     lines = [f"{tally([name] * n)}: {_why(name, partition)}" for name, n in left.items()]
+    # An operator that is declined is decomposed, so what stays on the CPU may have other names.
+    lines += [
+        f"{name}, which became some of these: {_why(name, partition)}"
+        for name in partition.reasons
+        if name not in (*left, *partition.delegated) and name.startswith("aten.")
+    ]
     if result.verdict is Verdict.NOT_DELEGATED and result.errors:
         names = dict.fromkeys(
             x.rpartition(".")[0] if not x.startswith(_STEPS) else _STEPS[:-1] for x in left
@@ -78,7 +84,7 @@ def _why(name: str, partition: Partition) -> str:
     if name.startswith(_STEPS):
         return "a quantize step beside work on the CPU, or between two delegates"
     reasons = partition.reasons.get(name, [])[:_MOST_REASONS]
-    return "; ".join(reasons) or "the partitioner gives no reason, as for an operator that it lacks"
+    return "; ".join(reasons) or "the partitioner states no reason, and may lack the operator"
 
 
 def _error(outputs: Sequence[Mapping[str, float | None]]) -> str:

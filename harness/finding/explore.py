@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
-import os
+import sys
 import textwrap
 import time
 from collections import Counter
@@ -87,13 +87,12 @@ class _Exploration:
         if result.verdict is Verdict.NOT_DELEGATED:
             # A partitioner may decline any generated case. What it did take has been compared.
             self._left_on_cpu.update(Symptom.of(result).detail.split(", "))
-        elif result.verdict.is_failure and result.verdict is not Verdict.INVALID_CASE:
-            number, spent = self._verdicts.total(), sum(os.times()[:4])
-            if cause := self.causes.add(case.graph, tried, setup):
-                self._save(cause)
-                tqdm.write(
-                    f"Case {number}, after {spent:.0f} CPU-seconds: {cause}: {cause.symptom}"
-                )
+            return
+        is_finding = result.verdict.is_failure and result.verdict is not Verdict.INVALID_CASE
+        if is_finding and (cause := self.causes.add(case.graph, tried, setup)):
+            self._save(cause)
+            tqdm.write(f"Case {self._verdicts.total()} is new: {cause}: {cause.symptom}")
+            sys.stdout.flush()
 
     def status(self) -> str:
         causes = self.causes

@@ -13,16 +13,19 @@ from fnmatch import fnmatchcase
 from harness.expectations import Expectation, load_expectations
 from harness.finding.capture import capture
 from harness.finding.graph import Graph
-from harness.finding.suite_cases import SuiteCase, built_in_cases, suite_names, suites_folder
+from harness.finding.suite_cases import SuiteCase, installed_cases, suite_files
 from harness.finding.traits import data_traits, traits
+from harness.installed_suites import suite_folders
 from harness.result import Result
 from harness.verdicts import Verdict
 
 
 class KnownDefects:
     def __init__(self, expectations: Sequence[Expectation] | None = None) -> None:
-        built_in = expectations is None
-        self._expectations = load_expectations(suites_folder()) if built_in else expectations or ()
+        """By default, those of the installed suites."""
+        if expectations is None:
+            expectations = [each for path in suite_folders() for each in load_expectations(path)]
+        self._expectations = expectations
         self._patterns = functools.cache(self._find_patterns)
 
     def reason(self, graph: Graph, result: Result) -> str | None:
@@ -67,8 +70,8 @@ def _speaks_of(expectation: Expectation, result: Result) -> bool:
 def _named_cases(expectation: Expectation) -> list[SuiteCase]:
     return [
         each
-        for name in suite_names()
+        for name in suite_files()
         if any(fnmatchcase(name, pattern) for pattern in expectation.suite)
-        for each in built_in_cases(name)
+        for each in installed_cases(name)
         if expectation.names(name, each.case.id, None)
     ]

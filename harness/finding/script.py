@@ -23,7 +23,6 @@ from harness.target import DeviceKind
 from harness.values import Array, Value
 from harness.verdicts import Link, Stage, Verdict
 
-_NO_BACKEND = "quantizer = None\npartitioner = None\n"
 _IMPORT = re.compile(r"^(?:from|import) .*", re.MULTILINE)
 # Each under a word that shows a script to need it.
 _IMPORTS = {
@@ -33,54 +32,45 @@ _IMPORTS = {
     "tree_leaves": "from torch.utils._pytree import tree_leaves",
     "_pt2e": "from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e",
 }
-_START = """\
-model, inputs, *calibration = example()
-reference = model
-"""
 _QUANTIZE = """\
-if quantizer is not None:
-    exported = torch.export.export(example()[0], inputs)
-    prepared = prepare_pt2e(exported.module(check_guards=False), quantizer)
-    for sample in calibration[0] if calibration else [inputs]:
-        prepared(*(each.clone() for each in sample))
-    reference = convert_pt2e(prepared)
+exported = torch.export.export(copy.deepcopy(model), inputs)
+prepared = prepare_pt2e(exported.module(check_guards=False), quantizer)
+for sample in {samples}:
+    prepared(*copy.deepcopy(sample))
+model = convert_pt2e(prepared)
 """
 _LOWER = """\
-exported = torch.export.export(copy.deepcopy(reference), inputs)
-edge = to_edge_transform_and_lower(exported, partitioner=partitioner and [partitioner])
+exported = torch.export.export(copy.deepcopy(model), inputs)
+edge = to_edge_transform_and_lower(exported, partitioner=[partitioner])
 program = copy.deepcopy(edge).to_executorch().buffer
 with open("model.pte", "wb") as file:
     file.write(program)
-print("Wrote model.pte", flush=True)
 """
 _DELEGATION = """\
-calls = [str(node.target) for node in edge.exported_program().graph.nodes]
-left = [name for name in {left} if any(name in call for call in calls)]
-assert "executorch_call_delegate" in calls and not left, f"Left on the CPU: {{left or calls}}"
+calls = " ".join(str(node.target) for node in edge.exported_program().graph.nodes)
+assert "executorch_call_delegate" in calls, "Nothing was delegated"
+for name in {left}:
+    assert name not in calls, f"Left on the CPU: {{name}}"
 """
 _RUN_ON_HOST = """\
 loaded = Runtime.get().load_program(program)
-outputs = loaded.load_method("forward").execute([each.clone() for each in inputs])
+outputs = loaded.load_method("forward").execute(copy.deepcopy(inputs))
 """
-_RUN_BY_BACKEND = "outputs = tree_leaves(run(edge, [each.clone() for each in inputs]))\n"
+_RUN_BY_BACKEND = "outputs = tree_leaves(run(edge, copy.deepcopy(inputs)))\n"
 _COMPARE = """\
-expected = tree_leaves(reference(*inputs))
-tolerances = {tolerances}
-for got, wanted, tolerance in zip(outputs[-len(expected) :], expected, tolerances):
+expected = tree_leaves(model(*inputs))
+for got, wanted, tolerance in zip(outputs[-len(expected) :], expected, {tolerances}):
     print(f"Got:\\n{{got}}\\nExpected:\\n{{wanted}}")
     torch.testing.assert_close(got, wanted, atol=tolerance, rtol=0, equal_nan=True)
 """
 _TRACK = """\
-for got, wanted in zip(tree_leaves(reference(*inputs)), tree_leaves(model(*inputs))):
+for got, wanted in zip(tree_leaves(model(*inputs)), tree_leaves(example()[0](*inputs))):
     noise = (got.double() - wanted).norm() / wanted.double().norm()
     assert noise <= {limit}, f"The quantized graph is off by {{noise:.1%}} of the signal"
 """
-_THROUGH_ETCONFORM = """\
+_NEEDS_ETCONFORM = """\
 # Only this needs etconform, which has the device.
 from harness import Tester
-
-tester = Tester({arguments})
-{quantize}tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()
 """
 
 
@@ -94,20 +84,28 @@ class Script:
 def make_script(graph: Graph, failure: Attempt, setup: Setup) -> Script:
     result, source = failure.result, Source(graph)
     backend = setup.load_target().load_backend()
-    set_up = backend.source(setup.per_channel) if backend.delegates else _NO_BACKEND
-    steps, last = [_START], None
+    set_up = backend.source(setup.per_channel) if backend.delegates else ""
+    steps, last = [], None
     if set_up is not None:
+        samples = "calibration" if graph.sample_count > 1 else "[inputs]"
+        quantizes = setup.quantize and "quantizer = " in set_up
         last = _last_steps(graph, failure, source, backend_runs="def run(" in set_up)
-        steps += [*[_QUANTIZE] * setup.quantize, *(last or [_LOWER])]
+        steps = [
+            _start(graph),
+            *[_QUANTIZE.format(samples=samples)] * quantizes,
+            *(last or [_LOWER]),
+        ]
     if last is None:
-        steps.append(through_etconform(setup, result))
+        steps += [_NEEDS_ETCONFORM, through_etconform(graph, setup, result)]
     body = textwrap.indent("\n".join(steps), "    ")
+    if not backend.delegates:
+        body = body.replace(", partitioner=[partitioner]", "")
     imports = {line for word, line in _IMPORTS.items() if word in body}
     imports.update(re.findall(_IMPORT, set_up or ""))
     parts = [
         source.factory(),
         re.sub(_IMPORT, "", set_up or "").lstrip(),
-        f"@torch.no_grad()\ndef main():\n{body}",
+        f"def main():\n{body}",
         'if __name__ == "__main__":\n    main()\n',
     ]
     text = source.file(
@@ -228,8 +226,17 @@ def cpu_allowance(setup: Setup, result: Result) -> list[str]:
     return sorted({*setup.on_cpu, *(result.left_on_cpu if reached else ())})
 
 
-def through_etconform(setup: Setup, result: Result) -> str:
-    calibration = "calibration=calibration[0] if calibration else None"
-    quantize = f"tester.quantize({calibration}, per_channel={setup.per_channel})\n"
-    arguments = ", ".join(["model", "inputs", *_tester_options(setup, result)])
-    return _THROUGH_ETCONFORM.format(arguments=arguments, quantize=quantize * setup.quantize)
+def through_etconform(graph: Graph, setup: Setup, result: Result) -> str:
+    """Statements that take `example()` through the Tester."""
+    options = ["calibration=calibration"] * (graph.sample_count > 1)
+    options += [f"per_channel={setup.per_channel}"] * (setup.per_channel is not None)
+    lines = [
+        f"tester = Tester({', '.join(['model', 'inputs', *_tester_options(setup, result)])})",
+        *[f"tester.quantize({', '.join(options)})"] * setup.quantize,
+        "tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()",
+    ]
+    return _start(graph) + "".join(f"{line}\n" for line in lines)
+
+
+def _start(graph: Graph) -> str:
+    return f"model, inputs{', calibration' * (graph.sample_count > 1)} = example()\n"

@@ -13,7 +13,7 @@ from harness.errors import UsageError
 from harness.finding.attempts import Attempt, Model, Setup, attempt
 from harness.finding.bug_report import bug_report
 from harness.finding.capture import capture
-from harness.finding.case_file import write_case
+from harness.finding.case_file import SEEDS, write_case
 from harness.finding.files import MODEL_FILE, command_for, new_folder, save_failure, write_source
 from harness.finding.graph import Graph
 from harness.finding.models import Loaded, require_exports
@@ -109,14 +109,14 @@ def _write(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> None:
     (folder / REPORT_FILE).write_text(report, encoding="utf-8")
     # The case is imported to be run, which must leave nothing in the folder.
     sys.dont_write_bytecode = True
-    case, draws_inputs = write_case(folder, graph, failure, setup)
+    case, seeds = write_case(folder, graph, failure, setup)
 
     needs = "etconform, for the device" if script.needs_etconform else "only torch and ExecuTorch"
     notes = {
         SCRIPT_FILE: f"needs {needs}; "
         + ("ran, and fails" if fails else "ran, but DOES NOT FAIL alike"),
-        case.name: "a case for suites/; ran, and fails"
-        if draws_inputs
+        case.name: f"a case for suites/; ran, and fails with {seeds} of {SEEDS} seeds"
+        if seeds
         else "a test for suites/, with fixed inputs, since drawn ones do not show it",
         REPORT_FILE: "a bug report, with versions",
         MODEL_FILE: command_for("check", folder, setup),

@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import functools
 import importlib
-import importlib.util
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +16,10 @@ from harness.cases import Case, suite
 from harness.errors import UsageError, choices
 from harness.finding.attempts import Attempt, Keeper, Model
 from harness.heavy_imports import heavy_imports
+from harness.installed_suites import suite_folders
 from harness.raised import VerdictError
 from harness.recording import Identity, recording
 from harness.settings import Settings, mixed_seed
-
-_PACKAGE = "suites"
 
 
 @dataclass(frozen=True)
@@ -45,20 +44,19 @@ class SuiteCase:
         return [Model(subject.module, each.arguments, calibration) for each in subject.examples]
 
 
-def suites_folder() -> Path:
-    spec = importlib.util.find_spec(_PACKAGE)
-    assert spec is not None and spec.submodule_search_locations
-    return Path(spec.submodule_search_locations[0])
-
-
-def suite_names() -> list[str]:
-    return sorted(path.stem.removeprefix("test_") for path in suites_folder().glob("test_*.py"))
+def suite_files() -> dict[str, Path]:
+    """Of the installed suites, vendors' included."""
+    paths = [path for folder in reversed(suite_folders()) for path in folder.glob("test_*.py")]
+    return {path.stem.removeprefix("test_"): path for path in paths}
 
 
 @functools.cache
-def built_in_cases(name: str) -> list[SuiteCase]:
+def installed_cases(name: str) -> list[SuiteCase]:
+    path = suite_files()[name]
+    packages = itertools.takewhile(lambda each: (each / "__init__.py").exists(), path.parents)
+    dotted = [*reversed([each.name for each in packages] or [path.parent.name]), path.stem]
     with heavy_imports():
-        return list(cases_in(importlib.import_module(f"{_PACKAGE}.test_{name}"), name))
+        return list(cases_in(importlib.import_module(".".join(dotted)), name))
 
 
 def cases_in(module: ModuleType, name: str) -> Iterator[SuiteCase]:
@@ -68,10 +66,10 @@ def cases_in(module: ModuleType, name: str) -> Iterator[SuiteCase]:
 
 
 def find_case(name: str, case_id: str, module: ModuleType | None = None) -> SuiteCase:
-    """In the built-in suite of that name, unless a module is given."""
-    if module is None and name not in suite_names():
-        raise UsageError(f"There is no suite '{name}'. {choices(name, suite_names())}")
-    cases = built_in_cases(name) if module is None else cases_in(module, name)
+    """In the installed suite of that name, unless a module is given."""
+    if module is None and name not in suite_files():
+        raise UsageError(f"There is no suite '{name}'. {choices(name, suite_files())}")
+    cases = installed_cases(name) if module is None else cases_in(module, name)
     by_id = {each.case.id: each for each in cases}
     if case_id not in by_id:
         close = ", ".join(difflib.get_close_matches(case_id, by_id)) or "none"

@@ -31,7 +31,7 @@ def xnnpack(*, quantized: bool, dynamic: bool, per_channel: bool | None) -> str:
     imports = [
         "from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner"
     ]
-    lines = ["quantizer = None"]
+    lines = []
     if quantized:
         imports.append("from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xq")
         per_channel = dynamic if per_channel is None else per_channel
@@ -50,7 +50,7 @@ def tosa(*, integer: bool, per_channel: bool | None) -> str:
         "from executorch.backends.arm.tosa.partitioner import TOSAPartitioner",
         "",
         f'spec = TosaCompileSpec("TOSA-1.0+{"INT" if integer else "FP"}")',
-        *(_arm_quantizer("TOSAQuantizer", per_channel) if integer else ["quantizer = None"]),
+        *(_arm_quantizer("TOSAQuantizer", per_channel) if integer else []),
         "partitioner = TOSAPartitioner(spec)",
     ]
     return "\n".join([*lines, _TOSA_RUN])

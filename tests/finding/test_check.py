@@ -30,7 +30,10 @@ def test_work_on_the_cpu_comes_with_its_reason_and_is_still_compared(net, etconf
     status, printed = etconform("check", "net.py:make", "--target", "xnnpack")
     assert status == 1 and "xnnpack: not_delegated" in printed
     assert "Delegated convolution, in 1 delegate call" in printed
-    assert "max_pool2d.default: stride" in printed and "device vs float model" in printed
+    assert (
+        "max_pool2d.default, which became some of these: stride" in printed
+        and "device vs float model" in printed
+    )
     accept = printed.partition("To accept these, add ")[2].partition(" Error")[0].split()
     assert etconform("check", "net.py:make", "--target", "xnnpack", *accept)[0] == 0
 
@@ -79,11 +82,15 @@ def test_a_model_that_does_not_export_is_refused_with_its_line(net, etconform):
 
 def test_reasons_are_read_from_executorchs_own_table():
     from executorch.exir.backend.utils import WhyNoPartitionReporter
+    from executorch.exir.dialects._ops import ops as exir_ops
 
     graph, reporter = torch.fx.Graph(), WhyNoPartitionReporter()
-    long_name = torch.ops.aten._native_batch_norm_legit_no_training.default
+    long_name = exir_ops.edge.aten._native_batch_norm_legit_no_training.default
     reason = "A reason that is long enough to be wrapped over several lines of its cell"
     reporter.report_reject(graph.call_function(long_name), reason)
-    reporter.report_reject(graph.call_function(torch.ops.aten.abs.default), "Short")
-    expected = [(str(long_name), reason), ("aten.abs.default", "Short")]
+    reporter.report_reject(graph.call_function(exir_ops.edge.aten.abs.default), "Short")
+    expected = [
+        ("aten._native_batch_norm_legit_no_training.default", reason),
+        ("aten.abs.default", "Short"),
+    ]
     assert rejections(reporter.get_table_report()) == expected

@@ -89,7 +89,7 @@ def test_capture_keeps_sharing_layout_effects_and_calibration():
 
 def test_control_flow_is_refused_plainly():
     module = Function(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))
-    with pytest.raises(UsageError, match="cannot be cut into operators, since it calls .*cond"):
+    with pytest.raises(UsageError, match=r"cannot be cut into operators, since it calls .*cond"):
         capture(Model(module, (torch.ones(3),)))
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import runpy
 import shlex
 from pathlib import Path
@@ -25,7 +26,7 @@ def test_a_case_shrinks_to_a_script_a_case_and_a_report(etconform):
     test = "suites/test_quantized_ops.py::test_quantized_ops[remainder_signs_int32-cpu]"
     status, printed = etconform("shrink", test)
     assert status == 1
-    assert "To 1 operator and 2 input and weight values" in printed
+    assert re.search("From 3 operators and 120 .* To 1 operator and [2-4] input", printed)
     assert "reproduce.py needs only torch and ExecuTorch; ran, and fails" in printed
 
     folder = Path("findings/cpu-shrunk-1")
@@ -74,7 +75,7 @@ def twice(layer):
 SCRIPTS = {
     "xnnpack_int8": (lambda: twice(nn.Linear(8, 8)), (2, 8), "Tensor-likes are not close"),
     "tosa_fp": (lambda: Function(torch.expm1), (99,), "Tensor-likes are not close"),
-    "tosa_int": (lambda: nn.Conv1d(3, 5, 6, padding="same"), (2, 3, 21), "Left on the CPU"),
+    "tosa_int": (lambda: nn.Conv1d(3, 5, 6, padding="same"), (2, 3, 21), "Nothing was delegated"),
     "u85": (lambda: nn.Conv2d(4, 8, 3, 3, 1, groups=4), (1, 4, 9, 9), "VerdictError: mismatch"),
 }
 
