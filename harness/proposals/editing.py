@@ -75,7 +75,7 @@ def _edited_block(block: str, entry: Entry) -> Iterator[str]:
     edited = block if entry.new else ""
     if entry.new and entry.new[0] != entry.old:
         document = tomlkit.parse(block)
-        table = document["expect"][0]  # type: ignore[index]
+        table = document["expect"][0]
         old, new = entry.old, entry.new[0]
         for key in ("case", "target"):
             if getattr(new, key) != getattr(old, key):

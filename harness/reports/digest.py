@@ -1,7 +1,7 @@
 """What the reports need of a run. It keeps a tenth of the memory that whole results would."""
 
 import functools
-import sys
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -99,6 +99,7 @@ class Digest:
         counts_as, excuse = standing(result), result.expectation
         if id in self.waivers and counts_as is not Standing.PASSED:
             counts_as, excuse = Standing.WAIVED, self.waivers[id]
+        seconds = sum(result.timings.values())
         overload = result.facts.get("overload")
         return Row(
             id=id,
@@ -113,27 +114,29 @@ class Digest:
             ),
             standing=counts_as,
             word=outcome_word(result),
-            verdict=result.verdict.value,
-            stage=result.stage.value,
+            verdict=result.verdict,
+            stage=result.stage,
             message=_shared(result.message),
             excuse=excuse and _shared(excuse),
             seed=result.seed,
-            seconds=sum(each for each in result.timings.values() if 0 < each < 1e9),
+            seconds=seconds if 0 < seconds < math.inf else 0.0,
             operators=tuple(map(_shared, result.operators)),
             overload=_shared(overload) if isinstance(overload, str) else None,
             left_on_cpu=tuple(map(_shared, result.left_on_cpu)),
             program_bytes=result.program_bytes,
             cycles=cycles(result),
             error=_error_text(result),
-            error_map=result.error_map and result.error_map.model_dump_json(),
+            error_map=result.error_map.model_dump_json() if result.error_map else None,
             repeat=result.repeat and printable(result.repeat),
             evidence=result.evidence and printable(result.evidence),
             earlier_attempts=tuple(printable(str(each)) for each in result.earlier_attempts),
         )
 
 
+@functools.lru_cache(maxsize=4096)
 def _shared(text: str) -> str:
-    return sys.intern(printable(text))
+    """One copy of a text that many rows have."""
+    return printable(text)
 
 
 @functools.lru_cache(maxsize=1024)

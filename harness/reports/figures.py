@@ -16,7 +16,8 @@ def largest_errors(result: Result) -> dict[tuple[str, str], float]:
                 if name in figures:
                     figure = figures[name]
                     size = float("inf") if figure is None else figure
-                    largest[comparison, unit] = max(size, largest.get((comparison, unit), 0))
+                    if size >= largest.get((comparison, unit), 0):
+                        largest[comparison, unit] = size
                     break
     return largest
 

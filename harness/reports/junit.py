@@ -1,5 +1,9 @@
 """junit.xml, as Jenkins and GitLab read it."""
 
+# junitparser annotates only some of its methods.
+# mypy: allow-untyped-calls
+
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +20,7 @@ from junitparser import (
 )
 from junitparser.junitparser import Element
 
-from harness.reports.digest import Digest, Row
+from harness.reports.digest import Digest, Row, Setup
 from harness.reports.standing import Standing
 from harness.reports.text import headline
 from harness.verdicts import Verdict
@@ -35,11 +39,9 @@ def junit_xml(digest: Digest) -> Iterator[str]:
         suite = _with_totals(TestSuite(name), rows)
         suite.skipped = sum(row.standing not in (Standing.PASSED, Standing.FAILED) for row in rows)
         yield _opening(suite)
-        cases = map(_case, rows, _names(rows))
-        while batch := list(itertools.islice(cases, _CASES_AT_ONCE)):
-            holder = Element("cases")
-            holder.extend(batch)
-            yield _text(holder).removeprefix("<cases>").removesuffix("</cases>") + "\n"
+        names = _names(rows)
+        for start in range(0, len(rows), _CASES_AT_ONCE):
+            yield from _cases(rows[start : start + _CASES_AT_ONCE], names)
         yield "</testsuite>\n"
     yield "</testsuites>\n"
 
@@ -73,21 +75,36 @@ def _names(rows: Sequence[Row]) -> Iterator[str]:
         yield name if seen[name] == 1 else f"{name} ({seen[name]})"
 
 
+def _cases(rows: Sequence[Row], names: Iterator[str]) -> Iterator[str]:
+    """Properties are most of the file and mostly alike, so each set is serialized once."""
+    holder = Element("cases")
+    holder.extend(map(_case, rows, names))
+    text = _text(holder).removeprefix("<cases>").removesuffix("</cases>")
+    first, *following = text.split(_text(Properties()))
+    yield first
+    for row, rest in zip(rows, following, strict=True):
+        yield _properties(row.verdict, row.setup, row.seed, len(row.earlier_attempts) + 1)
+        yield rest.replace("</testcase>", "</testcase>\n")
+
+
+@functools.lru_cache(maxsize=1024)
+def _properties(verdict: str, setup: Setup, seed: int, attempts: int) -> str:
+    values = {
+        "verdict": verdict,
+        "target": setup.target,
+        "device": setup.device or "none",
+        "device_kind": setup.kind or "none",
+        "seed": str(seed),
+        "attempts": str(attempts),
+    }
+    properties = Properties()
+    properties.extend(itertools.starmap(Property, values.items()))
+    return _text(properties)
+
+
 def _case(row: Row, name: str) -> TestCase:
     case = TestCase(name, row.suite, round(row.seconds, 3))
-    properties = Properties()
-    properties.extend(
-        Property(key, value)
-        for key, value in (
-            ("verdict", row.verdict),
-            ("target", row.setup.target),
-            ("device", row.setup.device or "none"),
-            ("device_kind", row.setup.kind or "none"),
-            ("seed", str(row.seed)),
-            ("attempts", str(len(row.earlier_attempts) + 1)),
-        )
-    )
-    case.append(properties)
+    case.append(Properties())
     if row.standing is Standing.FAILED:
         kind = Error if row.verdict in _ERRORS else Failure
         failure = kind(f"{row.word}: {headline(row.message)}", row.word)

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.errors import UsageError
+from harness.evidence import FAILURES_FOLDER
 from harness.progress import Progress
 from harness.result import Result
 from harness.results_file import RESULTS_FILE, read_results, results_path
 from harness.verdicts import Verdict
-
-FAILURES_FOLDER = "failures"
 
 
 def merge_runs(runs: Sequence[Path], folder: Path, progress: Progress) -> Iterator[Result]:

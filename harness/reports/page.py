@@ -94,7 +94,7 @@ def _data(digest: Digest) -> str:
         [indices.setdefault(value, len(indices)) for value in _fields(row)] for row in digest.rows
     ]
     content = {"glyphs": _GLYPHS, "values": list(indices), "rows": rows}
-    text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(content, separators=(",", ":"))
     # Nothing else can end a script element.
     return text.replace("<", "\\u003c")
 

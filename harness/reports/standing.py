@@ -17,10 +17,13 @@ class Standing(StrEnum):
     UNSUPPORTED = "unsupported"
 
 
+_SKIPS = {Verdict.NOT_RUN: Standing.NOT_RUN, Verdict.UNSUPPORTED: Standing.UNSUPPORTED}
+
+
 def standing(result: Result) -> Standing:
     """As pytest counts it."""
-    if result.verdict.is_skip:
-        return Standing.NOT_RUN if result.verdict is Verdict.NOT_RUN else Standing.UNSUPPORTED
+    if result.verdict in _SKIPS:
+        return _SKIPS[result.verdict]
     if result.differs_from:
         return Standing.FAILED
     if result.verdict is Verdict.PASS:
@@ -31,7 +34,7 @@ def standing(result: Result) -> Standing:
 def outcome_word(result: Result) -> str:
     """The verdict, unless it is a pass that fails the run."""
     if result.verdict is not Verdict.PASS:
-        return result.verdict.value
+        return result.verdict
     if result.differs_from:
         return "devices differ"
-    return "unexpected pass" if result.expectation else result.verdict.value
+    return "unexpected pass" if result.expectation else result.verdict
