@@ -17,6 +17,7 @@ from harness.verdicts import Stage, Verdict
 
 FORMAT = 1
 FOLDER = "expectations"
+ODD_SPACE = re.compile(r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
 
 _Patterns = Annotated[
     tuple[str, ...],
@@ -64,6 +65,16 @@ class Expectation(Record):
     def matches(self, result: Result) -> bool:
         alike = (result.verdict, result.stage) == (self.verdict, self.stage)
         return alike and re.search(self.message, result.message, re.DOTALL) is not None
+
+    @field_validator("suite", "case", "target", "message")
+    @classmethod
+    def _has_plain_spaces(cls, given: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        if found := ODD_SPACE.search("".join(given)):
+            raise ValueError(
+                f"it holds U+{ord(found[0]):04X}, as text pasted from a web page may, so it would "
+                "match nothing. Type it again"
+            )
+        return given
 
     @field_validator("verdict")
     @classmethod

@@ -25,6 +25,8 @@ def run_pytest(argv: list[str]) -> int:
     # Rooted above the suites, test ids are the same as in a checkout.
     fixed = ["-c", os.devnull, f"--rootdir={folders[0].parent}", f"--confcutdir={folders[0]}"]
     fixed += ["--import-mode=importlib", "-p", "no:cacheprovider", "-p", "harness.plugin.header"]
+    # pytest would rewrite every module of the wheel, and on each run where it cannot save them.
+    fixed += ["--assert=plain"]
     pairs = itertools.pairwise(["", *argv])
     words = [word if before in _TAKE_NO_PATH else _located(word, folders) for before, word in pairs]
     defaults = list(map(str, folders))

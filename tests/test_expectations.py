@@ -75,6 +75,11 @@ def test_it_says_nothing_outside_its_scope(tmp_path, changes):
     assert outcome(tmp_path, **changes) == "silent"
 
 
+def test_a_pasted_no_break_space_is_refused(tmp_path):
+    with pytest.raises(UsageError, match=r"expect\[0\].message: it holds U\+00A0"):
+        load(tmp_path, TEXT.replace("departs from", "departs\xa0from"))
+
+
 def test_settings_narrow_it(tmp_path):
     text = TEXT + 'settings = { npu = "*-128" }'
     assert outcome(tmp_path, text, settings={"npu": "ethos-u85-128"}) == "met"

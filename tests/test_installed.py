@@ -119,7 +119,7 @@ def test_our_suites_and_a_vendors_run_from_a_read_only_package(installed, empty)
     assert installed.contents() == before
 
     repeat = shlex.split(results[vendors("classifier-example_int8")].repeat)
-    assert repeat[:2] == ["etconform", "run"]
+    assert repeat[:3] == ["etconform", "run", vendors("classifier-example_int8")]
     assert "1 test collected" in installed.etconform(*repeat[1:], "--co", cwd=empty).stdout
 
 

@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -12,6 +13,7 @@ from harness.cli import main
 from harness.reports import REPORT_FILES, write_reports
 from harness.results_file import read_results
 from tests.results import result, saved
+from tests.support import ROOT, run
 
 KNOWN = {"expected": True, "expectation": "Vela loses the padding"}
 RUN = [
@@ -116,10 +118,10 @@ def test_shards_merge_into_the_reports_of_the_whole(tmp_path):
 
 
 def test_merging_brings_the_evidence_and_nothing_else(tmp_path):
-    for run in "ab":
-        (tmp_path / run / "failures/x/1").mkdir(parents=True)
-        (tmp_path / run / "failures/x/1/log.txt").write_text(run)
-    runs = [saved(tmp_path / run, result(run, "crash", evidence="failures/x/1")) for run in "ab"]
+    for name in "ab":
+        (tmp_path / name / "failures/x/1").mkdir(parents=True)
+        (tmp_path / name / "failures/x/1/log.txt").write_text(name)
+    runs = [saved(tmp_path / name, result(name, "crash", evidence="failures/x/1")) for name in "ab"]
     runs.append(saved(tmp_path / "c", result("c", "crash", evidence="../a/failures/x/1")))
     out = tmp_path / "out"
     assert main(["report", *runs, "--out", str(out)]) == 0
@@ -146,10 +148,10 @@ def test_an_earlier_report_survives_a_merge_and_a_refusal(tmp_path, capsys):
 
 
 def test_a_missing_shard_is_said_in_the_reports(tmp_path, capsys):
-    run = saved(tmp_path / "a", result())
+    shard = saved(tmp_path / "a", result())
     facts = {"format": 1, "toolchain": {}, "options": {"--shard": "1/2"}, "finished": True}
     (tmp_path / "a/run.json").write_text(json.dumps(facts))
-    assert main(["report", run, "--out", str(tmp_path / "out")]) == 0
+    assert main(["report", shard, "--out", str(tmp_path / "out")]) == 0
     assert "Missing: 2" in capsys.readouterr().out
     assert "Missing: 2" in (tmp_path / "out/report.html").read_text()
 
@@ -192,3 +194,30 @@ def test_a_torn_end_is_skipped_only_on_request(tmp_path_factory, length):
     assert list(read_results(folder, skip_torn_end=True)) == [result()]
     with pytest.raises(UsageError, match="line 2 is cut off"):
         list(read_results(folder))
+
+
+def test_results_of_format_1_lose_nothing_and_make_reports(tmp_path):
+    sample = ROOT / "tests/formats/v1/results-in-full.jsonl"
+    for line, each in zip(sample.read_text().splitlines(), read_results(sample), strict=True):
+        assert json.loads(line).items() <= each.model_dump(mode="json").items()
+    assert main(["report", str(sample), "--out", str(tmp_path)]) == 0
+    assert "2 expected, 1 passed" in (tmp_path / "summary.md").read_text()
+
+
+def test_reporting_imports_no_torch_and_survives_an_ascii_terminal(tmp_path):
+    old = saved(tmp_path / "old", result())
+    new = saved(tmp_path / "new", result(verdict="crash", message="Überlauf"))
+    commands = [["--help"], ["report", new], ["diff", old, new]]
+    code = (
+        "import sys; from harness.cli import main\n"
+        f"print([main(words) for words in {commands!r}], 'torch' in sys.modules)"
+    )
+    printed = run(sys.executable, "-c", code, PYTHONIOENCODING="ascii").stdout
+    assert printed.endswith("\\xdcberlauf\n[0, 0, 1] False\n")
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from harness.cli import main; main(['--help']); print(*sys.modules)"
+    loaded = run(sys.executable, "-c", code).stdout.split()
+    assert "harness.cli.diff" in loaded
+    assert not {"numpy", "pydantic", "pytest", "hypothesis"} & set(loaded)

@@ -6,8 +6,10 @@ A subcommand is a function `command(parser, argv) -> exit status` in the entry p
 
 import argparse
 import inspect
+import io
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points, version
 
 from harness.errors import UsageError, choices
@@ -17,6 +19,9 @@ _EXIT_INTERRUPTED, _EXIT_PIPE_CLOSED = 130, 141
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # What a device logged may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:
@@ -41,11 +46,20 @@ def _dispatch(argv: list[str]) -> int:
         return EXIT_GOOD
     if name not in commands:
         raise UsageError(f"There is no command '{name}'. {choices(name, commands)}")
-    command = commands[name].load()
+    command = _load(commands[name])
     parser = argparse.ArgumentParser(prog=f"etconform {name}", description=inspect.getdoc(command))
-    status: int = command(parser, rest)
+    status = command(parser, rest)
     sys.stdout.flush()
     return status
+
+
+def _load(point: EntryPoint) -> Callable[[argparse.ArgumentParser, list[str]], int]:
+    try:
+        command: Callable[[argparse.ArgumentParser, list[str]], int] = point.load()
+    except (ImportError, AttributeError) as error:
+        owner = point.dist.name if point.dist else point.module
+        raise UsageError(f"'{point.name}' does not load: {error}. Reinstall {owner}") from None
+    return command
 
 
 def _help(commands: dict[str, EntryPoint]) -> str:
@@ -56,7 +70,10 @@ def _help(commands: dict[str, EntryPoint]) -> str:
         "",
     ]
     for name, point in sorted(commands.items()):
-        summary = (inspect.getdoc(point.load()) or "").partition("\n")[0]
-        lines.append(f"  {name:<13}{summary}")
+        try:
+            summary = (inspect.getdoc(_load(point)) or "").partition("\n")[0]
+        except UsageError as error:
+            summary = str(error)
+        lines.append(f"  {name:<{max(map(len, commands))}}  {summary}")
     lines += ["", "Exit status: 0 for good, 1 for a finding, 2 for input that is refused."]
     return "\n".join(lines)

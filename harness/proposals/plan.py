@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.expectations import Expectation, can_be_expected
+from harness.expectations import ODD_SPACE, Expectation, can_be_expected
 from harness.proposals.ranges import excluding, including
 from harness.registry import target_names
 from harness.reports.text import telling_line
@@ -144,7 +144,7 @@ def _spelled_out(patterns: Sequence[str], refuted: set[str], seen: Iterable[str]
 
 
 def _literal(name: str) -> str:
-    return re.sub(r"[*?[]", r"[\g<0>]", name)
+    return ODD_SPACE.sub("?", re.sub(r"[*?[]", r"[\g<0>]", name))
 
 
 def _add(made: Plan, folder: Path, results: list[Result], met: set[int]) -> None:
@@ -220,4 +220,4 @@ def _pattern(message: str) -> str:
         line = line[:_LONGEST_PATTERN].rsplit(" ", 1)[0]
     parts = filter(None, _VARYING.split(line))
     escaped = (re.sub(r"[\\.^$*+?{}[\]|()]", r"\\\g<0>", part) for part in parts)
-    return ".*".join(escaped) or ".*"
+    return ODD_SPACE.sub(".", ".*".join(escaped)) or ".*"
