@@ -1,4 +1,7 @@
-"""etconform's public surface. Whatever is not named here may change in any release."""
+"""etconform's public surface. Whatever is not named here may change in any release.
+
+PYTEST_DONT_REWRITE: pytest may start twice in a process, and would warn that it cannot.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -95,7 +95,6 @@ class Trial:
         return self._session.artifact(stage)
 
     def bundle(self, inputs: Arguments | None = None) -> Bundle:
-        bundle: Bundle
         with self._stage(Stage.REFERENCE):
             step = Step(Stage.REFERENCE, "references", {"inputs": inputs})
             bundle, self._notes = self._session.ask(step, then=self._bundled)
@@ -103,7 +102,8 @@ class Trial:
         if inputs is None:
             self._session.rest()
         # The cache may have it from a case of another name.
-        return dataclasses.replace(bundle, provenance=self._provenance)
+        renamed: Bundle = dataclasses.replace(bundle, provenance=self._provenance)
+        return renamed
 
     def run(self, inputs: Arguments | None = None) -> list[Result]:
         """One recorded result for each device."""
