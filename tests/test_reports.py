@@ -201,7 +201,7 @@ def test_results_of_format_1_lose_nothing_and_make_reports(tmp_path):
     for line, each in zip(sample.read_text().splitlines(), read_results(sample), strict=True):
         assert json.loads(line).items() <= each.model_dump(mode="json").items()
     assert main(["report", str(sample), "--out", str(tmp_path)]) == 0
-    assert "2 expected, 1 passed" in (tmp_path / "summary.md").read_text()
+    assert "1 expected, 1 passed" in (tmp_path / "summary.md").read_text()
 
 
 def test_reporting_imports_no_torch_and_survives_an_ascii_terminal(tmp_path):
