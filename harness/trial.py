@@ -51,9 +51,7 @@ class Trial:
         )
         # The target is left out, so that every target gets the same weights and inputs.
         seed = mixed_seed(settings.seed, identity.suite, identity.case)
-        start = functools.partial(
-            Lowering, target.load_backend, make_subject, seed, demands.rule, settings.shortcuts
-        )
+        start = functools.partial(Lowering, target.load_backend, make_subject, seed, demands.rule)
         self._session = Session(target, start, settings)
         self._timings: dict[str, float] = {}
         self._notes: tuple[str, ...] = ()
@@ -75,7 +73,7 @@ class Trial:
         with self._stage(stage):
             answer = self._session.take(Step(stage, method or stage.value, arguments))
         if stage in (Stage.QUANTIZE, Stage.PARTITION) and answer:
-            self._session.shortcuts.add(answer)
+            self._session.note(answer)
         if stage is Stage.EXPORT and method is None:
             self._operators = answer
         if stage is Stage.TO_EXECUTORCH:
@@ -174,7 +172,7 @@ class Trial:
             stage=outcome.stage,
             message="\n".join([outcome.message, *self._notes]),
             operators=self._operators,
-            shortcuts=tuple(sorted(self._session.shortcuts)),
+            shortcuts=self._session.shortcuts,
             **self._program_facts(),
             rules=() if bundle is None else tuple(rule.name for rule in bundle.rules),
             timings={stage: round(seconds, 4) for stage, seconds in timings.items()},

@@ -221,3 +221,9 @@ def test_a_shortcut_makes_the_program_of_the_plain_calls(make, target, taken):
     assert (set(fast.shortcuts), plain.shortcuts) == ({"warm_worker", *taken}, ())
     assert (fast.verdict, fast.program_sha256) == ("pass", plain.program_sha256)
     assert fast.errors == plain.errors
+
+
+def test_a_failure_is_reported_only_from_the_plain_calls():
+    with mock.patch("harness.lowering.upstream.to_edge", side_effect=KeyError):
+        result = check(nn.Tanh(), randn(5))
+    assert (result.verdict, result.shortcuts) == ("pass", ())

@@ -51,12 +51,13 @@ def replay(lowering: Lowering, steps: Sequence[Step]) -> Any:
 
 
 class LoweringProcess:
-    def __init__(self, start: Callable[[], Lowering], settings: Settings) -> None:
+    def __init__(self, start: Callable[[bool], Lowering], settings: Settings) -> None:
+        """`start` takes whether shortcuts are allowed."""
         self._start = start
         self._settings = settings
         self._local: Lowering | None = None
         self._worker: Worker[_Desk] | None = None
-        self._may_be_warm = settings.shortcuts
+        self.takes_shortcuts = settings.shortcuts and settings.isolate
         # How many steps of the history the worker has taken.
         self._taken = 0
         # What the toolchain has printed.
@@ -69,18 +70,18 @@ class LoweringProcess:
     def answer(self, history: Sequence[Step], step: Step, *, advances: bool) -> Any:
         """Catches up with `history` first. `advances` says whether the step joins it."""
         if not self._settings.isolate:
-            self._local = self._local or self._start()
+            self._local = self._local or self._start(False)
             return replay(self._local, [step])
         try:
             answer = self._answer_in_child(history, step)
         except Failure as failure:
-            if not self.is_warm or failure.verdict.is_skip:
+            if not self.takes_shortcuts or failure.verdict.is_skip:
                 raise
             self.close()
             if failure.verdict is Verdict.TIMEOUT:
                 raise
-            # An earlier case, or the way this one got there, must not be what failed it.
-            self._may_be_warm = False
+            # Neither a shortcut nor an earlier case may be what fails this one.
+            self.takes_shortcuts = False
             answer = self._answer_in_child(history, step)
         self._taken = len(history) + advances
         return answer
@@ -106,7 +107,7 @@ class LoweringProcess:
             actions = [_sent(each) for each in steps]
         else:
             # A new child inherits the user's objects, which need not pickle.
-            self._worker = Worker(_NAME, _Desk(self._start(), steps))
+            self._worker = Worker(_NAME, _Desk(self._start(self.takes_shortcuts), steps))
             actions = [_tune, *(functools.partial(_take_inherited, n) for n in range(len(steps)))]
         assert self._worker is not None
         answers = [self._worker.call(action, self._settings.deadline) for action in actions]
@@ -115,9 +116,9 @@ class LoweringProcess:
 
     def _borrow(self, steps: Sequence[Step]) -> bool:
         self.release()
-        if not self._may_be_warm or path_key(steps) is None:
+        if not self.takes_shortcuts or path_key(steps) is None:
             return False
-        packed = pack(self._start())
+        packed = pack(self._start(True))
         if packed is None or (around := surroundings()).patched:
             return False
         worker = vars(_idle).pop("worker", None)

@@ -19,7 +19,9 @@ Answer = TypeVar("Answer")
 
 
 class Session:
-    def __init__(self, target: Target, start: Callable[[], Lowering], settings: Settings) -> None:
+    def __init__(
+        self, target: Target, start: Callable[[bool], Lowering], settings: Settings
+    ) -> None:
         self._target = target
         self._start = start
         self._settings = settings
@@ -30,7 +32,16 @@ class Session:
         self.history: list[Step] = []
         # What the toolchain has printed.
         self.log = ""
-        self.shortcuts: set[str] = set()
+        self._shortcuts: set[str] = set()
+
+    @property
+    def shortcuts(self) -> tuple[str, ...]:
+        """Those behind the answers so far. After a failure they were all worked out again."""
+        redone = self._settings.shortcuts and not self._process.takes_shortcuts
+        return () if redone else tuple(sorted(self._shortcuts))
+
+    def note(self, shortcut: str) -> None:
+        self._shortcuts.add(shortcut)
 
     def begin(self) -> None:
         """Runs the module eagerly, and looks it up."""
@@ -61,7 +72,7 @@ class Session:
         self._load_toolchain()
         order = list(Stage)
         steps = [step for step in self.history if order.index(step.stage) <= order.index(stage)]
-        return replay(self._start(), [*steps, Step(stage, "artifact")])
+        return replay(self._start(False), [*steps, Step(stage, "artifact")])
 
     def save(self) -> None:
         if self._memory is not None:
@@ -81,7 +92,7 @@ class Session:
         answer: Answer
         if recalled := self._memory.recall(path):
             answer, self.log = recalled
-            self.shortcuts.add("cache")
+            self.note("cache")
         else:
             answer = compute()
             self._memory.keep(path, (answer, self.log))
@@ -100,5 +111,5 @@ class Session:
         answer = self._process.answer(self.history, step, advances=advances)
         self.log = self._process.log
         if self._process.is_warm:
-            self.shortcuts.add("warm_worker")
+            self.note("warm_worker")
         return answer

@@ -150,21 +150,22 @@ class Lowering:
             raise Failure(Verdict.NOT_RUN, absent)
         chosen = self._backend.partitioner() if partitioner is None else partitioner
         partitioners = [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
-        if partitioner is None and not legacy and self._took_short_route(partitioners):
-            self._stage = Stage.PARTITION
-            return short_route.SHORTCUT
+        short = partitioner is None and not legacy and self._has_short_route(partitioners)
         try:
             with self._backend.partitioning():
-                if legacy:
+                if legacy or short:
                     self._edge = self._lower_by_to_backend(partitioners)
                 else:
                     self._edge = self._lower(self._exported, partitioners)
         except Exception as error:
+            # After a shortcut the case is lowered again without any, and only that is reported.
+            if self._shortcuts:
+                raise
             if not partitioners or self._fails_alike_without_partitioner(error):
                 raise stage_failure(Stage.TO_EDGE, error) from error
             raise
         self._stage = Stage.PARTITION
-        return None
+        return short_route.SHORTCUT if short else None
 
     def to_executorch(self, config: Any) -> tuple[bytes, graphs.Delegation, bool]:
         """Returns the program, what it delegates, and whether it was meant to."""
@@ -253,19 +254,11 @@ class Lowering:
             compile_config=copy.copy(self._edge_config),
         )
 
-    def _took_short_route(self, partitioners: list[Any]) -> bool:
+    def _has_short_route(self, partitioners: list[Any]) -> bool:
         indifferent = self._backend.indifferent_to if partitioners else None
         if not self._shortcuts or self._edge_passes or indifferent == ():
             return False
-        if not short_route.is_alike(self._exported, indifferent):
-            return False
-        try:
-            with self._backend.partitioning():
-                self._edge = self._lower_by_to_backend(partitioners)
-        # A refusal counts only from the route that users take.
-        except (Exception, SystemExit):
-            return False
-        return True
+        return short_route.is_alike(self._exported, indifferent)
 
     def _lower_by_to_backend(self, partitioners: list[Any]) -> Any:
         from harness.lowering.upstream import to_edge
