@@ -104,6 +104,13 @@ def test_long_lists_are_cut_unless_all_is_asked_for(diff):
     assert "c24" in diff([], many, "--all")[2]
 
 
+def test_it_warns_of_a_run_that_did_not_finish(diff, tmp_path):
+    (tmp_path / "new").mkdir()
+    facts = '{"format": 1, "toolchain": {}, "options": {}, "finished": false}'
+    (tmp_path / "new/run.json").write_text(facts)
+    assert "did not finish" in diff([GOOD], [])[2]
+
+
 def test_an_empty_run_is_not_good_news(tmp_path, capsys):
     assert main(["diff", saved(tmp_path / "old", GOOD), saved(tmp_path / "new")]) == 2
     assert "has no results" in capsys.readouterr().err

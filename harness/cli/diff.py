@@ -35,7 +35,8 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     from harness.reports.changes import Snapshot, changed_conditions, find_changes
     from harness.reports.changes_text import as_markdown, as_text
     from harness.reports.text import counted
-    from harness.results_file import read_results, reading_progress
+    from harness.results_file import read_results, reading_progress, results_path
+    from harness.run_folder import gaps
 
     runs = [options.old, options.new]
     with reading_progress(runs) as progress:
@@ -49,6 +50,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     preamble = [
         f"{outcome} from {options.old} to {options.new}, with {counted(common, 'case')} in common",
         *changed_conditions(old, new),
+        *(f"Warning: {gap}" for run in runs for gap in gaps([results_path(run).parent])),
     ]
     write = as_markdown if options.markdown else as_text
     sys.stdout.writelines(write(preamble, changes, None if options.all else _MOST_LISTED))
