@@ -4,8 +4,6 @@ pytest loads it for every project in the environment, so it imports nothing heav
 until a test uses the harness or the command line holds one of its options.
 """
 
-from collections.abc import Generator
-
 import pytest
 
 from harness.errors import UsageError
@@ -18,14 +16,6 @@ from harness.plugin.selection import Selection
 from harness.plugin.share import Share
 
 HEADER_PLUGIN = "harness.plugin.header"
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(
-    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
-) -> Generator[None, None, None]:
-    yield
-    options.register(early_config, parser, args)
 
 
 @pytest.hookimpl(tryfirst=True)

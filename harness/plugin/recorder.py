@@ -1,6 +1,7 @@
 """Collects the results of one attempt at one test."""
 
 import functools
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -87,12 +88,12 @@ class ItemRecorder(Recorder):
         path = self._item.path
         location = path.relative_to(here) if path.is_relative_to(here) else path
         test = f"{location}::{self._item.nodeid.partition('::')[2]}"
-        words = [
-            *(["./run"] if in_checkout else []),
-            "pytest",
-            test,
-            f"--seed={self.settings.seed}",
-        ]
+        words = ["pytest", test]
+        # Only `etconform run` has no configuration file. It takes these ids from any folder.
+        if str(config.inipath) == os.devnull:
+            installed = path.is_relative_to(config.rootpath)
+            words = ["etconform", "run", self._item.nodeid if installed else test]
+        words = [*["./run"] * in_checkout, *words, f"--seed={self.settings.seed}"]
         words += [f"--tier={self._run.tier}"] * (self._run.tier != DEFAULT_TIER)
         if (case := suite_case(self._item)) and given["devices"]:
             from harness.registry import load_target, pick_devices

@@ -95,7 +95,7 @@ class Report:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         lines = self._summary.lines(terminalreporter.config.get_terminal_writer().fullwidth)
-        if self._folder is not None:
+        if self._folder is not None and not self._run.certifying:
             lines.append(f"Results: {self._folder.results}")
             lines.append(f"Report: {self._folder.page}")
         if self._run.bundles is not None:

@@ -1,0 +1,158 @@
+"""Decides, from its raw files, whether one listed case has passed."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from harness.bundle import Bundle
+from harness.bundle_files import MANIFEST, PROGRAM, parse_bundle
+from harness.certification.archive import MIB, MOST_BYTES_IN_A_FILE
+from harness.certification.departures import departure
+from harness.certification.must_pass import Listed
+from harness.certification.vendor_files import Waiver
+from harness.errors import UsageError
+from harness.evidence import CASES_FOLDER, LOG, OUTPUTS
+from harness.judge import judge
+from harness.result import Result
+from harness.values import Value, Values
+from harness.verdicts import Stage, Verdict
+
+_ATTEMPT_FILE = re.compile(rf"({CASES_FOLDER}/[^/]+/[^/]+)/(.+)")
+_OUTPUT_FILE = re.compile(rf"{OUTPUTS}/\d+/\d+\.bin")
+
+
+class Mark(StrEnum):
+    PASSED = "passed"
+    WAIVED = "waived"
+    DECLINED = "declined by the partitioner"
+    FAILED = "failed"
+
+
+@dataclass
+class Assessment:
+    mark: Mark = Mark.FAILED
+    # Why it did not pass, and the waiver's reason.
+    shortfall: str = ""
+    excuse: str = ""
+    # Where the files contradict the record. No waiver excuses these.
+    flaws: list[str] = field(default_factory=list)
+
+
+class _Flaw(Exception):
+    pass
+
+
+class Assessor:
+    """Takes each attempt's folder once. Those that no result names are left in `unclaimed`."""
+
+    def __init__(
+        self, sizes: Mapping[str, int], read: Callable[[str], bytes], waivers: Sequence[Waiver]
+    ) -> None:
+        self._read = read
+        self._waivers = waivers
+        self.unclaimed: dict[str, dict[str, int]] = defaultdict(dict)
+        for name, size in sizes.items():
+            if found := _ATTEMPT_FILE.fullmatch(name):
+                self.unclaimed[found[1]][found[2]] = size
+
+    def assess(self, listed: Listed, result: Result) -> Assessment:
+        found = Assessment()
+        for attempt in result.earlier_attempts:
+            if attempt.verdict is not Verdict.INFRA_ERROR or attempt.earlier_attempts:
+                found.flaws.append(f"repeated after {attempt.verdict}; only an infra_error may be")
+            try:
+                self._load(attempt)
+            except _Flaw as flaw:
+                found.flaws.append(str(flaw))
+        try:
+            found.shortfall = self._shortfall(listed, result)
+        except _Flaw as flaw:
+            found.flaws.append(str(flaw))
+        if found.flaws:
+            return found
+        declined = (result.verdict, result.stage) == (Verdict.UNSUPPORTED, Stage.PARTITION)
+        if not found.shortfall:
+            found.mark = Mark.PASSED
+        elif declined and listed.may_decline:
+            found.mark = Mark.DECLINED
+        elif waiver := next((each for each in self._waivers if _excuses(each, result)), None):
+            found.mark, found.excuse = Mark.WAIVED, waiver.reason
+        return found
+
+    def _shortfall(self, listed: Listed, result: Result) -> str:
+        bundle, outputs = self._load(result)
+        if result.verdict is not Verdict.PASS:
+            first_line = result.message.partition("\n")[0]
+            return f"{result.verdict} at {result.stage}: {first_line}"
+        if bundle is None:
+            raise _Flaw(f"missing: {result.evidence}/{MANIFEST}")
+        try:
+            if problem := departure(listed, bundle):
+                return problem
+            judgement = judge(bundle, outputs)
+        # NumPy's answer to shapes that no real bundle has.
+        except (ValueError, OverflowError) as error:
+            raise _Flaw(f"changed: its bundle cannot be judged ({error})") from None
+        if judgement.verdict is not Verdict.PASS:
+            details = " ".join(judgement.message.splitlines()[:2])
+            raise _Flaw(f"recorded as a pass, but its outputs are a {judgement.verdict}: {details}")
+        if result.rules != tuple(rule.name for rule in bundle.rules):
+            raise _Flaw("changed: its result and its bundle name different rules")
+        return ""
+
+    def _load(self, attempt: Result) -> tuple[Bundle | None, list[Values]]:
+        folder = attempt.evidence
+        if folder is None:
+            # As when a worker was killed.
+            if attempt.verdict is Verdict.INFRA_ERROR:
+                return None, []
+            raise _Flaw("missing: its result names no folder of files")
+        if folder not in self.unclaimed:
+            raise _Flaw(f"missing, or another attempt's: {folder}")
+        unread = self.unclaimed.pop(folder)
+        if sum(unread.values()) > MOST_BYTES_IN_A_FILE:
+            raise UsageError(
+                f"{folder} is over the size limit of {MOST_BYTES_IN_A_FILE // MIB} MiB"
+            )
+
+        def read(name: str) -> bytes:
+            if unread.pop(name, None) is None:
+                raise _Flaw(f"missing: {folder}/{name}")
+            return self._read(f"{folder}/{name}")
+
+        read(LOG)
+        bundle = _bundle_of(attempt, read) if MANIFEST in unread else None
+        outputs = []
+        if attempt.verdict is not Verdict.PASS:
+            unread = {n: 0 for n in unread if n != PROGRAM and not _OUTPUT_FILE.fullmatch(n)}
+        elif bundle is None:
+            return None, []
+        else:
+            for number, each in enumerate(bundle.sets):
+                specs = enumerate(value.spec for value in each.expected)
+                outputs.append(
+                    tuple(Value(spec, read(f"{OUTPUTS}/{number}/{n}.bin")) for n, spec in specs)
+                )
+        if unread:
+            raise _Flaw(f"extra: {folder}/{min(unread)}")
+        return bundle, outputs
+
+
+def _bundle_of(attempt: Result, read: Callable[[str], bytes]) -> Bundle:
+    try:
+        bundle = parse_bundle(read, Path(attempt.evidence or ""))
+    except UsageError as error:
+        raise _Flaw(f"changed: {str(error).removesuffix('. Save the bundle again')}") from None
+    claimed = vars(bundle.provenance) | {"program_sha256": bundle.program_sha256}
+    for name, value in claimed.items():
+        if getattr(attempt, name) != value:
+            raise _Flaw(f"changed: its result and its bundle differ in {name}")
+    return bundle
+
+
+def _excuses(waiver: Waiver, result: Result) -> bool:
+    covers = waiver.is_for(result.target) and waiver.names(result.suite, result.case)
+    return covers and waiver.verdict in (None, result.verdict)

@@ -1,0 +1,66 @@
+"""Holds a bundle to its entry in the list, so that it cannot bring easier terms of its own."""
+
+import numpy as np
+
+from harness.bundle import Bundle, OutputRule, Reference
+from harness.certification.fingerprint import fingerprint, total_bound
+from harness.certification.must_pass import Listed, Terms
+from harness.rules.table import Exact, Rule, Steps, rule_named
+from harness.values import Spec, is_inexact
+
+# Another release of the quantizer may move a scale, and the bounds with it, by this factor.
+_SLACK = 1.25
+# A finer grid is stricter, until dividing by it overflows. Zero points fit in 32 bits.
+_FINEST, _LARGEST_ZERO_POINT = 2.0**-10, 2**32
+
+
+def departure(listed: Listed, bundle: Bundle) -> str | None:
+    if listed.fingerprint is None:
+        return None
+    found = fingerprint(bundle.sets)
+    if found.digest != listed.fingerprint.digest:
+        return "changed case: its inputs, or its outputs' dtypes or shapes, are not the list's"
+    if not listed.fingerprint.has_outputs_of(found):
+        return "swapped reference: the float model's outputs are not the list's"
+    problem = listed.terms and _loosening(listed.terms, bundle)
+    return f"loosened rule: {problem}" if problem else None
+
+
+def _loosening(terms: Terms, bundle: Bundle) -> str | None:
+    if any((Reference.FLOAT_MODEL in each.references) != terms.quantized for each in bundle.sets):
+        return f"the list has it as a {'quantized' if terms.quantized else 'float'} program"
+    if bundle.tosa_rule != terms.tosa_rule:
+        return (
+            f"against the TOSA graph it has '{bundle.tosa_rule or 'none'}', "
+            f"and the list '{terms.tosa_rule or 'none'}'"
+        )
+    outputs = zip(bundle.rules, terms.outputs, bundle.sets[0].expected, strict=True)
+    for number, (used, (name, scale), value) in enumerate(outputs):
+        if not _is_as_strict(rule_named(used.name), rule_named(name)):
+            return f"output {number} has '{used.name}', and the list '{name}'"
+        if not _has_grid(used, scale, value.spec):
+            return f"output {number} has the grid {used.grid}, and the list the scale {scale}"
+    bounds = [value for each in bundle.sets for value in each.references.get(Reference.BOUND, ())]
+    for bound in (each.array for each in bounds if each.data):
+        if bound.dtype != np.float64 or np.signbit(bound[np.isfinite(bound)]).any():
+            return "its error bounds are not all positive float64 values"
+    if not (total := total_bound(bundle.sets)) <= _SLACK * terms.total_bound:
+        return f"its error bounds add up to {total:.3g}, and the list's to {terms.total_bound:.3g}"
+    return None
+
+
+def _is_as_strict(used: Rule, listed: Rule) -> bool:
+    if used == listed or isinstance(used, Exact):
+        return True
+    limits = ("max_steps", "max_mean", "max_share_differing", "max_quantization_noise")
+    both_steps = isinstance(used, Steps) and isinstance(listed, Steps)
+    return both_steps and all(getattr(used, each) <= getattr(listed, each) for each in limits)
+
+
+def _has_grid(used: OutputRule, scale: float | None, spec: Spec) -> bool:
+    if used.grid is None or scale is None:
+        return used.grid is None
+    if abs(used.grid.zero_point) > _LARGEST_ZERO_POINT:
+        return False
+    ratio = used.grid.scale / scale
+    return _FINEST <= ratio <= _SLACK if is_inexact(spec.dtype) else ratio == 1

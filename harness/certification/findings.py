@@ -1,0 +1,61 @@
+"""What `verify` and `certify` print."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from harness.certification.assessment import Mark
+from harness.certification.manifest import Manifest, devices_of
+from harness.certification.verification import Verification
+from harness.target import DeviceKind
+
+_LONGEST_LINE = 600
+
+
+def lines(found: Verification) -> Iterator[str]:
+    """The package's own text can neither steer the terminal nor add a line."""
+    for line in _lines(found):
+        plain = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:_LONGEST_LINE])
+        yield plain + "..." * (len(line) > _LONGEST_LINE)
+
+
+def _lines(found: Verification) -> Iterator[str]:
+    if found.manifest is not None:
+        yield from (f"{label + ':':<11}{text}" for label, text in _facts(found, found.manifest))
+    yield from (f"{'Problem:':<11}{problem}" for problem in found.problems)
+    if found.problems or found.manifest is None:
+        yield f"NOT VERIFIED: {len(found.problems)} problem{'s' * (len(found.problems) > 1)}"
+        return
+    devices = devices_of(found.results)
+    where = ", ".join(dict.fromkeys(f"{each.name} ({each.kind})" for each in devices))
+    waived = f", with {len(found.manifest.waived)} waived" if found.manifest.waived else ""
+    yield f"Verified: {found.manifest.target}, {found.manifest.tier} tier, on {where}{waived}"
+    if {each.kind for each in devices} & {DeviceKind.EMULATED, DeviceKind.SIMULATED}:
+        yield "Emulated and simulated results certify no hardware."
+
+
+def _facts(found: Verification, manifest: Manifest) -> Iterator[tuple[str, str]]:
+    yield from found.statement.labelled().items() if found.statement else [("Vendor", "not stated")]
+    yield "Created", manifest.created
+    settings = ", ".join(map(str, manifest.settings.values()))
+    yield "Target", manifest.target + (f" ({settings})" if settings else "")
+    yield "Tier", manifest.tier
+    yield "List", f"version {manifest.must_pass.version}, sha256 {manifest.must_pass.sha256}"
+    yield "Toolchain", ", ".join(f"{name} {number}" for name, number in manifest.toolchain.items())
+    devices = devices_of(found.results)
+    for device in devices:
+        identity = "".join(f", {key} {value}" for key, value in device.identity.items())
+        yield "Ran on", f"{device.name} ({device.kind}){identity}"
+    if not devices:
+        yield "Ran on", "nothing"
+    yield "Signature", found.signature
+    if found.listed is None:
+        return
+    cases, marks = found.listed.cases, Counter(each.mark for each in found.assessments.values())
+    tally = "".join(f", {marks[mark]} {mark}" for mark in Mark if marks[mark])
+    yield "Cases", f"{len(cases)} listed{tally}"
+    for id, each in found.assessments.items():
+        name = f"{cases[id].suite}/{cases[id].case}"
+        if each.mark is Mark.WAIVED:
+            yield "Waived", f"{name}: {each.excuse} [{each.shortfall}]"
+        elif each.mark is Mark.PASSED and cases[id].terms is None:
+            yield "Note", f"{name} was judged by its bundle's own rule, since the list fixes none"

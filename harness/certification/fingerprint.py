@@ -1,0 +1,84 @@
+"""What identifies a case's inputs and its float model's outputs, on any machine.
+
+Lists store these figures, so a change here needs a new list format.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.bundle import InputSet, Reference
+from harness.values import Array, Value, Values
+
+_PROJECTIONS = 3
+# PyTorch's own rounding differs between processors. These are shares of the outputs' norm.
+_TOLERANCE, _TOLERANCE_OF_16_BITS = 2e-3, 2e-2
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    # Of the inputs' bytes, which are reproducible, and of the outputs' dtypes and shapes.
+    digest: str
+    # The outputs' norm, then their sums under fixed patterns of signs.
+    sketch: Sequence[float]
+    tolerance: float
+
+    def has_outputs_of(self, other: "Fingerprint") -> bool:
+        limit = self.tolerance * self.sketch[0]
+        return all(abs(a - b) <= limit for a, b in zip(self.sketch, other.sketch, strict=True))
+
+
+def fingerprint(sets: Sequence[InputSet]) -> Fingerprint:
+    digest = hashlib.sha256()
+    for each in sets:
+        digest.update(repr((each.in_range, _kinds(each.inputs), _kinds(_model(each)))).encode())
+        for value in each.inputs:
+            digest.update(value.array.tobytes())
+    outputs = [value for each in sets for value in _model(each)]
+    flat = np.concatenate([_squashed(value) for value in outputs])
+    sums = [float(flat @ _signs(number, flat.size)) for number in range(_PROJECTIONS)]
+    narrow = any(value.spec.dtype in ("float16", "bfloat16") for value in outputs)
+    return Fingerprint(
+        digest.hexdigest()[:16],
+        [rounded(each, 5) for each in (math.sqrt(flat @ flat), *sums)],
+        _TOLERANCE_OF_16_BITS if narrow else _TOLERANCE,
+    )
+
+
+def total_bound(sets: Sequence[InputSet]) -> float:
+    """The sum of the errors that the float rule permits."""
+    bounds = [_real(value) for each in sets for value in each.references.get(Reference.BOUND, ())]
+    # Capped, so that one element near a pole cannot hide a change to all the others.
+    return sum(float(np.minimum(np.abs(each[np.isfinite(each)]), 1).sum()) for each in bounds)
+
+
+def rounded(number: float, digits: int) -> float:
+    return float(f"{number:.{digits}g}")
+
+
+def _model(input_set: InputSet) -> Values:
+    return input_set.references.get(Reference.FLOAT_MODEL, input_set.expected)
+
+
+def _kinds(values: Values) -> list[tuple[str, tuple[int, ...]]]:
+    return [(value.spec.dtype, value.spec.shape) for value in values]
+
+
+def _real(value: Value) -> Array:
+    flat = value.array.ravel()
+    return (np.concatenate([flat.real, flat.imag]) if flat.dtype.kind == "c" else flat).astype("f8")
+
+
+def _squashed(value: Value) -> Array:
+    """So that a few huge values do not drown the rest."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.arcsinh(np.nan_to_num(_real(value), nan=1, posinf=2, neginf=-2)))
+
+
+def _signs(number: int, count: int) -> Array:
+    """From a hash, since NumPy does not promise to keep its random streams."""
+    drawn = np.frombuffer(hashlib.shake_128(bytes([number])).digest(count), np.uint8)
+    return np.where(drawn & 1, 1.0, -1.0)

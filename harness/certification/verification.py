@@ -1,0 +1,220 @@
+"""Checks a package against this installation's own lists and rules."""
+
+import contextlib
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.certification import manifest as names
+from harness.certification import must_pass, signature
+from harness.certification.archive import Archive
+from harness.certification.assessment import Assessment, Assessor, Mark
+from harness.certification.manifest import Manifest, attempts, devices_of
+from harness.certification.must_pass import MustPass
+from harness.certification.progress import progress
+from harness.certification.vendor_files import Statement, Waiver, parse_statement, parse_waivers
+from harness.errors import UsageError
+from harness.evidence import CASES_FOLDER
+from harness.reports import REPORT_FILES
+from harness.result import Result
+from harness.results_file import RESULTS_FILE, parse_result
+from harness.settings import TIERS
+from harness.stored import parse_json, read_bytes, refuse_newer, validated
+
+_REQUIRED = (names.MANIFEST, RESULTS_FILE, *REPORT_FILES)
+_TOP_LEVEL = {*_REQUIRED, names.CHECKSUMS, names.SIGNATURE, names.STATEMENT, names.WAIVERS}
+_CHECKSUM_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
+
+
+@dataclass
+class Verification:
+    """The package is good if there are no `problems`."""
+
+    problems: list[str] = field(default_factory=list)
+    # None if the files are not as they were packed, so that nothing in them can be relied on.
+    manifest: Manifest | None = None
+    statement: Statement | None = None
+    signature: str = "none"
+    listed: MustPass | None = None
+    results: list[Result] = field(default_factory=list)
+    assessments: dict[str, Assessment] = field(default_factory=dict)
+
+
+def verify(
+    path: Path, *, devices: Sequence[str] = (), allowed_signers: Path | None = None
+) -> Verification:
+    """`devices` are the names or kinds, if any, that all programs must have run on."""
+    if allowed_signers is not None:
+        read_bytes(allowed_signers)
+    with contextlib.closing(Archive(path)) as archive:
+        _require_a_package(archive)
+        found = Verification(list(_file_problems(archive)))
+        if found.problems:
+            return found
+        found.manifest = manifest = _read_manifest(archive)
+        if names.STATEMENT in archive.sizes:
+            found.statement = parse_statement(archive.read(names.STATEMENT), path / names.STATEMENT)
+        for number, line in enumerate(archive.read(RESULTS_FILE).split(b"\n"), 1):
+            if line.strip():
+                found.results.append(parse_result(line, f"{path / RESULTS_FILE}, line {number}"))
+        _check_signature(archive, manifest, allowed_signers, found)
+        found.problems += _device_problems(manifest, found.results, devices)
+        found.listed = _known_list(manifest)
+        if found.listed is None:
+            found.problems.append(
+                f"unknown list: version {manifest.must_pass.version} for {manifest.target}, tier "
+                f"{manifest.tier}, with the hash {manifest.must_pass.sha256}. If it is from a "
+                "later release, upgrade etconform"
+            )
+        else:
+            found.problems += _setting_problems(manifest, found.listed)
+            _check_cases(archive, manifest, found.listed, found)
+    return found
+
+
+def _require_a_package(archive: Archive) -> None:
+    if not {names.MANIFEST, names.CHECKSUMS} & archive.sizes.keys():
+        raise UsageError(
+            f"{archive.path} is no certification package: it has no {names.MANIFEST}. "
+            "Name the zip file that `certify` wrote"
+        )
+    # A later format may have other files, which are then no finding.
+    content, where = None, archive.path / names.MANIFEST
+    if names.MANIFEST in archive.sizes:
+        with contextlib.suppress(UsageError):
+            content = parse_json(archive.read(names.MANIFEST), where, "")
+    refuse_newer(content, where, names.FORMAT)
+
+
+def _read_manifest(archive: Archive) -> Manifest:
+    where = archive.path / names.MANIFEST
+    content = parse_json(archive.read(names.MANIFEST), where, "Ask for a new package")
+    return validated(Manifest, content, where, names.FORMAT)
+
+
+def _file_problems(archive: Archive) -> Iterator[str]:
+    yield from (f"repeated: {name}" for name in archive.repeated)
+    if names.CHECKSUMS not in archive.sizes:
+        yield f"missing: {names.CHECKSUMS}"
+        return
+    sums: dict[str, str] = {}
+    for line in archive.read(names.CHECKSUMS).decode(errors="replace").splitlines():
+        if (parts := _CHECKSUM_LINE.fullmatch(line)) is None:
+            yield f"changed: {names.CHECKSUMS} has the line {line[:100]!r}"
+            return
+        if parts[2] in sums:
+            yield f"repeated: {parts[2]}, in {names.CHECKSUMS}"
+        sums[parts[2]] = parts[1]
+    for name in sorted({*sums, *_REQUIRED} - archive.sizes.keys()):
+        yield f"missing: {name}"
+    for name in progress(archive.sizes, "Checking", "file"):
+        if name in (names.CHECKSUMS, names.SIGNATURE):
+            continue
+        in_an_attempt = name.startswith(f"{CASES_FOLDER}/") and name.count("/") >= 3
+        if name not in sums or not (in_an_attempt or name in _TOP_LEVEL):
+            yield f"extra: {name}"
+        elif hashlib.sha256(archive.read(name)).hexdigest() != sums[name]:
+            yield f"changed: {name}"
+
+
+def _check_signature(
+    archive: Archive, manifest: Manifest, allowed: Path | None, found: Verification
+) -> None:
+    if names.SIGNATURE not in archive.sizes:
+        if manifest.signed or allowed is not None:
+            found.problems.append(f"missing: the signature, {names.SIGNATURE}")
+    elif allowed is None and not signature.can_check():
+        found.signature = "NOT CHECKED, since ssh-keygen was not found"
+    else:
+        signed, made = archive.read(names.CHECKSUMS), archive.read(names.SIGNATURE)
+        try:
+            found.signature = signature.signer(signed, made, allowed)
+        except signature.BadSignature as bad:
+            found.signature = "BAD"
+            found.problems.append(f"bad signature: {bad}")
+
+
+def _device_problems(
+    manifest: Manifest, results: list[Result], required: Sequence[str]
+) -> Iterator[str]:
+    used = devices_of(results)
+    if used != manifest.devices:
+        yield "changed: the manifest and the results name different devices"
+    for name, kind in dict.fromkeys((each.name, each.kind) for each in used) if required else ():
+        if name not in required and kind not in required:
+            yield f"wrong device: programs ran on {name} ({kind}), not on {' or '.join(required)}"
+
+
+def _known_list(manifest: Manifest) -> MustPass | None:
+    named = manifest.must_pass
+    if named.version not in must_pass.versions() or manifest.tier not in TIERS:
+        return None
+    try:
+        listed = must_pass.must_pass(named.version, manifest.target, manifest.tier)
+    except must_pass.UnlistedTarget:
+        return None
+    return listed if listed.sha256 == named.sha256 else None
+
+
+def _setting_problems(manifest: Manifest, listed: MustPass) -> Iterator[str]:
+    installed = must_pass.installed_limits()
+    for name, limits in listed.limits.items():
+        if installed.get(name) != limits:
+            raise UsageError(f"The rule '{name}' has been edited here. Install etconform again")
+        if manifest.limits.get(name) != limits:
+            yield f"loosened rule: '{name}' had other limits than the list's"
+    if manifest.options.lowering_cache or manifest.options.shortcuts:
+        yield "shortcut: the run had the lowering cache or the shortcuts on"
+    if manifest.options.seed != listed.seed:
+        yield f"changed: the seed was {manifest.options.seed}, and the list's is {listed.seed}"
+
+
+def _check_cases(
+    archive: Archive, manifest: Manifest, listed: MustPass, found: Verification
+) -> None:
+    waivers: Sequence[Waiver] = ()
+    if names.WAIVERS in archive.sizes:
+        waivers = parse_waivers(archive.read(names.WAIVERS), archive.path / names.WAIVERS)
+    assessor = Assessor(archive.sizes, archive.read, waivers)
+    counts = Counter(result.id for result in found.results)
+    problems = found.problems
+    problems += [f"missing: a result for {id}" for id in listed.cases if id not in counts]
+    problems += [f"extra: a result for {id}" for id in counts if id not in listed.cases]
+    problems += [f"repeated: {n} results for {id}" for id, n in counts.items() if n > 1]
+    for result in progress(found.results, "Judging", "case"):
+        if result.id not in listed.cases or result.id in found.assessments:
+            continue
+        entry = listed.cases[result.id]
+        found.assessments[result.id] = assessment = assessor.assess(entry, result)
+        assessment.flaws += dict.fromkeys(_record_flaws(result, manifest, listed))
+        if assessment.flaws:
+            assessment.mark = Mark.FAILED
+        if assessment.mark is Mark.FAILED:
+            texts = filter(None, [assessment.shortfall, *assessment.flaws])
+            problems += [f"{entry.suite}/{entry.case}: {text}" for text in texts]
+    problems += [f"extra: {folder}" for folder in assessor.unclaimed]
+    marks = {id: each for id, each in found.assessments.items() if each.mark is Mark.WAIVED}
+    if {id: each.excuse for id, each in marks.items()} != manifest.waived:
+        problems.append("changed: the manifest does not name the cases that the waivers excuse")
+    if not problems and all(each.mark is not Mark.PASSED for each in found.assessments.values()):
+        problems.append("no case passed, so the package shows nothing")
+
+
+def _record_flaws(result: Result, manifest: Manifest, listed: MustPass) -> Iterator[str]:
+    entry = listed.cases[result.id]
+    wanted = {"id": entry.id, "suite": entry.suite, "case": entry.case, "seed": listed.seed}
+    wanted |= {"target": manifest.target, "toolchain": manifest.toolchain}
+    for attempt in attempts(result):
+        if attempt.shortcuts:
+            yield f"it used a shortcut: {', '.join(attempt.shortcuts)}"
+        if attempt.expected or attempt.expectation:
+            yield "it names an expectation, and those excuse nothing here"
+        for name, value in wanted.items():
+            if getattr(attempt, name) != value:
+                yield f"changed: its {name} is {getattr(attempt, name)}, not {value}"
+        # The result of a killed worker has none.
+        if attempt.evidence is not None and attempt.settings != manifest.settings:
+            yield f"changed: its settings are {attempt.settings}, not {manifest.settings}"

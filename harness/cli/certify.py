@@ -1,0 +1,145 @@
+"""`etconform certify --target T --out FILE.zip`."""
+
+import argparse
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.cli import EXIT_FINDING, EXIT_GOOD
+from harness.errors import UsageError
+from harness.settings import TIERS, Settings, parse_deadline
+
+if TYPE_CHECKING:
+    from harness.certification.packing import Submission
+    from harness.certification.vendor_files import Waiver
+
+
+def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
+    """Run a must-pass list and write a certification package
+
+    The lowering cache and every shortcut are off. Exits 1 if the package does not verify.
+    """
+    options = _parse(parser, argv)
+    from harness.certification import must_pass
+    from harness.certification.findings import lines
+    from harness.certification.packing import pack
+    from harness.certification.verification import verify
+
+    if options.list:
+        print("\n".join(must_pass.newest(options.target, options.tier).cases))
+        return EXIT_GOOD
+    package: Path = options.out
+    work = package.with_name(f"{package.name}.work")
+    if package.exists():
+        raise UsageError(f"{package} exists. Move it away, or name another file")
+    if work.exists() and not options.resume:
+        raise UsageError(f"{work} is left from an earlier run. Add --resume, or delete it")
+    submission = _submission(options)
+    _run_cases(options, submission, work)
+    pack(submission, work, work / "package.zip")
+    (work / "package.zip").replace(package)
+    shutil.rmtree(work)
+    found = verify(package)
+    print("\n".join(["", f"{'Package:':<11}{package}", *lines(found)]))
+    return EXIT_FINDING if found.problems else EXIT_GOOD
+
+
+def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    add = parser.add_argument
+    add("--target", metavar="NAME", required=True, action="append")
+    add("--device", metavar="NAME", action="append", help="default: the first that is ready")
+    add("--tier", choices=TIERS, default="standard", help="default: standard")
+    either = parser.add_mutually_exclusive_group(required=True)
+    either.add_argument("--out", metavar="FILE.zip", type=Path, help="the package to write")
+    either.add_argument("--list", action="store_true", help="print the listed cases, and run none")
+    add("--statement", metavar="FILE", type=Path, help="who submits what, in TOML")
+    add("--waivers", metavar="FILE", type=Path, help="excused failures and their reasons, in TOML")
+    add("--sign", metavar="KEY", type=Path, help="an SSH key to sign the package with")
+    add("--lab", metavar="FILE", type=Path, help="boards, simulators and NPU settings")
+    add("--deadline", metavar="SECONDS", help="for each stage and each run of a program")
+    add("-n", dest="workers", metavar="N", type=int, default=0, help="worker processes")
+    add("--resume", action="store_true", help="go on with an interrupted run")
+    options = parser.parse_args(argv)
+    if len(options.target) > 1 or len(options.device or ()) > 1:
+        raise UsageError("A package is for one target on one device. Make one for each")
+    if options.workers < 0 or (options.out and not options.out.name):
+        raise UsageError("-n takes a count of processes, and --out the name of a file")
+    options.target, options.device = options.target[0], options.device and options.device[0]
+    return options
+
+
+def _submission(options: argparse.Namespace) -> "Submission":
+    """Refuses now whatever would spoil the package after hours of running."""
+    from harness.certification import must_pass, signature
+    from harness.certification.manifest import STATEMENT, WAIVERS
+    from harness.certification.packing import Submission
+    from harness.certification.vendor_files import parse_statement, parse_waivers
+    from harness.plugin.options import Run, require_what_was_named
+    from harness.registry import load_target, pick_devices
+    from harness.stored import read_bytes
+
+    options.lab = options.lab or Settings().lab
+    target = load_target(options.target, options.lab)
+    listed = must_pass.newest(target.name, options.tier)
+    given = {STATEMENT: options.statement, WAIVERS: options.waivers}
+    documents = {name: read_bytes(path) for name, path in given.items() if path}
+    statement = options.statement and parse_statement(documents[STATEMENT], options.statement)
+    waivers = parse_waivers(documents[WAIVERS], options.waivers) if options.waivers else ()
+    _require_named_cases(waivers, target.name, options.waivers)
+    deadline = parse_deadline(options.deadline) if options.deadline else Settings().deadline
+    if options.sign:
+        signature.sign(b"", options.sign)
+    # Fixed now, so that the run cannot slip to another device halfway.
+    options.device = options.device or pick_devices(target, ())[0].name
+    chosen = {"devices": (options.device,), "lab": options.lab}
+    require_what_was_named(Run((target.name,), options.tier, None, chosen))
+    return Submission(
+        target, options.tier, listed, deadline, statement, waivers, documents, options.sign
+    )
+
+
+def _require_named_cases(waivers: "tuple[Waiver, ...]", target: str, path: Path) -> None:
+    from harness.certification import must_pass
+    from harness.errors import choices
+    from harness.registry import target_names
+
+    cases = must_pass.newest(target, TIERS[-1]).cases.values() if waivers else ()
+    for number, waiver in enumerate(waivers):
+        where = f"{path}: waive[{number}]"
+        if not any(map(waiver.is_for, target_names())):
+            raise UsageError(
+                f"{where} names no target. {choices(waiver.target[0], target_names())}"
+            )
+        if waiver.is_for(target) and not any(waiver.names(e.suite, e.case) for e in cases):
+            raise UsageError(
+                f"{where} names no case that is listed for {target}. Correct it, or give it a "
+                f"`target`. They are in: etconform certify --target {target} --tier full --list"
+            )
+
+
+def _run_cases(options: argparse.Namespace, submission: "Submission", work: Path) -> None:
+    from harness.cli import run
+    from harness.plugin.options import CERTIFYING_PLUGIN
+    from harness.run_folder import read_run
+
+    arguments = [
+        *sorted({id.partition("::")[0] for id in submission.listed.cases}),
+        *("-p", CERTIFYING_PLUGIN, "--tb=no", "-rN", "--no-lowering-cache", "--no-shortcuts"),
+        f"--target={submission.target.name}",
+        f"--device={options.device}",
+        f"--tier={submission.tier}",
+        f"--seed={submission.listed.seed}",
+        f"--deadline={submission.deadline}",
+        f"--report={work.absolute()}",
+        *([f"--lab={options.lab.absolute()}"] if options.lab else []),
+        *([f"-n{options.workers}"] if options.workers else []),
+        *(["--resume"] if options.resume else []),
+    ]
+    # Options from the environment could select, stop early or retry.
+    os.environ.pop("PYTEST_ADDOPTS", None)
+    status = run.command(argparse.ArgumentParser(), arguments)
+    recorded = read_run(work)
+    if status > 1 or recorded is None or not recorded.finished:
+        remedy = f" Go on with the same options and --resume, or delete {work}" if recorded else ""
+        raise UsageError(f"The run did not finish, so no package was written.{remedy}")

@@ -1,0 +1,249 @@
+"""Brings the must-pass list up to date with the suites and targets: `python -m suites.must_pass`.
+
+A case is quantized and exported only if it is new, or if its inputs or outputs have changed.
+"""
+
+import argparse
+import dataclasses
+import functools
+import gc
+import importlib
+import json
+import lzma
+import sys
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from harness import Case, Result, Verdict
+from harness.bundle import Bundle, InputSet, Provenance
+from harness.certification import must_pass
+from harness.certification.fingerprint import Fingerprint, fingerprint, rounded, total_bound
+from harness.heavy_imports import heavy_imports
+from harness.judge import judge
+from harness.lowering.backend import Backend
+from harness.lowering.references import Layouts, call_afresh
+from harness.lowering.stages import Lowering
+from harness.lowering.subject import Subject
+from harness.lowering.tensors import to_values
+from harness.registry import load_target
+from harness.rules.table import EXACT
+from harness.settings import TIERS, mixed_seed
+from harness.target import Target
+from harness.verdicts import Failure, Stage
+
+SEED = 0
+Entry = dict[str, Any]
+
+
+class _Exports(Exception):
+    pass
+
+
+class _Rehearsal:
+    """Stands in for the chain, to learn how a case is quantized."""
+
+    quantizing: dict[str, Any] | None = None
+
+    def quantize(self, quantizer: Any = None, **options: Any) -> "_Rehearsal":
+        self.quantizing = {"quantizer": quantizer, "calibration": None, "per_channel": None}
+        self.quantizing |= options
+        return self
+
+    def export(self) -> None:
+        raise _Exports
+
+
+@dataclasses.dataclass
+class _Survey:
+    """One case, and what it takes to judge it."""
+
+    case: Case
+    seed: int
+    quantizing: dict[str, Any] | None
+
+    @functools.cached_property
+    def subject(self) -> Subject:
+        torch.manual_seed(self.seed)
+        subject = self.case._subject()
+        return dataclasses.replace(subject, module=subject.module.eval())
+
+    def fingerprint(self) -> Fingerprint | None:
+        """None if making the module takes the toolchain, and that fails."""
+        try:
+            module, sets = self.subject.module, []
+        except Failure:
+            return None
+        for each in self.subject.examples:
+            outputs = to_values(call_afresh(module, each.arguments)[1])
+            sets.append(InputSet(each.label, each.in_range, to_values(each.arguments), outputs))
+        return fingerprint(sets)
+
+    def terms(self, backend: Backend) -> Entry:
+        asked = self.quantizing
+        if asked and (asked["quantizer"] or backend.quantizer(asked["per_channel"])):
+            bundle = self._bundle(backend, asked)
+        else:
+            bundle = self._float_bundle
+        if bundle is None:
+            return {"terms": None, "proves_nothing": False}
+        compiles_tosa = type(backend).tosa_graphs is not Backend.tosa_graphs
+        terms = must_pass.Terms(
+            [
+                (each.name, rounded(each.grid.scale, 3) if each.grid else None)
+                for each in bundle.rules
+            ],
+            "float_model" in bundle.sets[0].references,
+            EXACT.name if compiles_tosa else None,
+            rounded(total_bound(bundle.sets), 3),
+        )
+        faultless = judge(bundle, [each.expected for each in bundle.sets])
+        verdict = _reviewed(self.case, faultless.verdict, faultless.message)
+        return {"terms": dataclasses.asdict(terms), "proves_nothing": verdict.is_skip}
+
+    @functools.cached_property
+    def _float_bundle(self) -> Bundle | None:
+        return self._bundle(Backend(), None)
+
+    def _bundle(self, backend: Backend, quantizing: dict[str, Any] | None) -> Bundle | None:
+        """Without a program. None if the toolchain fails this early."""
+        lowering = Lowering(lambda: backend, lambda: self.subject, self.seed, self.case.rule, True)
+        try:
+            lowering.eager()
+            if quantizing:
+                lowering.quantize(**quantizing)
+            lowering.export()
+            references = lowering._references or lowering._read_references(lowering.artifact())
+            sets = [references.input_set(each, Layouts((), ())) for each in self.subject.examples]
+        except Exception as error:
+            tqdm.write(f"{self.case.id}: no rule is fixed, after {error!r:.200}", sys.stderr)
+            return None
+        return Bundle(b"", tuple(sets), references.rules, Provenance("", "", "", "", SEED, {}, {}))
+
+
+def _reviewed(case: Case, verdict: Verdict, message: str = "") -> Verdict:
+    """What the case makes of a verdict. A cell of the dtype matrix restates some."""
+    unchecked: Any = Result.model_construct
+    return case._review(unchecked(verdict=verdict, stage=Stage.COMPARE, message=message)).verdict
+
+
+def _cases() -> Iterator[tuple[str, str, Case, tuple[str, ...]]]:
+    for path in sorted(Path(__file__).parent.glob("test_*.py")):
+        module = importlib.import_module(f"suites.{path.stem}")
+        for name, test in vars(module).items():
+            for mark in getattr(test, "pytestmark", ()) if name.startswith("test") else ():
+                for case in mark.kwargs["cases"] if mark.name == "etconform_suite" else ():
+                    suite = path.stem.removeprefix("test_")
+                    yield f"suites/{path.name}::{name}", suite, case, mark.kwargs["targets"]
+
+
+def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entry) -> Entry | None:
+    """None for a case that no target could ever pass."""
+    rehearsal: Any = _Rehearsal()
+    try:
+        case._take_stages(rehearsal)
+    except _Exports:
+        pass
+    except Failure:
+        return None
+    if not targets or _reviewed(case, Verdict.PASS) is not Verdict.PASS:
+        return None
+    survey = _Survey(case, mixed_seed(SEED, suite, case.id), rehearsal.quantizing)
+    found = survey.fingerprint()
+    entry: Entry = {"test": test, "suite": suite, "case": case.id, "on": {}}
+    entry |= {"rule": case.rule, "per_channel": case.per_channel}
+    entry["fingerprint"] = found and dataclasses.asdict(found)
+    earlier: Entry = {}
+    if known and all(known[key] == entry[key] for key in ("rule", "per_channel")):
+        before = known["fingerprint"] and Fingerprint(**known["fingerprint"])
+        alike = before and found and before.digest == found.digest and before.has_outputs_of(found)
+        if alike or before == found:
+            earlier, entry["fingerprint"] = known["on"], known["fingerprint"]
+    declines = _reviewed(case, Verdict.NOT_DELEGATED) is Verdict.UNSUPPORTED
+    for target in targets:
+        entry["on"][target.name] = {
+            **(earlier.get(target.name) or survey.terms(target.load_backend())),
+            "tier": TIERS[-1] if target.is_variant and not case.on_variants else case.tier,
+            "may_decline": declines and _delegates(target.name),
+        }
+    return entry
+
+
+@functools.cache
+def _delegates(target: str) -> bool:
+    return load_target(target, None).load_backend().delegates
+
+
+def current_list(known: list[Entry]) -> dict[str, Any]:
+    """As it would be stored. It keeps whatever still holds of the `known` entries."""
+    built_in = distribution("etconform").entry_points.select(group="etconform.targets").names
+    targets = [load_target(name, None) for name in sorted(built_in)]
+    by_name = {(each["test"], each["case"]): each for each in known}
+    entries = []
+    for test, suite, case, patterns in tqdm(list(_cases()), unit="case", disable=None):
+        taking = [
+            target
+            for target in targets
+            if any(fnmatchcase(target.name, pattern) for pattern in patterns)
+            and not any(map(target.lacks, case.needs))
+        ]
+        if entry := _entry(test, suite, case, taking, by_name.get((test, case.id), {})):
+            entries.append(entry)
+    entries.sort(key=lambda entry: (entry["test"], entry["case"]))
+    limits = must_pass.installed_limits()
+    content = {"format": must_pass.FORMAT, "seed": SEED, "limits": limits, "cases": entries}
+    stored: dict[str, Any] = json.loads(json.dumps(content))
+    return stored
+
+
+def changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    before, after = (
+        {f"{each['suite']}/{each['case']}": each for each in stored["cases"]}
+        for stored in (old, new)
+    )
+    lines = [f"removed {name}" for name in before if name not in after]
+    lines += [
+        f"{'changed' if name in before else 'added'} {name}"
+        for name, entry in after.items()
+        if entry != before.get(name)
+    ]
+    return lines + ["changed the table of rules"] * (old.get("limits") != new["limits"])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m suites.must_pass", description=__doc__)
+    flag: Any = {"action": "store_true"}
+    parser.add_argument("--check", **flag, help="write nothing; exit 1 if the list is stale")
+    parser.add_argument("--amend", **flag, help="rewrite the newest list, if it was never released")
+    parser.add_argument("--afresh", **flag, help="quantize and export every case again")
+    options = parser.parse_args()
+    newest = max(must_pass.versions(), default=0)
+    old = must_pass.read_stored(newest) if newest else {"cases": []}
+    torch.set_num_threads(1)
+    with heavy_imports():
+        gc.freeze()
+        gc.set_threshold(100_000, 20, 100)
+        gc.enable()
+        new = current_list([] if options.afresh else old["cases"])
+        gc.unfreeze()
+    if not (found := changes(old, new)):
+        print(f"List {newest} is up to date")
+        return 0
+    print("\n".join(found))
+    if options.check:
+        print(f"List {newest} is stale. Run: ./run {parser.prog}")
+        return 1
+    path = must_pass.list_path(newest if options.amend and newest else newest + 1)
+    text = json.dumps(new, sort_keys=True, separators=(",", ":"))
+    path.write_bytes(lzma.compress(text.encode()))
+    print(f"Wrote {path}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

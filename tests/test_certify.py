@@ -1,0 +1,131 @@
+"""`etconform certify`, and the must-pass lists."""
+
+import dataclasses
+import json
+import lzma
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+from harness import UsageError
+from harness.certification import must_pass
+from harness.certification.fingerprint import fingerprint
+from harness.certification.packing import Submission, pack
+from harness.certification.vendor_files import parse_waivers
+from harness.certification.verification import verify
+from harness.cli import main
+from harness.registry import load_target
+from tests.bundles import bundle_of, random_outputs
+from tests.packages import V1, Package
+from tests.servers import require
+from tests.support import BIN, ON_1_5, ROOT, run
+
+WAIVER = 'format = 1\n[[waive]]\nsuite = "embedding"\ncase = "small"\nreason = "Erratum 7"\n'
+
+
+def test_a_signed_package_from_a_real_run(tmp_path):
+    run(require("ssh-keygen", "openssh-client"), "-t", "ed25519", "-N", "", "-f", tmp_path / "key")
+    (tmp_path / "signers").write_text("vendor " + (tmp_path / "key.pub").read_text())
+    options = ["--target=u85", "--device=emulator", "--tier=smoke", "--out=u85.zip", "--sign=key"]
+    options += ["--statement", V1 / "statement.toml"]
+    finished = run(BIN / "etconform", "certify", *options, cwd=tmp_path, PYTEST_ADDOPTS="-k none")
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert {path.name for path in tmp_path.iterdir()} == {"key", "key.pub", "signers", "u85.zip"}
+    found = verify(tmp_path / "u85.zip", allowed_signers=tmp_path / "signers")
+    assert found.problems == []
+    assert [result.id for result in found.results] == sorted(must_pass.newest("u85", "smoke").cases)
+    assert len(found.manifest.devices[0].identity["runner_sha256"]) == 64
+    assert b"Example Silicon" in Package(tmp_path / "u85.zip")["report.html"]
+
+
+@pytest.mark.parametrize("waivers", ["", WAIVER])
+def test_a_failure_is_packed_and_only_a_waiver_excuses_it(tmp_path, waivers):
+    with zipfile.ZipFile(V1 / "cpu.zip") as package:
+        package.extractall(tmp_path)
+    stored = Package(V1 / "cpu.zip")
+    stored.result("small").update(verdict="mismatch", message="Wrong")
+    (tmp_path / "results.jsonl").write_bytes(stored.reseal()["results.jsonl"])
+    documents = {"waivers.toml": waivers.encode()} if waivers else {}
+    parsed = parse_waivers(waivers.encode(), tmp_path) if waivers else ()
+    listed, cpu = must_pass.must_pass(1, "cpu", "smoke"), load_target("cpu", None)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "harness.certification.packing.toolchain", lambda: stored.manifest["toolchain"]
+        )
+        submission = Submission(cpu, "smoke", listed, 60, None, parsed, documents, None)
+        pack(submission, tmp_path, tmp_path / "new.zip")
+    problems = [] if waivers else ["embedding/small: mismatch at compare: Wrong"]
+    assert verify(tmp_path / "new.zip").problems == problems
+    for name in ("report.html", "junit.xml", "summary.md"):
+        assert (b"Erratum 7" in Package(tmp_path / "new.zip")[name]) == bool(waivers)
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "complaint"),
+    [
+        (["--waivers=file"], WAIVER.replace("Erratum 7", " "), "file: waive[0].reason"),
+        (["--waivers=file"], WAIVER.replace("small", "smal"), "names no case that is listed"),
+        (["--waivers=file"], WAIVER + 'target = "CPU"', "Did you mean 'cpu'?"),
+        (["--waivers=file"], WAIVER.replace("= 1", "= 2"), "file has format 2"),
+        (["--waivers=absent"], "", "absent: No such file"),
+        (["--statement=file"], 'format = 1\nvendor = "v"', "file: product: missing"),
+        (["--statement=file"], "format = 2", "file has format 2"),
+        (["--sign=file"], "no key", "Cannot sign with file"),
+        (["--device=emulator"], "", "There is no device 'emulator' for cpu"),
+        (["--target=u85"], "", "one target on one device"),
+        (["--out=file"], "", "file exists"),
+    ],
+)
+def test_bad_input_is_refused_before_any_case(
+    tmp_path, monkeypatch, capsys, options, text, complaint
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").write_text(text)
+    assert main(["certify", "--target=cpu", "--out=cpu.zip", *options]) == 2
+    assert complaint in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+@pytest.mark.skipif(ON_1_5, reason="the list is made with ExecuTorch 1.6")
+def test_the_newest_list_is_not_stale():
+    finished = run(sys.executable, "-m", "suites.must_pass", "--check", cwd=ROOT)
+    assert finished.returncode == 0, finished.stdout[-3000:] + finished.stderr[-3000:]
+
+
+def test_no_list_is_gone_and_no_listed_rule_has_other_limits():
+    """Old packages are judged by these names. Other limits need a rule with a new name."""
+    versions = must_pass.versions()
+    assert versions == list(range(1, len(versions) + 1))
+    for version in versions:
+        listed = must_pass.read_stored(version)["limits"]
+        assert listed.items() <= must_pass.installed_limits().items()
+
+
+def test_a_newer_or_damaged_list_is_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(must_pass, "FOLDER", tmp_path)
+    (tmp_path / "1.json.xz").write_bytes(lzma.compress(json.dumps({"format": 2}).encode()))
+    (tmp_path / "2.json.xz").write_bytes(b"?")
+    for version, complaint in ((1, "1.json.xz has format 2"), (2, "2.json.xz is damaged")):
+        with pytest.raises(UsageError, match=complaint):
+            must_pass.read_stored(version)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_fingerprint_allows_rounding_and_no_fault(seed):
+    outputs = random_outputs("float", (4, 50), seed)
+    sets = bundle_of("float", outputs).sets
+
+    def is_alike(edit):
+        edited = bundle_of("float", [edit(each).astype(np.float32) for each in outputs]).sets
+        other = [
+            dataclasses.replace(new, inputs=old.inputs)
+            for new, old in zip(edited, sets, strict=True)
+        ]
+        assert fingerprint(other).digest == fingerprint(sets).digest
+        return fingerprint(sets).has_outputs_of(fingerprint(other))
+
+    assert is_alike(lambda x: np.nextafter(x, np.float32(9)))
+    for fault in (lambda x: x * 1.01, lambda x: x + 0.02, lambda x: np.roll(x, 1), np.negative):
+        assert not is_alike(fault)
