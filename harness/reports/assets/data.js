@@ -58,7 +58,9 @@ function readDtypes(row) {
   row.otherDtypes = labels.join(", ");
 }
 
-const ROWS = DATA.rows.map(indices => new Row(indices)).sort((a, b) => a.rank - b.rank);
+// A wrong answer is graver than a refusal.
+const ROWS = DATA.rows.map(indices => new Row(indices))
+  .sort((a, b) => a.rank - b.rank || (b.word === "mismatch") - (a.word === "mismatch"));
 listUnderOperators(ROWS);
 ROWS.filter(row => row.overload).forEach(readDtypes);
 
