@@ -72,8 +72,13 @@ class Trial:
                 self._session.begin()
         with self._stage(stage):
             answer = self._session.take(Step(stage, method or stage.value, arguments))
-        if stage in (Stage.QUANTIZE, Stage.PARTITION) and answer:
+        if stage is Stage.QUANTIZE:
             self._session.note(answer)
+        if stage is Stage.PARTITION:
+            shortcut, absent_compiler = answer
+            self._session.note(shortcut)
+            if absent_compiler:
+                raise Failure(Verdict.NOT_RUN, absent_compiler, self.log, stage)
         if stage is Stage.EXPORT and method is None:
             self._operators = answer
         if stage is Stage.TO_EXECUTORCH:

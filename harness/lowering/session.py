@@ -40,8 +40,9 @@ class Session:
         redone = self._settings.shortcuts and not self._process.takes_shortcuts
         return () if redone else tuple(sorted(self._shortcuts))
 
-    def note(self, shortcut: str) -> None:
-        self._shortcuts.add(shortcut)
+    def note(self, shortcut: str | None) -> None:
+        if shortcut is not None:
+            self._shortcuts.add(shortcut)
 
     def begin(self) -> None:
         """Runs the module eagerly, and looks it up."""

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -121,7 +122,7 @@ class Lowering:
         if not works_in_place(self._exported):
             with contextlib.suppress(Exception):
                 self._references = self._read_references(self._exported)
-        return graphs.own_operators(self._exported.graph_module)
+        return self._own_operators
 
     def run_passes(self, passes: Sequence[Any]) -> None:
         instances = [each() if isinstance(each, type) else each for each in passes]
@@ -140,14 +141,14 @@ class Lowering:
         self._edge_config = self._backend.edge_config() if config is None else config
         self._exported = self._backend.before_edge(self._exported)
 
-    def partition(self, partitioner: Any, legacy: bool) -> str | None:
-        """Returns the shortcut that it took."""
+    def partition(self, partitioner: Any, legacy: bool) -> tuple[str | None, str | None]:
+        """Returns the shortcut that it took, and the compiler that it lacked."""
         if partitioner is None and (absent := self._backend.missing_compiler()):
             try:
                 self._lower(self._exported, [])
             except Exception as error:
                 raise stage_failure(Stage.TO_EDGE, error) from error
-            raise Failure(Verdict.NOT_RUN, absent)
+            return None, absent
         chosen = self._backend.partitioner() if partitioner is None else partitioner
         partitioners = [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
         short = partitioner is None and not legacy and self._has_short_route(partitioners)
@@ -165,7 +166,7 @@ class Lowering:
                 raise stage_failure(Stage.TO_EDGE, error) from error
             raise
         self._stage = Stage.PARTITION
-        return short_route.SHORTCUT if short else None
+        return short_route.SHORTCUT if short else None, None
 
     def to_executorch(self, config: Any) -> tuple[bytes, graphs.Delegation, bool]:
         """Returns the program, what it delegates, and whether it was meant to."""
@@ -226,6 +227,8 @@ class Lowering:
             return exported
         subject = self._subject
         exported = self._export(subject.module)
+        # Before a quantizer has decomposed any.
+        self._own_operators = graphs.own_operators(exported.graph_module)
         self._examples = list(subject.examples)
         if subject.derive:
             generator = torch.Generator().manual_seed(self._seed)
@@ -271,6 +274,9 @@ class Lowering:
         return edge
 
     def _fails_alike_without_partitioner(self, error: Exception) -> bool:
+        frames = traceback.walk_tb(error.__traceback__)
+        if any(frame.f_code.co_name == "to_backend" for frame, _ in frames):
+            return False
         try:
             self._lower(self._exported, [])
         except Exception as other:
