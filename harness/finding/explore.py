@@ -70,6 +70,7 @@ class _Exploration:
         self._started = time.monotonic()
         self._verdicts: Counter[Verdict] = Counter()
         self._left_on_cpu: Counter[str] = Counter()
+        self._invalid: Counter[str] = Counter()
         self._folders: list[Path] = []
 
     @property
@@ -87,9 +88,9 @@ class _Exploration:
         if result.verdict is Verdict.NOT_DELEGATED:
             # A partitioner may decline any generated case. What it did take has been compared.
             self._left_on_cpu.update(Symptom.of(result).detail.split(", "))
-            return
-        is_finding = result.verdict.is_failure and result.verdict is not Verdict.INVALID_CASE
-        if is_finding and (cause := self.causes.add(case.graph, tried, setup)):
+        elif result.verdict is Verdict.INVALID_CASE:
+            self._invalid[result.message.partition("\n")[0].partition(". ")[0]] += 1
+        elif result.verdict.is_failure and (cause := self.causes.add(case.graph, tried, setup)):
             self._save(cause)
             tqdm.write(f"Case {self._verdicts.total()} is new: {cause}: {cause.symptom}")
             sys.stdout.flush()
@@ -110,6 +111,9 @@ class _Exploration:
         if self._left_on_cpu:
             left = ", ".join(f"{name} ({n})" for name, n in self._left_on_cpu.most_common())
             lines.append(f"\nLeft on the CPU, which is no finding here:\n{_wrapped(left)}")
+        if self._invalid:
+            lines.append("\nCases that could not be judged:")
+            lines += [f"{n:4}  {why}" for why, n in self._invalid.most_common()]
         if self.causes.expected:
             lines.append("\nSet aside as expected:")
             lines += [f"{n:4}  {reason}" for reason, n in self.causes.expected.items()]
