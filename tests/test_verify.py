@@ -199,6 +199,16 @@ def test_a_waiver_excuses_a_failure_and_is_shown(u85, path):
     assert verify(u85.reseal().save(path))[0] == 1
 
 
+def test_a_looser_rule_is_waived_only_in_so_many_words(u85, path):
+    other_rule(u85)
+    u85["waivers.toml"] = WAIVER % CONV.encode()
+    u85.manifest["waived"] = {u85.result(CONV)["id"]: "Erratum 7"}
+    assert verify(u85.reseal().save(path))[0] == 1
+    u85["waivers.toml"] += b'verdict = "pass"'
+    status, text = verify(u85.reseal().save(path))
+    assert (status, "Erratum 7 [loosened rule" in text) == (0, True)
+
+
 def test_waiving_everything_verifies_nothing(u85, path):
     for result in u85.results:
         result["verdict"] = "mismatch"
@@ -219,6 +229,12 @@ def test_signatures(u85, path, tmp_path):
     u85["statement.toml"] = u85["statement.toml"].replace(b"Example", b"Another")
     status, text = verify(u85.reseal(unsign=False).save(path))
     assert (status, "bad signature" in text) == (1, True)
+
+
+def test_any_name_prints_in_an_ascii_locale(u85, path):
+    u85["statement.toml"] = 'format = 1\nproduct = "p"\nvendor = "Zoë"'.encode()
+    finished = run(BIN / "etconform", "verify", u85.reseal().save(path), PYTHONIOENCODING="ascii")
+    assert (finished.returncode, "Vendor:    Zo" in finished.stdout) == (0, True)
 
 
 def test_a_packages_text_cannot_forge_a_line(u85, path):

@@ -155,4 +155,6 @@ def _bundle_of(attempt: Result, read: Callable[[str], bytes]) -> Bundle:
 
 def _excuses(waiver: Waiver, result: Result) -> bool:
     covers = waiver.is_for(result.target) and waiver.names(result.suite, result.case)
-    return covers and waiver.verdict in (None, result.verdict)
+    # A pass on easier terms than the list's has to be waived in so many words.
+    any_failure = waiver.verdict is None and result.verdict is not Verdict.PASS
+    return covers and (any_failure or waiver.verdict is result.verdict)

@@ -24,12 +24,12 @@ class Statement(Record):
     format: Literal[1]
     vendor: _Text
     product: _Text
-    version: _Text | None = None
-    contact: _Text | None = None
-    notes: _Text | None = None
+    version: str = ""
+    contact: str = ""
+    notes: str = ""
 
     def labelled(self) -> dict[str, str]:
-        fields = self.model_dump(exclude={"format"}, exclude_none=True)
+        fields = self.model_dump(exclude={"format"}, exclude_defaults=True)
         return {name.capitalize(): text for name, text in fields.items()}
 
 

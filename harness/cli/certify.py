@@ -119,12 +119,13 @@ def _require_named_cases(waivers: "tuple[Waiver, ...]", target: str, path: Path)
 
 
 def _run_cases(options: argparse.Namespace, submission: "Submission", work: Path) -> None:
-    from harness.cli import run
+    from harness.installed_suites import run_pytest, suite_folders
     from harness.plugin.options import CERTIFYING_PLUGIN
     from harness.run_folder import read_run
 
+    root = suite_folders()[0].parent
     arguments = [
-        *sorted({id.partition("::")[0] for id in submission.listed.cases}),
+        *sorted({str(root / id.partition("::")[0]) for id in submission.listed.cases}),
         *("-p", CERTIFYING_PLUGIN, "--tb=no", "-rN", "--no-lowering-cache", "--no-shortcuts"),
         f"--target={submission.target.name}",
         f"--device={options.device}",
@@ -138,7 +139,7 @@ def _run_cases(options: argparse.Namespace, submission: "Submission", work: Path
     ]
     # Options from the environment could select, stop early or retry.
     os.environ.pop("PYTEST_ADDOPTS", None)
-    status = run.command(argparse.ArgumentParser(), arguments)
+    status = run_pytest(arguments)
     recorded = read_run(work)
     if status > 1 or recorded is None or not recorded.finished:
         remedy = f" Go on with the same options and --resume, or delete {work}" if recorded else ""
