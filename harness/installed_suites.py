@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.errors import UsageError
+from harness.plugin.options import RUN, runs_cases_here
 from harness.registry import load_target, pick_devices
 from harness.supported import require_supported_executorch
 
@@ -91,10 +92,10 @@ class _Start:
 
 def _require_a_device(config: pytest.Config) -> None:
     """Else every case would be lowered, only to be skipped."""
-    from harness.plugin.options import RUN
-
     lowers_only = ("collectonly", "etconform_save-bundles")
-    if any(getattr(config.option, name, None) for name in lowers_only):
+    if not runs_cases_here(config) or any(
+        getattr(config.option, name, None) for name in lowers_only
+    ):
         return
     run = config.stash[RUN]
     remedies: Counter[str] = Counter()

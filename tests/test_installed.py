@@ -158,3 +158,11 @@ def test_an_unsupported_executorch_gives_one_message(installed, tmp_path, empty,
         assert f"ExecuTorch {version} is not supported. Run `pip install 'executorch" in message
     anyway = {"PYTHONPATH": tmp_path, "ETCONFORM_ANY_EXECUTORCH": 1}
     assert version in installed.etconform("doctor", "--target=u85", cwd=empty, **anyway).stdout
+
+
+def test_named_tests_run_in_place_of_the_suites(empty):
+    (empty / "mine").mkdir()
+    (empty / "mine/test_mine.py").write_text("def test_it():\n    pass\n")
+    (empty / "out.py").mkdir()
+    words = ["run", "--report", "out.py", "mine", "--target", "cpu"]
+    assert "collected 1 item" in succeed(BIN / "etconform", *words, cwd=empty).stdout
