@@ -72,6 +72,9 @@ class _Start:
         self._defaults = defaults
         self._without_defaults = without_defaults
 
+    def pytest_addoption(self, parser: pytest.Parser) -> None:
+        parser.prog = "etconform run"
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> int | None:
         """Only pytest's parser can tell a test's path from an option's value."""
