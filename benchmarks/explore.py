@@ -3,22 +3,17 @@
     ./run python benchmarks/explore.py TARGET SEED...
 
 Linux only. The time is that of the command and all its children, from its start until the failure
-has been cut down and reported.
+has been cut down and reported. The failing models are left in findings/.
 """
 
 import os
 import re
-import signal
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-_MINUTES = 10
-_FOUND = re.compile(
-    r"Case (\d+) is new: (conv\dd with .*padding.*): mismatch: wrong values from the device"
-)
+_CPU_SECONDS = 600
+_FOUND = re.compile(r"new: conv.d with .*padding.*: mismatch: wrong values from the device")
 
 
 def cpu_seconds(pid: int) -> float:
@@ -33,24 +28,22 @@ def cpu_seconds(pid: int) -> float:
     return own + sum(map(cpu_seconds, children))
 
 
-def measure(target: str, seed: str) -> str:
-    started = time.monotonic()
-    with tempfile.TemporaryDirectory() as out:
-        command = [str(Path(sys.executable).with_name("etconform")), "explore", "--no-expectations"]
-        command += ["--target", target, "--seed", seed, "--minutes", str(_MINUTES), "--out", out]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            assert process.stdout is not None
-            for line in process.stdout:
-                if found := _FOUND.match(line):
-                    spent = f"{cpu_seconds(process.pid):.0f} CPU-seconds"
-                    process.send_signal(signal.SIGINT)
-                    process.communicate()
-                    return (
-                        f"case {found[1]}, {spent}, {time.monotonic() - started:.0f} s: {found[2]}"
-                    )
-    return f"not found in {_MINUTES} minutes"
+def measure(target: str, seed: str) -> None:
+    """Prints each new cause, up to the padding defect."""
+    command = [str(Path(sys.executable).with_name("etconform")), "explore", "--no-expectations"]
+    # The limit is on CPU time, so that a busy machine gives the same figures.
+    command += ["--target", target, "--seed", seed, "--minutes", "120"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        for line in process.stdout:
+            spent = cpu_seconds(process.pid)
+            if " is new: " in line or spent > _CPU_SECONDS:
+                print(f"{target}, seed {seed}, {spent:.0f} CPU-seconds: {line}", end="", flush=True)
+            if _FOUND.search(line) or spent > _CPU_SECONDS:
+                break
+        process.terminate()
 
 
 if __name__ == "__main__":
     for each_seed in sys.argv[2:]:
-        print(f"{sys.argv[1]}, seed {each_seed}: {measure(sys.argv[1], each_seed)}", flush=True)
+        measure(sys.argv[1], each_seed)
