@@ -70,16 +70,16 @@ def validated(model: type[Model], content: object, path: Path, newest_format: in
     try:
         return model.model_validate(content)
     except ValidationError as invalid:
-        problems = [
-            _problem(error["loc"], error["type"], error["msg"]) for error in invalid.errors()
-        ]
+        problems = list(map(_problem, invalid.errors()))
         raise UsageError(f"{path}: {'; '.join(problems[:5])}") from None
 
 
-def _problem(location: tuple[int | str, ...], kind: str, message: str) -> str:
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
-    text = {
+def _problem(error: Mapping[str, Any]) -> str:
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+    text: str = {
         "extra_forbidden": "unknown key; correct its spelling or remove it",
         "missing": "missing; add it",
-    }.get(kind, message.removeprefix("Value error, "))
+    }.get(error["type"], error["msg"].removeprefix("Value error, "))
+    if error["type"] in ("enum", "literal_error"):
+        text += f", not {error['input']!r:.60}"
     return f"{key.lstrip('.')}: {text}" if key else text

@@ -11,6 +11,16 @@ from tests.replaying_project import CASES, cases, make, results, run_pytest
 from tests.servers import sshd
 from tests.support import BIN, run
 
+RETRYING = """
+import gc, pytest, pytest_rerunfailures
+
+@pytest.mark.flaky(reruns=1)
+def test_it(request):
+    servers = [e for e in gc.get_objects() if type(e) is pytest_rerunfailures.ServerStatusDB]
+    assert [each.sock_port for each in servers] == [request.config.workerinput["sock_port"]]
+    assert request.node.execution_count == 2
+"""
+
 
 @pytest.fixture(scope="module")
 def worker(tmp_path_factory):
@@ -38,6 +48,13 @@ def test_results_failures_and_bundles_come_home(worker, tmp_path):
     assert len(list(home.glob("bundles/*/bundle.json"))) == len(CASES)
 
 
+def test_a_worker_retries_without_a_port_on_the_controllers_machine(worker, tmp_path):
+    """On loopback it could reach one, and on any other machine it could not."""
+    (make(tmp_path) / "test_retry.py").write_text(RETRYING)
+    finished = run_pytest(tmp_path, "test_retry.py", "--dist=load", worker)
+    assert "1 passed, 1 rerun" in finished.stdout, finished.text
+
+
 def test_a_worker_finds_its_own_installed_suites(worker, tmp_path):
     options = ["suites/test_embedding.py", "--target=cpu", "--tier=smoke", "--report=out"]
     finished = run(BIN / "etconform", "run", *options, "--dist=load", worker, cwd=tmp_path)
@@ -48,9 +65,9 @@ def test_a_worker_finds_its_own_installed_suites(worker, tmp_path):
 
 
 def test_a_worker_with_another_toolchain_is_refused(worker, tmp_path):
-    (make(tmp_path) / "site/executorch-0.1.dist-info").mkdir(parents=True)
-    metadata = "Metadata-Version: 2.1\nName: executorch\nVersion: 0.1\n"
-    (tmp_path / "site/executorch-0.1.dist-info/METADATA").write_text(metadata)
+    (make(tmp_path) / "site/torchao-0.1.dist-info").mkdir(parents=True)
+    metadata = "Metadata-Version: 2.1\nName: torchao\nVersion: 0.1\n"
+    (tmp_path / "site/torchao-0.1.dist-info/METADATA").write_text(metadata)
     finished = run_pytest(tmp_path, "--dist=load", worker, PYTHONPATH=tmp_path / "site")
     assert finished.returncode == pytest.ExitCode.USAGE_ERROR
     assert "there and 0.1 here" in finished.stderr

@@ -31,6 +31,11 @@ else:
     channel.send(examine(**question))
 """
 _SET_ARGUMENTS = "import os; os.environ['PYTEST_ADDOPTS'] = channel.receive()"
+_SERVE_RETRIES = """
+from pytest_rerunfailures import ServerStatusDB
+server = ServerStatusDB()
+channel.send({"sock_port": server.sock_port, "statusdb_token": getattr(server, "token", None)})
+"""
 
 
 def is_remote_worker(config: pytest.Config) -> bool:
@@ -76,10 +81,16 @@ class RemoteWorkers:
             channel.waitclose(_ANSWER_DEADLINE)
             self._config.invocation_params = dataclasses.replace(self._invocation, args=())
 
-    @pytest.hookimpl(optionalhook=True)
+    @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_configure_node(self, node: Any) -> None:
         self._config.invocation_params = self._invocation
         node.workerinput[_REMOTE] = not node.gateway.spec.popen
+        if node.workerinput[_REMOTE] and "sock_port" in node.workerinput:
+            # pytest-rerunfailures looks for its server on the worker's own loopback, so it gets
+            # one there. Otherwise the worker would die as it starts.
+            channel = node.gateway.remote_exec(_SERVE_RETRIES)
+            node.workerinput.update(channel.receive(_ANSWER_DEADLINE))
+            channel.waitclose(_ANSWER_DEADLINE)
 
     def _examine(self, gateway: Any) -> Path:
         """Returns the worker's counterpart of pytest's root folder."""
