@@ -66,4 +66,7 @@ _U55 = (
 )
 U55 = _U55.get
 U55_A16W8 = (_U55 | {"bmm": "The Ethos-U55 multiplies two activations only in int8"}).get
-EXYNOS = EXYNOS_INT8 = _CPU_KERNEL.get
+EXYNOS = (
+    _CPU_KERNEL
+    | _each("abs elu eq erf expm1 ge gt reciprocal where", "Samsung has no builder for {}")
+).get

@@ -98,16 +98,18 @@ def _ethos_u(
     )
 
 
-def _exynos(name: str, lacks: capabilities.Lacks, lab: Path | None, *, quantized: bool) -> Target:
+def _exynos(name: str, lab: Path | None, *, quantized: bool) -> Target:
     boards = read_boards(lab)
     return Target(
         name,
         _backend("targets.backends.samsung", "Exynos", chipset=boards.chipset, quantized=quantized),
         [Board(boards, exynos=True)],
         {"chipset": boards.chipset},
-        lacks=lacks,
+        lacks=capabilities.EXYNOS,
         missing=samsung_sdk.missing_passes,
         missing_compiler=samsung_sdk.missing_compiler,
+        # The lowering cache cannot see the files of Samsung's compiler.
+        lowered_by=_OWN_CODE if samsung_sdk.missing_compiler() else None,
     )
 
 
@@ -124,5 +126,5 @@ u55 = functools.partial(_ethos_u, "u55", "u55", capabilities.U55)
 u85 = functools.partial(_ethos_u, "u85", "u85", capabilities.U85)
 u55_a16w8 = functools.partial(_ethos_u, "u55_a16w8", "u55", capabilities.U55_A16W8, wide=True)
 u85_a16w8 = functools.partial(_ethos_u, "u85_a16w8", "u85", capabilities.U85, wide=True)
-exynos_fp16 = functools.partial(_exynos, "exynos_fp16", capabilities.EXYNOS, quantized=False)
-exynos_int8 = functools.partial(_exynos, "exynos_int8", capabilities.EXYNOS_INT8, quantized=True)
+exynos_fp16 = functools.partial(_exynos, "exynos_fp16", quantized=False)
+exynos_int8 = functools.partial(_exynos, "exynos_int8", quantized=True)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import UsageError
-from targets.lab import Npu, read_lab
+from targets.lab import Npu, read_boards, read_lab
 
 LAB = """
 [npu.u85]
@@ -52,6 +52,20 @@ def test_it_reads_as_people_save_it(saved, tmp_path):
         ('[npu.u85]\nmemory_mode = "SharedSram"', "Did you mean 'Shared_Sram'?"),
         ("[fvp.u85]\nfirmware_macs = 1", "fvp.u85.firmware_macs"),
         ("[npu.u85]\n[npu.U85]", "there twice"),
+        ("[board.a]", "board.a: nothing says where it is. Add `serial`"),
+        ('[board]\nserial = "x"', "such as [board.phone]"),
+        ('[[board]]\nserial = "x"', "such as [board.phone]"),
+        ('[board.a]\ntransport = "adb"', "board.a.serial: missing"),
+        ('[board.a]\ntransport = "abd"', "Did you mean 'adb'?"),
+        ('[board.a]\nserial = "x"\nport = 22', "board.a.port: this is for ssh"),
+        ('[board.a]\nserial = ""', "board.a.serial: give one line"),
+        ('[board.a]\nhost = "-oProxyCommand=x"', "board.a.host: '-oProxyCommand=x' is no host"),
+        ('[board.a]\nhost = "pi:22"', "Move that to board.a.port"),
+        ('[board.a]\nserial = "x"\nchipset = "E9945"', "Choose from: E9955, E9965"),
+        ('[board.a]\nserial = "x"\nfolder = "tmp"', "board.a.folder: 'tmp' is relative"),
+        ('[board.a]\nserial = "x"\nlauncher = "\'"', "board.a.launcher: No closing quotation"),
+        ('[board.a]\nserial = "x"\n[board.b]\nserial = "x"', "board.b: this is board.a again"),
+        ("[pool]\nwait = 0", "pool.wait: Input should be greater than 0"),
         ("format = 2", "Upgrade etconform"),
         ("[npu", "is not valid TOML"),
     ],
@@ -72,3 +86,48 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, place, cut,
         assert read_lab(path)["u85"].npu.macs in (128, 512)
     except UsageError as error:
         assert str(path) in str(error)
+
+
+BOARDS = """
+[board.phone]
+serial = "R5CX1"
+chipset = "E9965"
+runner = "build/enn_executor_runner"
+
+[board.pi]
+host = "ci@pi"
+launcher = "taskset -c '2,3'"
+folder = "~/work"
+"""
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        BOARDS.encode("utf-8-sig"),
+        BOARDS.replace("\n", "\r\n").encode("utf-16"),
+        *(
+            BOARDS.replace('"E9965"', chipset).encode()
+            for chipset in ('"e9965"', '" S5E9965 "', '"Exynos 2600"', "9965")
+        ),
+        BOARDS.replace("host =", 'transport = "SSH"\nhost =').encode(),
+    ],
+)
+def test_boards_read_as_people_save_them(saved, tmp_path):
+    (tmp_path / "lab.toml").write_bytes(saved)
+    lab = read_boards(tmp_path / "lab.toml")
+    phone, pi = lab.boards
+    assert (lab.chipset, phone.transport, phone.address) == ("E9965", "adb", "R5CX1")
+    assert phone.runner == tmp_path / "build/enn_executor_runner"
+    assert (pi.transport, pi.launcher, pi.folder) == ("ssh", ("taskset", "-c", "2,3"), "./work")
+
+
+def test_the_chipset_is_the_files_then_the_variables_then_the_first_boards(tmp_path, monkeypatch):
+    monkeypatch.delenv("ETCONFORM_CHIPSET", raising=False)
+    assert read_boards(None).chipset == "E9955"
+    lab = tmp_path / "lab.toml"
+    lab.write_text(BOARDS)
+    monkeypatch.setenv("ETCONFORM_CHIPSET", "e9955")
+    assert read_boards(lab).chipset == "E9955"
+    lab.write_text(f'{BOARDS}[exynos]\nchipset = "E9965"')
+    assert read_boards(lab).chipset == "E9965"

@@ -26,6 +26,8 @@ class Backend:
     folds_weights = True
     # Operators that its partitioner never keeps whole, before or after they are decomposed.
     indifferent_to: Collection[str] = ()
+    # Whether its device rounds float32 values to float16, though the graph does not say so.
+    computes_in_half = False
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
         """`per_channel` is for the weights; None leaves the choice to the back end."""

@@ -27,7 +27,10 @@ _RANDOM_NUDGES = 2
 
 
 class FloatBounds(Interpreter):
-    def __init__(self, program: ExportedProgram) -> None:
+    """With `in_half`, each float32 value gets the rounding errors of a float16 one."""
+
+    def __init__(self, program: ExportedProgram, in_half: bool = False) -> None:
+        self._in_half = in_half
         self._program = _decomposed(program)
         super().__init__(self._program.graph_module)
         self._generator = torch.Generator().manual_seed(0)
@@ -42,7 +45,7 @@ class FloatBounds(Interpreter):
             for spec in signature.input_specs
         ]
         with torch.no_grad():
-            outputs = self.run(*map(without_error, inputs), enable_io_processing=False)
+            outputs = self.run(*map(self._given, inputs), enable_io_processing=False)
         return [
             output if isinstance(output, Traced) else without_error(output)
             for spec, output in zip(signature.output_specs, outputs, strict=True)
@@ -65,16 +68,30 @@ class FloatBounds(Interpreter):
         if name.startswith("quantize_"):
             return Traced(native, native, _quantize_error(call, native))
         if name.startswith("dequantize_"):
-            return Traced(native, widen(native), _dequantize_error(call, native))
+            return Traced(native, widen(native), _dequantize_error(call, self._held(native)))
         if not any(map(is_inexact, leaves(native))) or name.startswith("choose_qparams"):
             return without_error(native)
         if name in classes.CONTRACTIONS and not call.node.kwargs:
             # A float32 convolution takes a bias of any dtype, and a float64 one does not.
             call = Call(node, map_aggregate(arguments, _as_float))
             wide = call.wide()
-            return Traced(native, wide, _contraction_error(call, name, native, wide))
+            return Traced(native, wide, _contraction_error(call, name, self._held(native), wide))
         wide = call.wide()
-        return Traced(native, wide, self._general_error(call, name, native, wide))
+        return Traced(native, wide, self._general_error(call, name, self._held(native), wide))
+
+    def _held(self, native: Any) -> Any:
+        """As the device holds it."""
+        if not self._in_half:
+            return native
+        return map_tensors(
+            lambda each: each.half() if each.dtype is torch.float32 else each, native
+        )
+
+    def _given(self, value: Any) -> Traced:
+        exact = without_error(value)
+        if not self._in_half:
+            return exact
+        return Traced(value, exact.wide, _with_cast_error(None, self._held(value), exact.wide))
 
     def _general_error(self, call: Call, name: str, native: Any, wide: Any) -> Any:
         rounds = name not in classes.UNROUNDED
@@ -87,7 +104,7 @@ class FloatBounds(Interpreter):
                 continue
             nudge = operand.error
             if rounds and name not in ("_to", "_to_copy"):
-                nudge = _add(nudge, _roundoff(operand.native) * operand.wide.abs())
+                nudge = _add(nudge, _roundoff(self._held(operand.native)) * operand.wide.abs())
             if nudge is None:
                 continue
             moved = [

@@ -92,7 +92,9 @@ class References:
         exported: ExportedProgram,
         export: Callable[[], ExportedProgram],
         named_rule: Rule | None,
+        in_half: bool = False,
     ) -> None:
+        self._in_half = in_half
         self._float_model = float_model
         self._quantized = quantized
         self._export = export
@@ -109,12 +111,16 @@ class References:
             )
             if spec.kind.name in ("USER_OUTPUT", "USER_INPUT_MUTATION")
         ]
-        self.rules: tuple[OutputRule, ...] = tuple(choose_rules(exported, returned, named_rule))
+        self.rules: tuple[OutputRule, ...] = tuple(
+            choose_rules(exported, returned, named_rule, in_half)
+        )
         self._bounded = [isinstance(rule_named(rule.name), Bounded) for rule in self.rules]
 
     @functools.cached_property
     def _bounds(self) -> FloatBounds | None:
-        return FloatBounds(_functional(self._export())) if any(self._bounded) else None
+        if not any(self._bounded):
+            return None
+        return FloatBounds(_functional(self._export()), self._in_half)
 
     def input_set(self, example: Example, layouts: Layouts) -> InputSet:
         arguments = example.arguments

@@ -29,14 +29,14 @@ class _History:
 
 
 def choose_rules(
-    program: ExportedProgram, outputs: list[object], named: Rule | None
+    program: ExportedProgram, outputs: list[object], named: Rule | None, in_half: bool = False
 ) -> list[OutputRule]:
     """A named rule takes the place of the choice wherever it fits the output."""
     histories: dict[Node, _History] = {}
     for node in program.graph.nodes:
         histories[node] = _history(node, [histories[each] for each in node.all_input_nodes])
     return [
-        _choose(output, histories[output], named)
+        _choose(output, histories[output], named, in_half)
         if isinstance(output, Node)
         else OutputRule(table.EXACT.name)
         for output in outputs
@@ -71,7 +71,7 @@ def _history(node: Node, before: list[_History]) -> _History:
     return _History(roundings, work, grids, tie_prone)
 
 
-def _choose(node: Node, history: _History, named: Rule | None) -> OutputRule:
+def _choose(node: Node, history: _History, named: Rule | None, in_half: bool) -> OutputRule:
     example = node.meta.get("val")
     inexact = isinstance(example, float | torch.SymFloat) or (
         isinstance(example, torch.Tensor) and (example.is_floating_point() or example.is_complex())
@@ -90,7 +90,7 @@ def _choose(node: Node, history: _History, named: Rule | None) -> OutputRule:
         (grid,) = history.grids
         if history.roundings:
             rule = _steps_rule(history, _is_wide(node))
-    elif inexact and (history.unrounded_work - CLAMPS or history.roundings):
+    elif inexact and (history.unrounded_work - CLAMPS or history.roundings or in_half):
         rule = table.FLOAT
     if named is not None and _fits(named, grid, inexact):
         rule = named

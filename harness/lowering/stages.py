@@ -218,7 +218,8 @@ class Lowering:
     def _read_references(self, exported: ExportedProgram) -> References:
         named = None if self._rule is None else rule_named(self._rule)
         export = functools.partial(self._export, self._source)
-        return References(self._subject.module, self._quantized, exported, export, named)
+        half = self._backend.computes_in_half
+        return References(self._subject.module, self._quantized, exported, export, named, half)
 
     def _export_module(self) -> ExportedProgram:
         """The first export also settles the examples, for its ranges bound those derived."""

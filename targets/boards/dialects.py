@@ -128,6 +128,9 @@ class Samsung(Dialect):
         if any(spec.kind != "tensor" for each in (*inputs, *job.output_specs) for spec in each):
             message = f"{self.binary} takes and gives only tensors. Use etconform's runner"
             raise Failure(Verdict.UNSUPPORTED, message)
+        if len(set(inputs)) > 1:
+            message = f"{self.binary} takes inputs of one shape only. Use etconform's runner"
+            raise Failure(Verdict.UNSUPPORTED, message)
 
     def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]:
         return ["--model", PROGRAM, "--input", " ".join(files), "--output_path", folder]

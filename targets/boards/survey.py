@@ -38,6 +38,8 @@ def _examine(member: Member, pool: PoolTable, needs: Needs) -> Unit:
         return Unit(name, busy.state, busy.text, usable=True)
     except (BoardFault, Unfit) as reason:
         return _unusable(name, reason)
+    except OSError as error:
+        return _unusable(name, BoardFault("broken", str(error)))
     if history.rests_for(pool):
         text = f"{quarantine_text(history, pool)}. A new run tries it once if no other board works"
         return Unit(name, "quarantined", text, usable=True, faulty=True)

@@ -44,7 +44,9 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         else:
             _build_for_android(options.executorch, options.ndk, folder)
     except Failure as failure:
-        raise UsageError(failure.message) from None
+        # Its first line is advice about this machine's own compiler.
+        said = failure.message.partition("\n")[2]
+        raise UsageError(f"The runner did not build for {options.platform}:\n{said}") from None
     print(folder / build.BINARY)
     return 0
 

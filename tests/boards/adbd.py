@@ -28,6 +28,10 @@ class Adbd:
         self.serial = f"{LOOPBACK}:{self._listener.getsockname()[1]}"
         _start(self._accept)
 
+    @property
+    def is_linked(self):
+        return bool(self._links)
+
     def unplug(self):
         """adb's server then tries to connect again."""
         while self._links:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.boards.adbd import Adbd
+from tests.boards.rig import wait_until
 from tests.servers import require
 from tests.support import run, script
 
@@ -65,6 +66,12 @@ class Phone:
         run("adb", "disconnect", self.serial)
         self.adbd.close()
 
+    def wait_until_attached(self):
+        wait_until(lambda: self.adbd.is_linked and "device" in self._state())
+
+    def _state(self):
+        return run("adb", "-s", self.serial, "get-state").stdout
+
     def attempts(self):
         return list(self.tmp.rglob("etconform-attempt-*"))
 
@@ -89,14 +96,14 @@ class Phone:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd=self.tmp,
-            env={"PATH": str(self.bin), "FAULT": kind or ""},
+            env={"PATH": str(self.bin), "FAULT": "wrong" if self._swaps() else kind or ""},
             start_new_session=True,
             # Python ignores SIGXFSZ. Left so, a write beyond the limit fails as on a full disk.
             restore_signals=False,
             timeout=300,
         )
         output = finished.stdout
-        if step == "run" and kind is None:
+        if step == "run" and self.fault is None:
             self._last_record = output
         if kind == "stale":
             output = self._last_record + output
@@ -120,11 +127,15 @@ class Phone:
     def fetch(self, path):
         kind = self._strike("download", self._is_the_file(path))
         name, data = path[path.index("out/") :], self.local(path).read_bytes()
-        if self.fault is not None and self.fault.kind == "swapped":
+        if self._swaps():
             return self._last_outputs[name]
         if self.fault is None:
             self._last_outputs[name] = data
         return self._damaged(data, kind)
+
+    def _swaps(self):
+        """This run's outputs are wrong, and an earlier run's right ones are sent in their place."""
+        return self.fault is not None and self.fault.kind == "swapped"
 
     def _is_the_file(self, path):
         last = path.endswith(("run.sh", "_runner", ".json"))

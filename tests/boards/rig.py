@@ -1,12 +1,17 @@
 """What the tests of boards share. They run a stored bundle, so that nothing need be lowered."""
 
+import contextlib
 import json
+import signal
+import subprocess
+import sys
 import time
 
 from harness.bundle_files import load_bundle
 from harness.execution import run_and_judge
 from harness.registry import load_target
 from targets.boards import locks
+from targets.boards.faults import Busy
 from targets.boards.member import Member
 from targets.lab import read_boards
 from targets.runner.build import runner_path
@@ -25,7 +30,7 @@ case $FAULT in
 esac
 {binary} "$@" || exit
 case $FAULT in
-    wrong | swapped) echo wrong 1<>"$4/0.bin" ;;
+    wrong) echo wrong 1<>"$4/0.bin" ;;
     short) : >"$4/0.bin" ;;
 esac
 """
@@ -64,14 +69,39 @@ def lock_keys(lab):
     return [Member(board, read.pool).transport.key for board in read.boards]
 
 
-def require_all_free(lab):
-    for key in lock_keys(lab):
-        with locks.locked(key):
-            pass
-
-
 def wait_until(holds):
     expiry = time.monotonic() + 60
     while not holds():
         assert time.monotonic() < expiry
         time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def holder(lab, count=1, *, lasting=False):
+    """Another process that runs the bundle. It leads a group, as a shell's job does."""
+    command = [sys.executable, "-m", "tests.boards.holder", str(lab), str(count)]
+    with subprocess.Popen(
+        command,
+        cwd=ROOT,
+        stdin=subprocess.PIPE if lasting else subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        # A test run in the background would pass on that it ignores Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def is_free(lab):
+    try:
+        for key in lock_keys(lab):
+            with locks.locked(key):
+                pass
+    except Busy:
+        return False
+    return True
