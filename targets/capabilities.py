@@ -1,8 +1,7 @@
 """What each target declares that it cannot do. A case that needs such a feature is `unsupported`.
 
-A feature is an operator's name, `dtype_NAME`, or one of the few others below.
- These are limits that the back end
-or the hardware states; a defect gets an expectation instead.
+A feature is an operator's name, `dtype_NAME`, or one of the few others below. These are limits that
+the back end or the hardware states; a defect gets an expectation instead.
 """
 
 from collections.abc import Callable

@@ -154,6 +154,14 @@ def test_processes_that_start_together_share_one_build(tmp_path):
     assert len(list(cache.glob("runner/*/etconform_runner"))) == 1
 
 
+def test_a_cache_that_cannot_be_written_only_moves_the_build(tmp_path):
+    (tmp_path / "a file").touch()
+    code = "from targets.runner.build import *; print(runner_path(), end='')"
+    built = run(sys.executable, "-c", code, ETCONFORM_CACHE=tmp_path / "a file", TMPDIR=tmp_path)
+    assert built.stdout.startswith(str(tmp_path / "etconform-runner-")), built.stderr
+    assert run(built.stdout, "--help").returncode == 0
+
+
 def test_without_a_compiler_the_stages_run_and_the_verdict_is_not_run(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     for target in ("cpu", "u85"):

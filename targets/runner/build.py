@@ -1,5 +1,6 @@
 """Builds the C++ runner on first use, once for each toolchain."""
 
+import errno
 import functools
 import hashlib
 import importlib.util
@@ -18,6 +19,8 @@ SOURCES = Path(__file__).resolve().parents[2] / "runtime"
 BINARY = "etconform_runner"
 DEFAULT_EXECUTORCH = "1.6.0"
 _BUILD_DEADLINE = 600.0
+# Places in the cache where this process has failed to build.
+_unwritable: set[Path] = set()
 
 
 def missing_tools() -> str | None:
@@ -44,17 +47,40 @@ def runner_path() -> Path:
     root, compiler = _executorch_root(), _compiler()
     if root is None or compiler is None:
         raise Failure(Verdict.NOT_RUN, f"The runner cannot be built: {missing_tools()}")
-    binary = cache_folder() / "runner" / _toolchain_key(root, compiler) / BINARY
-    if not os.access(binary, os.X_OK):
+    within = Path(_toolchain_key(root, compiler), BINARY)
+    binary = cache_folder() / "runner" / within
+    if os.access(binary, os.X_OK):
+        return binary
+    if binary not in _unwritable:
         try:
             _build_once(binary, root)
-        except OSError as error:
-            raise Failure(
-                Verdict.INFRA_ERROR,
-                f"The runner cannot be built in {binary.parent}: {error}. "
-                "Name a writable folder in ETCONFORM_CACHE",
-            ) from None
-    return binary
+            return binary
+        except OSError:
+            pass
+        except Failure as failure:
+            if not any(os.strerror(code) in failure.log for code in (errno.ENOSPC, errno.EDQUOT)):
+                raise
+        _unwritable.add(binary)
+    try:
+        spare = _spare_folder() / within
+        _build_once(spare, root)
+    except OSError as error:
+        raise Failure(
+            Verdict.INFRA_ERROR,
+            f"The runner can be built neither in {binary.parent} nor in a temporary folder: "
+            f"{error}. Name a writable folder in ETCONFORM_CACHE",
+        ) from None
+    return spare
+
+
+def _spare_folder() -> Path:
+    """For when the cache is read-only or full. All this user's processes share it."""
+    folder = Path(tempfile.gettempdir(), f"etconform-runner-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise PermissionError(f"{folder} is not private to this user")
+    return folder
 
 
 def _build_once(binary: Path, executorch_root: Path) -> None:
