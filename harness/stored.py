@@ -1,6 +1,7 @@
 """What all stored files share: a format version, and errors that name the file and the key."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -45,7 +46,16 @@ def parse_toml(data: bytes, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+        raise UsageError(f"{path} is not valid TOML: {error}{_pasting_hint(text)}") from None
+
+
+def _pasting_hint(text: str) -> str:
+    if text.lstrip().startswith("```"):
+        return ". Remove the Markdown fence"
+    if found := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", text):
+        line = text.count("\n", 0, found.start()) + 1
+        return f". Line {line} holds U+{ord(found[0]):04X}, as pasted text may. Type it again"
+    return ""
 
 
 def parse_json(data: bytes, path: Path, remedy: str) -> Any:
@@ -82,4 +92,6 @@ def _problem(error: Mapping[str, Any]) -> str:
     }.get(error["type"], error["msg"].removeprefix("Value error, "))
     if error["type"] in ("enum", "literal_error"):
         text += f", not {error['input']!r:.60}"
+    if error["type"] in ("int_type", "float_type") and isinstance(error["input"], str):
+        text += "; a number goes without quotes"
     return f"{key.lstrip('.')}: {text}" if key else text
