@@ -6,6 +6,7 @@ That process has a stale copy of the user's modules, so their code and globals t
 import contextlib
 import dis
 import io
+import operator
 import sys
 import types
 from typing import Any
@@ -37,6 +38,9 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.ModuleType):
+            if f"{value.__name__}.".startswith("torch.ops."):
+                # These only look like modules, and cannot be imported.
+                return operator.attrgetter(value.__name__.removeprefix("torch.")), (torch,)
             self._send_by_value(value.__name__)
         elif isinstance(value, type | types.FunctionType):
             self._send_by_value(value.__module__)
