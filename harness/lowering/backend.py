@@ -24,8 +24,8 @@ class Backend:
     delegates = False
     # Whether convert_pt2e stores the weights quantized, or leaves a quantize step after each.
     folds_weights = True
-    # Operators that its partitioner never keeps whole, before or after they are decomposed.
-    indifferent_to: Collection[str] = ()
+    # Whether its partitioner has been shown to make the same programs on the short route.
+    takes_short_route = False
     # Whether its device rounds float32 values to float16, though the graph does not say so.
     computes_in_half = False
 

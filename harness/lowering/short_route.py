@@ -4,7 +4,8 @@
 operators whole. Each time costs a third of a second, even with nothing to decompose.
 """
 
-from collections.abc import Collection
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -13,30 +14,40 @@ from torch.fx import Node
 from harness.installed import in_site_packages
 from harness.lowering.graphs import calls, family, operator_name
 from harness.lowering.references import works_in_place
+from harness.lowering.tensors import leaves
 from harness.toolchain import toolchain
 
 SHORTCUT = "one_decomposition"
-# The releases on which benchmarks/same_bytes.py has shown the two routes to agree.
+# The releases on which the two routes have been shown to agree.
 _SHOWN_ON = ("1.5.1", "1.6.0")
+# Each becomes one core operator, and nothing that a partitioner could keep whole on the way.
+_NEARLY_CORE = ("conv1d", "conv2d", "max_pool2d")
 
 
-def is_alike(exported: ExportedProgram, indifferent: Collection[str] | None) -> bool:
-    """`indifferent` are the operators that the partitioner cannot want whole. None without one."""
+def is_alike(exported: ExportedProgram, partitioners: Sequence[Any]) -> bool:
     import executorch.exir
 
     released = in_site_packages(executorch.exir.__file__)
     if not released or toolchain().get("executorch") not in _SHOWN_ON:
         return False
-    if works_in_place(exported) or exported.range_constraints:
+    nodes = list(calls(exported.graph_module))
+    if works_in_place(exported) or exported.range_constraints or not all(map(_is_plain, nodes)):
         return False
-    return all(_is_plain(node, indifferent) for node in calls(exported.graph_module))
+    kept = {
+        operator for each in partitioners for operator in each.ops_to_not_decompose(exported)[0]
+    }
+    # Arm's partitioner narrows int64 results before anything is decomposed.
+    return not partitioners or not any(node.target in kept or _gives_int64(node) for node in nodes)
 
 
-def _is_plain(node: Node, indifferent: Collection[str] | None) -> bool:
+def _is_plain(node: Node) -> bool:
     namespace = operator_name(node.target).partition(".")[0]
     if namespace != "aten":
         return namespace == "quantized_decomposed"
-    if indifferent is None:
-        return torch.Tag.core in getattr(node.target, "tags", ())
-    # With the padding "same", a convolution decomposes into a pad, which a partitioner may keep.
-    return family(node) in indifferent and "same" not in node.args
+    # With the padding "same", a convolution decomposes into a pad first.
+    nearly_core = family(node) in _NEARLY_CORE and "same" not in node.args
+    return nearly_core or torch.Tag.core in getattr(node.target, "tags", ())
+
+
+def _gives_int64(node: Node) -> bool:
+    return any(getattr(each, "dtype", None) is torch.int64 for each in leaves(node.meta.get("val")))

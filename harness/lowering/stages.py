@@ -259,10 +259,10 @@ class Lowering:
         )
 
     def _has_short_route(self, partitioners: list[Any]) -> bool:
-        indifferent = self._backend.indifferent_to if partitioners else None
-        if not self._shortcuts or self._edge_passes or indifferent == ():
-            return False
-        return short_route.is_alike(self._exported, indifferent)
+        allowed = self._shortcuts and (self._backend.takes_short_route or not partitioners)
+        return (
+            allowed and not self._edge_passes and short_route.is_alike(self._exported, partitioners)
+        )
 
     def _lower_by_to_backend(self, partitioners: list[Any]) -> Any:
         from harness.lowering.upstream import to_edge

@@ -21,15 +21,10 @@ from targets.backends.vela_inputs import VelaInputs
 from targets.devices.tosa_reference import TosaReference
 from targets.lab import Npu
 
-_NEVER_KEPT_WHOLE = (
-    *("conv1d", "conv2d", "convolution", "avg_pool2d", "max_pool2d", "relu", "hardtanh"),
-    *("add", "sub", "mul", "sigmoid", "tanh", "cat", "permute", "view"),
-)
-
 
 class Tosa(Backend):
     delegates = True
-    indifferent_to = _NEVER_KEPT_WHOLE
+    takes_short_route = True
 
     def __init__(self, *, integer: bool) -> None:
         self._integer = integer
@@ -47,7 +42,7 @@ class Tosa(Backend):
 
 class EthosU(Backend):
     delegates = True
-    indifferent_to = _NEVER_KEPT_WHOLE
+    takes_short_route = True
 
     def __init__(self, npu: Npu, *, wide_activations: bool) -> None:
         self._npu = npu
