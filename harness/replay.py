@@ -69,7 +69,7 @@ def plan(folders: Sequence[Path], settings: Settings) -> tuple[list[Planned], li
         if fixed and dict(target.settings) != dict(provenance.settings):
             raise UsageError(
                 f"{folder} was compiled for {dict(provenance.settings)}, and the lab here has "
-                f"{dict(target.settings)}. Give the same settings in --lab FILE"
+                f"{dict(target.settings)}. Give the same in --lab FILE, or ETCONFORM_CHIPSET"
             )
         planned += [Planned(folder, devices)] * bool(devices)
     for name in settings.devices:

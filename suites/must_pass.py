@@ -66,6 +66,8 @@ class _Survey:
     case: Case
     seed: int
     quantizing: dict[str, Any] | None
+    # Float targets of one precision share them.
+    float_bundles: dict[bool, Bundle | None] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def subject(self) -> Subject:
@@ -89,7 +91,9 @@ class _Survey:
         if asked and (asked["quantizer"] or backend.quantizer(asked["per_channel"])):
             bundle = self._bundle(backend, asked)
         else:
-            bundle = self._float_bundle
+            if backend.computes_in_half not in self.float_bundles:
+                self.float_bundles[backend.computes_in_half] = self._bundle(backend, None)
+            bundle = self.float_bundles[backend.computes_in_half]
         if bundle is None:
             return {"terms": None, "proves_nothing": False}
         compiles_tosa = type(backend).tosa_graphs is not Backend.tosa_graphs
@@ -105,10 +109,6 @@ class _Survey:
         faultless = judge(bundle, [each.expected for each in bundle.sets])
         verdict = _reviewed(self.case, faultless.verdict, faultless.message)
         return {"terms": dataclasses.asdict(terms), "proves_nothing": verdict.is_skip}
-
-    @functools.cached_property
-    def _float_bundle(self) -> Bundle | None:
-        return self._bundle(Backend(), None)
 
     def _bundle(self, backend: Backend, quantizing: dict[str, Any] | None) -> Bundle | None:
         """Without a program. None if the toolchain fails this early."""
