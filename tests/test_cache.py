@@ -160,7 +160,9 @@ def test_with_the_cache_off_it_is_neither_read_nor_written(entries):
 
 def test_a_toolchain_that_is_patched_in_memory_is_what_gets_tested(entries):
     assert check(nn.Tanh(), randn(5)).verdict == "pass"
-    with mock.patch("executorch.exir.EdgeProgramManager.to_executorch", side_effect=KeyError):
+    with mock.patch(
+        "executorch.exir.program._program._gen_edge_manager_for_partitioners", side_effect=KeyError
+    ):
         assert check(nn.Tanh(), randn(5)).verdict == "lowering_error"
     assert "cache" in check(nn.Tanh(), randn(5)).shortcuts
 
@@ -224,6 +226,6 @@ def test_a_shortcut_makes_the_program_of_the_plain_calls(make, target, taken):
 
 
 def test_a_failure_is_reported_only_from_the_plain_calls():
-    with mock.patch("harness.lowering.upstream.to_edge", side_effect=KeyError):
+    with mock.patch("harness.lowering.upstream.to_edge", None):
         result = check(nn.Tanh(), randn(5))
     assert (result.verdict, result.shortcuts) == ("pass", ())

@@ -116,10 +116,11 @@ class LoweringProcess:
 
     def _borrow(self, steps: Sequence[Step]) -> bool:
         self.release()
-        if not self.takes_shortcuts or path_key(steps) is None:
+        # A shortcut might go round the very function that has been replaced.
+        if not self.takes_shortcuts or (around := surroundings()).patched:
+            self.takes_shortcuts = False
             return False
-        packed = pack(self._start(True))
-        if packed is None or (around := surroundings()).patched:
+        if path_key(steps) is None or (packed := pack(self._start(True))) is None:
             return False
         worker = vars(_idle).pop("worker", None)
         if worker is None or worker.around is not around or not worker.alive:
