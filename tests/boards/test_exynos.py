@@ -38,7 +38,9 @@ def saved(tmp_path_factory, adb_server):
     """What a host with the compiler and no board leaves, for the E9965."""
     report = tmp_path_factory.mktemp("saved")
     words = (*DEPTHWISE, "-k", "exynos and 2d_")
-    results = pytest_run(report, *words, PYTHONPATH=SDK, ETCONFORM_CHIPSET="e9965", **adb_server)
+    # A module's fixture is made before those that clear the user's variables.
+    variables = adb_server | {"ETCONFORM_CHIPSET": "e9965", "ETCONFORM_LAB": ""}
+    results = pytest_run(report, *words, PYTHONPATH=SDK, **variables)
     assert [(each["verdict"], each["stage"]) for each in results] == [("not_run", "run")] * 2
     assert all(each["settings"] == {"chipset": "E9965"} for each in results)
     return {each["target"]: load_bundle(report / each["evidence"]) for each in results}
