@@ -207,9 +207,10 @@ class Lowering:
         examples = self._examples if inputs is None else [self._other_example(inputs)]
         layouts = program_layouts(self._program.executorch_program)
         sets = tuple(references.input_set(example, layouts) for example in examples)
+        sets, rules = references.allowing_for_sway(examples, sets)
         notes = [*self._notes, *([_STATE_NOTE] if references.mutates_buffers else [])]
         tosa = self._backend.tosa_graphs(self._blobs)
-        return Lowered(sets, references.rules, tosa, tuple(notes))
+        return Lowered(sets, rules, tosa, tuple(notes))
 
     @functools.cached_property
     def _backend(self) -> Backend:

@@ -183,7 +183,7 @@ def _compare_steps(rule: Steps, grid: Grid, samples: Sequence[Sample]) -> Compar
                 f"{each.label}: {problem}. {_locate(each)}", figures, _spread([each], _STEPS)
             )
     problems = list(_step_problems(rule, grid, pooled))
-    if not abs(figures["mean_steps"]) < _OFFSET_STEPS:
+    if not abs(figures["mean_steps"]) < max(_OFFSET_STEPS, rule.max_mean):
         problems.append(f"the mean error is {figures['mean_steps']:+.3g} steps")
     if problems:
         return Comparison(f"{pooled.label}: {problems[0]}", figures, _spread(sets, _STEPS))

@@ -4,7 +4,7 @@ Every rule must reject each fault that tests/test_rules.py plants. Bundles store
 name is never removed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.errors import UsageError, choices
 
@@ -85,6 +85,11 @@ QUANTIZED_DEEP = Steps(
     max_gain_error=0.01,
     max_quantization_noise=0.35,
 )
+QUANTIZED_SWAYING = replace(
+    QUANTIZED_DEEP,
+    name="quantized_swaying",
+    reason="PyTorch itself misses quantized_deep on this graph when its sums are more exact",
+)
 QUANTIZED_16 = Steps(
     name="quantized_16",
     reason="16-bit results are rescaled by a 15-bit multiplier, which alone is worth half a step",
@@ -107,6 +112,10 @@ RULES = {rule.name: rule for rule in list(globals().values()) if isinstance(rule
 # How many roundings, each of half the dtype's epsilon, one float operation may cost for each unit
 # of size. Kernels for wide types trade a few bits for speed; narrow ones have none to spare.
 ROUNDINGS_ALLOWED = {"float64": 16, "float32": 8, "float16": 2, "bfloat16": 1}
+# Under quantized_swaying, the largest and the mean error, as multiples of the graph's own sway.
+MOST_STEPS_IN_SWAYS = 6
+# Outputs that share their last layer move together, so their mean is no steadier than each.
+MEAN_IN_SWAYS = 1
 # Where float outputs follow quantized values: how many steps each of those may be off.
 STEPS_AFTER_STATIC_QUANTIZE = 1.0
 # XNNPACK picks dynamic scales for each row and PyTorch for the whole tensor, so the two round
