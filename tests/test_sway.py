@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 import torch
 
+from harness import check
 from harness.bundle import Reference
+from harness.certification.departures import _is_as_strict
 from harness.judge import judge
 from harness.lowering.float64_sums import Float64Sums
+from harness.rules.table import QUANTIZED_DEEP, QUANTIZED_SWAYING
 from harness.values import Value
 from harness.verdicts import Verdict
 from tests.bundles import as_outputs, bundle_of, on_grid, random_outputs
+from tests.modules import randn, seeded
 
 RIGHT = random_outputs("quantized_deep", [1000], seed=0)
 
@@ -48,3 +52,14 @@ def test_sums_are_taken_in_float64_and_come_back_in_float32():
     with Float64Sums():
         total = torch.ops.aten.linear.default(x, ones)
     assert (total.item(), total.dtype) == (62, torch.float32)
+
+
+def test_a_package_cannot_swap_it_for_the_listed_rule():
+    assert not _is_as_strict(QUANTIZED_SWAYING, QUANTIZED_DEEP)
+
+
+@pytest.mark.parametrize("named", [None, "quantized_swaying"])
+def test_it_applies_only_when_named(named):
+    layers = seeded(lambda: torch.nn.Sequential(*(torch.nn.Conv1d(4, 4, 1) for _ in range(5))))
+    result = check(layers, randn(1, 4, 50), "xnnpack_int8", rule=named)
+    assert (result.verdict, result.rules) == ("pass", (named or "quantized_deep",))

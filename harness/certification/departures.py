@@ -5,7 +5,7 @@ import numpy as np
 from harness.bundle import Bundle, OutputRule, Reference
 from harness.certification.fingerprint import fingerprint, total_bound
 from harness.certification.must_pass import Listed, Terms
-from harness.rules.table import Exact, Rule, Steps, rule_named
+from harness.rules.table import QUANTIZED_SWAYING, Exact, Rule, Steps, rule_named
 from harness.values import Spec, is_inexact
 
 # Another release of the quantizer may move a scale, and the bounds with it, by this factor.
@@ -52,6 +52,9 @@ def _loosening(terms: Terms, bundle: Bundle) -> str | None:
 def _is_as_strict(used: Rule, listed: Rule) -> bool:
     if used == listed or isinstance(used, Exact):
         return True
+    # Its limits come from the bundle's own references.
+    if used == QUANTIZED_SWAYING:
+        return False
     limits = ("max_steps", "max_mean", "max_share_differing", "max_quantization_noise")
     both_steps = isinstance(used, Steps) and isinstance(listed, Steps)
     return both_steps and all(getattr(used, each) <= getattr(listed, each) for each in limits)

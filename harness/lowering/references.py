@@ -17,7 +17,7 @@ from harness.lowering.rule_choice import choose_rules
 from harness.lowering.subject import Arguments, Example
 from harness.lowering.tensors import cloned, leaves, to_value, to_values
 from harness.lowering.traced import Traced
-from harness.rules.sway import outgrows_the_fixed_limits, sway
+from harness.rules.sway import sway
 from harness.rules.table import QUANTIZED_DEEP, QUANTIZED_SWAYING, Bounded, Rule, rule_named
 from harness.values import NO_DATA, Value, Values
 
@@ -97,7 +97,6 @@ class References:
         in_half: bool = False,
     ) -> None:
         self._in_half = in_half
-        self._chooses_rules = named_rule is None
         self._float_model = float_model
         self._quantized = quantized
         self._export = export
@@ -149,29 +148,28 @@ class References:
             references,
         )
 
-    def allowing_for_sway(
+    def with_sway(
         self, examples: Sequence[Example], sets: tuple[InputSet, ...]
-    ) -> tuple[tuple[InputSet, ...], tuple[OutputRule, ...]]:
-        """Leaves both as they are, unless a deep graph is measured to sway."""
-        open_to_it = (QUANTIZED_SWAYING.name, *[QUANTIZED_DEEP.name] * self._chooses_rules)
-        if self._quantized is None or all(rule.name not in open_to_it for rule in self.rules):
-            return sets, self.rules
+    ) -> tuple[tuple[InputSet, ...], float]:
+        """The sets with what quantized_swaying needs, and the largest sway of a deep output."""
+        names = {rule.name for rule in self.rules}
+        deep = (QUANTIZED_DEEP.name, QUANTIZED_SWAYING.name)
+        if self._quantized is None or names.isdisjoint(deep):
+            return sets, 0.0
         with Float64Sums():
             others = [self._outputs(self._quantized, each.arguments) for each in examples]
         both = list(zip(sets, map(to_values, others), strict=True))
-        rules = list(self.rules)
-        for number, rule in enumerate(self.rules):
-            pairs = [(each.expected[number], other[number]) for each, other in both]
-            is_open = rule.name in open_to_it
-            if is_open and rule.grid and outgrows_the_fixed_limits(sway(pairs, rule.grid)):
-                rules[number] = OutputRule(QUANTIZED_SWAYING.name, rule.grid)
-        if all(rule.name != QUANTIZED_SWAYING.name for rule in rules):
-            return sets, self.rules
-        measured = tuple(
-            replace(each, references={**each.references, Reference.FLOAT64_SUMS: other})
-            for each, other in both
-        )
-        return measured, tuple(rules)
+        sways = [
+            sway([(each.expected[number], other[number]) for each, other in both], rule.grid)
+            for number, rule in enumerate(self.rules)
+            if rule.name == QUANTIZED_DEEP.name and rule.grid
+        ]
+        if QUANTIZED_SWAYING.name in names:
+            sets = tuple(
+                replace(each, references={**each.references, Reference.FLOAT64_SUMS: other})
+                for each, other in both
+            )
+        return sets, max(sways, default=0.0)
 
     def _outputs(self, module: torch.nn.Module, arguments: Arguments) -> list[Any]:
         inputs, outputs = call_afresh(module, arguments)

@@ -27,6 +27,7 @@ from harness.lowering.references import (
 )
 from harness.lowering.subject import Arguments, Example, Subject, derived_examples
 from harness.lowering.tensors import cloned, leaves, to_values
+from harness.rules.sway import outgrows_the_fixed_limits
 from harness.rules.table import rule_named
 from harness.steps import stage_failure
 from harness.verdicts import Failure, Stage, Verdict
@@ -207,10 +208,11 @@ class Lowering:
         examples = self._examples if inputs is None else [self._other_example(inputs)]
         layouts = program_layouts(self._program.executorch_program)
         sets = tuple(references.input_set(example, layouts) for example in examples)
-        sets, rules = references.allowing_for_sway(examples, sets)
+        sets, sway = references.with_sway(examples, sets)
         notes = [*self._notes, *([_STATE_NOTE] if references.mutates_buffers else [])]
+        notes += [_SWAY_NOTE.format(sway)] * outgrows_the_fixed_limits(sway)
         tosa = self._backend.tosa_graphs(self._blobs)
-        return Lowered(sets, rules, tosa, tuple(notes))
+        return Lowered(sets, references.rules, tosa, tuple(notes))
 
     @functools.cached_property
     def _backend(self) -> Backend:
@@ -295,6 +297,10 @@ class Lowering:
         return Example("given at run time", inputs, in_range=False)
 
 
+_SWAY_NOTE = (
+    "PyTorch's own quantized graph moves by {:.1f} steps (RMS) when its sums are taken in float64, "
+    "so a faultless device may miss 'quantized_deep'. The rule 'quantized_swaying' allows for that."
+)
 _STATE_NOTE = (
     "The module changes a buffer. ExecuTorch stores no initial value for one unless "
     "to_executorch is given a config with InitializedMutableBufferPass."

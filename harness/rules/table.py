@@ -1,7 +1,7 @@
 """The one table of comparison rules. A case may name a rule; it never carries a number.
 
-Every rule must reject each fault that tests/test_rules.py plants. Bundles store the names, so a
-name is never removed.
+At the limits given here, every rule must reject each fault that tests/test_rules.py plants.
+Bundles store the names, so a name is never removed.
 """
 
 from dataclasses import dataclass, replace
