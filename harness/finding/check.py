@@ -119,7 +119,7 @@ def _departure(model: Model, setup: Setup, result: Result) -> list[str]:
     lines = [
         f"{operator_name(call.operator)}, operator {found.position} of {len(graph.calls)}"
         + (f": {call.origin}" if call.origin else ""),
-        *found.result.message.splitlines()[1:2],
+        *(line.rstrip(":") for line in found.result.message.splitlines()[1:2]),
     ]
     if names := [each.name for each in unjudged if each.family != "getitem"]:
         lines.append(f"Or one just before it, which cannot end a model: {', '.join(names)}")

@@ -1,0 +1,48 @@
+"""Failures that `etconform explore` found, each in its plainest form."""
+
+import torch
+from torch import nn
+
+from harness import Case, Input, suite
+from suites.parts import Function
+
+IMAGE = Input((1, 6, 4, 9))
+NHWC_IMAGE = Input((1, 6, 4, 9), channels_last=True)
+
+LAYOUTS = [
+    Case("add_mixed_layouts", lambda: Function(torch.add), [NHWC_IMAGE, IMAGE], needs=["add"]),
+    Case("mul_mixed_layouts", lambda: Function(torch.mul), [NHWC_IMAGE, IMAGE], needs=["mul"]),
+    Case(
+        "cat_nhwc",
+        lambda: Function(lambda x, y: torch.cat([x, y])),
+        [NHWC_IMAGE, NHWC_IMAGE],
+        needs=["cat"],
+    ),
+]
+
+SPLIT_KERNELS = [
+    Case(
+        "conv1d_grouped_batch",
+        lambda: nn.Conv1d(6, 4, 3, padding=1, groups=2),
+        [Input((2, 6, 9))],
+        needs=["conv1d"],
+    ),
+    Case(
+        "conv2d_padded_stride_4",
+        lambda: nn.Conv2d(4, 4, 4, stride=(1, 4), padding=(0, 1)),
+        [Input((1, 4, 5, 13))],
+        needs=["conv2d", "wide_stride"],
+    ),
+    Case(
+        "avg_pool_padded_batch",
+        lambda: nn.AvgPool2d(4, padding=1, count_include_pad=False),
+        [Input((2, 17, 10, 2))],
+        needs=["avg_pool2d", "wide_stride"],
+    ),
+]
+
+CHAINS = [
+    Case("relu_neg", lambda: Function(lambda x: -x.relu()), [IMAGE], needs=["relu", "neg"]),
+]
+
+test_explored = suite([*LAYOUTS, *SPLIT_KERNELS, *CHAINS])
