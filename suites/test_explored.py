@@ -28,6 +28,12 @@ SPLIT_KERNELS = [
         needs=["conv1d"],
     ),
     Case(
+        "conv2d_grouped_batch",
+        lambda: nn.Conv2d(6, 4, 3, padding=1, groups=2),
+        [Input((2, 6, 4, 9))],
+        needs=["conv2d"],
+    ),
+    Case(
         "conv2d_padded_stride_4",
         lambda: nn.Conv2d(4, 4, 4, stride=(1, 4), padding=(0, 1)),
         [Input((1, 4, 5, 13))],
