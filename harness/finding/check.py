@@ -17,6 +17,7 @@ from harness.finding.models import Loaded, require_exports
 from harness.finding.reasons import Partition, examine_partition
 from harness.lowering.graphs import operator_name
 from harness.result import Result
+from harness.rules.table import QUANTIZED_SWAYING
 from harness.verdicts import Verdict
 
 _LABEL_WIDTH = 17
@@ -106,6 +107,10 @@ def _error(outputs: Sequence[Mapping[str, float | None]]) -> str:
 
 
 def _departure(model: Model, setup: Setup, result: Result) -> list[str]:
+    swaying = QUANTIZED_SWAYING.name
+    # Held to the fixed limits, some beginning of such a model fails through no operator's fault.
+    if swaying in result.message and swaying not in result.rules:
+        return [f"Not searched, since rounding alone may explain this. Add --rule {swaying}"]
     try:
         graph = capture(model)
     except UsageError as error:
