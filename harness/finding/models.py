@@ -150,6 +150,8 @@ def _require_runs(module: torch.nn.Module, arguments: Arguments, what: str) -> N
 
 
 def _export(model: Model) -> None:
+    # OpenMP's threads do not survive a fork, and a second one would wait for them for ever.
+    torch.set_num_threads(1)
     remedy = "Change the model until torch.export.export(model, inputs) takes it"
     with _blaming("The model does not export", remedy):
         torch.export.export(model.module, cloned(model.inputs))

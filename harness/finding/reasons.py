@@ -5,6 +5,8 @@ import logging
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import torch
+
 from harness.finding.attempts import Setup
 from harness.isolation import Worker
 from harness.lowering.graphs import operator_name, operators
@@ -30,6 +32,8 @@ def examine_partition(tester: Tester, setup: Setup) -> Partition:
 
 
 def _examine(tester: Tester) -> Partition:
+    # OpenMP's threads do not survive a fork, and a second one would wait for them for ever.
+    torch.set_num_threads(1)
     listener = _Listener()
     for name in list(logging.root.manager.loggerDict):
         if ".partition" in name:

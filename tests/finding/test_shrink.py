@@ -61,6 +61,8 @@ def test_bad_arguments_are_refused(etconform, words, message):
 
 
 def run_script(path):
+    # OpenMP's threads do not survive a fork, and a second one would wait for them for ever.
+    torch.set_num_threads(1)
     try:
         runpy.run_path(path, run_name="__main__")
     except Exception as error:
@@ -90,6 +92,6 @@ def test_a_script_makes_the_harnesss_own_program_and_fails_alike(target):
     assert script.needs_etconform == ("harness" in script.text) == (target == "u85")
     write_source(Path("reproduce.py"), script.text, script.source)
     with contextlib.closing(Worker("The script", "reproduce.py")) as worker:
-        assert message in worker.call(run_script, 300)
+        assert message in worker.call(run_script, 120)
     written = hashlib.sha256(Path("model.pte").read_bytes()).hexdigest()
     assert written == failure.result.program_sha256
