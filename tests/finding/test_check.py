@@ -38,7 +38,7 @@ def test_work_on_the_cpu_comes_with_its_reason_and_is_still_compared(net, etconf
     assert etconform("check", "net.py:make", "--target", "xnnpack", *accept)[0] == 0
 
     printed = etconform("check", "net.py:wide", "--target", "u55")[1]
-    assert "aten.convolution.default: Convolution needs to have stride" in printed
+    assert "aten.convolution.default: Convolution stride must be in [1, 3]" in printed
 
 
 def test_a_mismatch_is_traced_to_its_first_operator(net, etconform):
