@@ -1,10 +1,14 @@
 """Imports torch and ExecuTorch quickly and quietly."""
 
+import atexit
 import contextlib
 import gc
 import logging
 import warnings
 from collections.abc import Iterator
+
+# More new objects than this are a library's, not a caller's garbage.
+_MANY = 50_000
 
 
 @contextlib.contextmanager
@@ -20,4 +24,13 @@ def heavy_imports() -> Iterator[None]:
     finally:
         logging.disable(silenced)
         if collecting:
+            if gc.get_count()[0] > _MANY:
+                _spare_from_collections()
             gc.enable()
+
+
+def _spare_from_collections() -> None:
+    gc.freeze()
+    # Extension modules complain of objects that outlive the interpreter.
+    atexit.unregister(gc.unfreeze)
+    atexit.register(gc.unfreeze)

@@ -12,6 +12,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 ON_1_5 = version("executorch").startswith("1.5.")
 BIN = Path(sys.executable).parent
+# Other packages' plugins, which would add a second to each pytest that a test starts.
+_BYSTANDERS = ("anyio", "huggingface_hub", "hydra_pytest", "hypothesispytest", "labgrid")
 
 
 def shared_data(name):
@@ -27,7 +29,7 @@ def run(*command, cwd=None, **environment):
         [str(word) for word in command],
         cwd=cwd,
         env=inherited
-        | {"COLUMNS": "200"}
+        | {"COLUMNS": "200", "PYTEST_ADDOPTS": " ".join(f"-p no:{name}" for name in _BYSTANDERS)}
         | {key: str(value) for key, value in environment.items()},
         capture_output=True,
         text=True,

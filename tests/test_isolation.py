@@ -11,6 +11,7 @@ import pytest
 
 from harness import check
 from harness.isolation import Worker
+from harness.lowering.process import LoweringProcess
 from harness.verdicts import Failure, Verdict
 from targets.devices import host
 from tests.modules import Call, depthwise, randn
@@ -53,13 +54,18 @@ def test_a_part_that_hangs_gives_a_timeout(part, monkeypatch):
     function, stage = PARTS[part]
     monkeypatch.setattr(function, hang)
     # Only the stage that hangs is hurried, since a busy machine makes the others slow.
-    call = Worker.call
+    call, answer = Worker.call, LoweringProcess.answer
+    stages = []
+
+    def noted(process, history, step, **more):
+        stages.append(step.stage)
+        return answer(process, history, step, **more)
 
     def hurried(worker, action, deadline):
-        step = getattr(action, "args", [None])[0]
-        is_stuck = getattr(step, "stage", None) == stage or part in worker._name
-        return call(worker, action, 1 if is_stuck else deadline)
+        is_stuck = stages[-1:] == [stage] or part in worker._name
+        return call(worker, action, 3 if is_stuck else deadline)
 
+    monkeypatch.setattr(LoweringProcess, "answer", noted)
     monkeypatch.setattr(Worker, "call", hurried)
     result = check(*depthwise(), "u85")
     assert (result.verdict, result.stage) == ("timeout", stage)

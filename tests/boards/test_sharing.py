@@ -32,7 +32,7 @@ def test_four_workers_and_another_run_on_two_boards_never_overlap(plug_in, runne
     with holder(lab, 12) as other:
         finished = run(
             *(BIN / "pytest", "tests/boards/sharing_project.py", "--noconftest", "-n", 4),
-            *(f"--lab={lab}", f"--report={tmp_path}/out", "-p", "no:hypothesispytest"),
+            *(f"--lab={lab}", f"--report={tmp_path}/out"),
             cwd=ROOT,
         )
         assert [line.split()[0] for line in other.stdout] == ["pass"] * 12
