@@ -1,20 +1,24 @@
 import contextlib
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from harness.recording import Recorder, recording
 
 SCOPE = pytest.StashKey()
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+
+def pytest_pycollect_makemodule():
+    """Not at the top, since pytest often loads this file for a run of the suites too."""
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 
 @pytest.hookimpl(tryfirst=True)
