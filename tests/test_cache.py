@@ -227,5 +227,5 @@ def test_a_shortcut_makes_the_program_of_the_plain_calls(make, target, taken):
 
 def test_a_failure_is_reported_only_from_the_plain_calls():
     with mock.patch("harness.lowering.upstream.to_edge", None):
-        result = check(nn.Tanh(), randn(5))
+        result = check(nn.Tanh(), randn(5), cache=False)
     assert (result.verdict, result.shortcuts) == ("pass", ())

@@ -216,7 +216,7 @@ def test_the_printed_command_repeats_a_case_and_the_seed_decides_the_program(tmp
     [
         (["--target", "u86"], "Did you mean 'u85'?"),
         (["--target", "u85", "--device", "fvp"], "FVP_Corstone_SSE-320 is not on PATH"),
-        (["--target", "cpu", "--device", "emulator"], "Choose from: host"),
+        (["--target", "cpu", "--device", "emulator"], "Choose from: board, host"),
         (["--device", "bord"], "There is no device 'bord'"),
         (["--lab", "absent.toml"], "absent.toml: No such file"),
         (["--deadline", "soon"], "positive number of seconds"),

@@ -38,7 +38,8 @@ class Replace(ExportPass):
         return super().call_operator(self.new if op == self.old else op, args, kwargs, meta)
 
 
-@pytest.mark.parametrize("target", target_names())
+# tests/boards has the Exynos targets, which need Samsung's compiler or its stand-in.
+@pytest.mark.parametrize("target", [name for name in target_names() if "exynos" not in name])
 def test_check_runs_and_compares_on_every_target(target, capfd):
     result = check(*depthwise(), target=target)
     assert result.verdict == "pass", result.message
@@ -134,7 +135,7 @@ def test_a_stage_out_of_order_is_an_error(misuse):
     ("options", "remedy"),
     [
         ({"target": "U85"}, "Did you mean 'u85'"),
-        ({"device": "emulator"}, "Choose from: host"),
+        ({"device": "emulator"}, "Choose from: board, host"),
         ({"rule": "loose"}, "Choose from: exact"),
         ({"inputs": {"x": 1}}, "must be a tuple"),
         ({"module": nn.ReLU}, "an instance of torch.nn.Module"),
