@@ -95,7 +95,9 @@ def test_each_fault_is_an_infra_error_and_the_retry_passes_elsewhere(step, pair)
         a.wait_until_attached()
         a.fault = fault = Fault(step, kind, random.Random(number))
 
-        first = attempt(lab(patience=3 if kind == "hang" else 60), bundle=SHORT)
+        # A board that hangs in the run is given the program's deadline as well.
+        deadline = 1 if (step, kind) == ("run", "hang") else 60
+        first = attempt(lab(patience=3 if kind == "hang" else 60), bundle=SHORT, deadline=deadline)
         assert fault.fired, (kind, first.message)
         assert is_free(lab())
         if step == "identify":
