@@ -49,6 +49,8 @@ def mode(name: str, delegates: int, left: Mapping[str, int] | None = None, **opt
 
 
 def route(name: str, *, legacy: bool) -> Case:
+    """The partitioner keeps linear layers whole, so no shortcut replaces the route."""
+
     def stages(chain: Chain) -> None:
         chain.export().to_edge().partition(legacy_to_backend=legacy)
         if (WARNING in chain.log) != legacy:

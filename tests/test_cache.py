@@ -212,8 +212,9 @@ def normed():
         (depthwise, "tosa_int", {"one_decomposition"}),
         (lambda: (linear(), randn(2, 4)), "u85", set()),
         (lambda: (nn.Tanh(), randn(5)), "cpu", {"one_decomposition"}),
-        (depthwise, "xnnpack_int8", {"no_batch_norm_patterns"}),
-        (normed, "xnnpack_int8", set()),
+        (depthwise, "xnnpack", {"one_decomposition"}),
+        (depthwise, "xnnpack_int8", {"no_batch_norm_patterns", "one_decomposition"}),
+        (normed, "xnnpack_int8", {"one_decomposition"}),
     ],
 )
 def test_a_shortcut_makes_the_program_of_the_plain_calls(make, target, taken):
@@ -223,6 +224,12 @@ def test_a_shortcut_makes_the_program_of_the_plain_calls(make, target, taken):
     assert (set(fast.shortcuts), plain.shortcuts) == ({"warm_worker", *taken}, ())
     assert (fast.verdict, fast.program_sha256) == ("pass", plain.program_sha256)
     assert fast.errors == plain.errors
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_only_a_user_who_chose_the_older_route_is_warned_of_it(legacy):
+    chain = tester.Tester(*depthwise(), target="xnnpack").export().to_edge()
+    assert ("deprecated" in chain.partition(legacy_to_backend=legacy).log) == legacy
 
 
 def test_a_failure_is_reported_only_from_the_plain_calls():

@@ -4,7 +4,9 @@
 operators whole. Each time costs a third of a second, even with nothing to decompose.
 """
 
-from collections.abc import Sequence
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -38,6 +40,21 @@ def is_alike(exported: ExportedProgram, partitioners: Sequence[Any]) -> bool:
     }
     # Arm's partitioner narrows int64 results before anything is decomposed.
     return not partitioners or not any(node.target in kept or _gives_int64(node) for node in nodes)
+
+
+@contextlib.contextmanager
+def unannounced(partitioners: Sequence[Any]) -> Iterator[None]:
+    """A partitioner's advice to leave the older route is not for a user who never chose it."""
+
+    def is_other(record: logging.LogRecord) -> bool:
+        return "to_edge() + to_backend()" not in str(record.msg)
+
+    with contextlib.ExitStack() as filters:
+        for each in partitioners:
+            logger = logging.getLogger(type(each).__module__)
+            logger.addFilter(is_other)
+            filters.callback(logger.removeFilter, is_other)
+        yield
 
 
 def _is_plain(node: Node) -> bool:

@@ -154,7 +154,10 @@ class Lowering:
         partitioners = [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
         short = partitioner is None and not legacy and self._has_short_route(partitioners)
         try:
-            with self._backend.partitioning():
+            with (
+                self._backend.partitioning(),
+                short_route.unannounced(partitioners if short else []),
+            ):
                 if legacy or short:
                     self._edge = self._lower_by_to_backend(partitioners)
                 else:
