@@ -2,6 +2,7 @@
 
 import dataclasses
 import fcntl
+import os
 import subprocess
 import sys
 from unittest import mock
@@ -111,8 +112,10 @@ def test_a_new_process_runs_a_cached_case_without_importing_executorch(entries):
         "result = check(*depthwise(), 'u85')\n"
         "print(result.verdict, result.program_sha256, 'executorch.exir' in sys.modules)"
     )
+    # torch set this one, here, at its first export.
+    fresh = {name: text for name, text in os.environ.items() if name != "TORCHINDUCTOR_CACHE_DIR"}
     again = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, timeout=300
+        [sys.executable, "-c", code], env=fresh, capture_output=True, text=True, timeout=300
     )
     assert "cache" not in first.shortcuts
     assert again.stdout.split() == ["pass", first.program_sha256, "False"], again.stderr

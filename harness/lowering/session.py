@@ -47,10 +47,11 @@ class Session:
     def begin(self) -> None:
         """Runs the module eagerly, and looks it up."""
         settings = self._settings
+        # Before the key is taken, since torch's first export sets a variable that the key holds.
+        warm_export()
         tools = toolchain_key(self._target) if settings.cache and settings.isolate else None
         if tools is None:
             self._load_toolchain()
-        warm_export()
         eager = Step(Stage.EAGER, "eager")
         self._compute(eager, advances=True)
         self.history.append(eager)
