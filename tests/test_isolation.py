@@ -13,7 +13,7 @@ from harness import check
 from harness.isolation import Worker
 from harness.lowering.process import LoweringProcess
 from harness.verdicts import Failure, Verdict
-from targets.devices import host
+from targets.devices import emulator, host
 from tests.modules import Call, depthwise, randn
 from tests.support import ends_soon, script
 
@@ -94,6 +94,20 @@ def test_a_wrong_emulator_is_caught(monkeypatch):
     monkeypatch.setattr("fvp.ethosu.delegate.Delegate.run", zeros)
     result = check(*depthwise(), "u85")
     assert (result.verdict, result.link, result.device) == ("mismatch", "device", "emulator")
+
+
+def test_the_emulators_child_is_kept_from_case_to_case_and_replaced_if_it_dies():
+    def child():
+        assert check(*depthwise(), "u85").verdict == "pass"
+        return emulator._local.worker._pid
+
+    # The first case may still load modules, which a child must not lack.
+    child()
+    kept = child()
+    assert child() == kept
+    os.kill(kept, signal.SIGKILL)
+    assert ends_soon(kept)
+    assert child() != kept
 
 
 def test_a_runner_that_dies_gives_a_crash_and_is_replaced(tmp_path, monkeypatch):

@@ -1,7 +1,16 @@
 """The Ethos-U emulator as a device."""
 
+import functools
+import threading
+
+from harness.isolation import Worker
+from harness.namespaces import Namespaces
 from harness.target import DeviceKind, Execution, Job
-from targets.devices.host import Host, run_with_delegate
+from targets.devices.host import Host, run_with_worker
+from targets.runner.client import DelegateHandler
+
+# Forking beside torch takes longer than emulating a small case, so each thread keeps its child.
+_local = threading.local()
 
 
 class Emulator(Host):
@@ -17,4 +26,24 @@ class Emulator(Host):
     def run(self, job: Job) -> Execution:
         from targets.devices.ethosu_delegate import EmulatedNpu
 
-        return run_with_delegate(job, "The emulator", lambda: EmulatedNpu(job.seed))
+        npus: list[DelegateHandler] = [EmulatedNpu(job.seed) for _ in job.input_sets]
+        worker = _shared_worker()
+        try:
+            worker.call(functools.partial(_replace, npus), job.deadline)
+            return run_with_worker(job, worker)
+        except BaseException:
+            worker.close()
+            raise
+
+
+def _shared_worker() -> Worker[list[DelegateHandler]]:
+    worker: Worker[list[DelegateHandler]] | None = getattr(_local, "worker", None)
+    if worker is None or not _local.code.still_hold() or not worker.alive:
+        _local.code = Namespaces(lambda name: f"{name}.".startswith(("fvp.", "targets.devices.")))
+        worker = _local.worker = Worker("The emulator", [], keeps_files=False)
+    worker.forget_log()
+    return worker
+
+
+def _replace(npus: list[DelegateHandler], held: list[DelegateHandler]) -> None:
+    held[:] = npus

@@ -14,7 +14,7 @@ _INPUT_DTYPES = ("int8", "uint8", "int16", "int32", "bool")
 class EmulatedNpu:
     """Serves one run of one program. `admit` may refuse a delegate before it first executes."""
 
-    def __init__(self, seed: int, admit: Callable[[Delegate], None] = lambda _: None) -> None:
+    def __init__(self, seed: int, admit: Callable[[Delegate], None] | None = None) -> None:
         self._seed = seed
         self._admit = admit
         self._delegates: dict[int, Delegate] = {}
@@ -25,7 +25,8 @@ class EmulatedNpu:
         try:
             if call.instance not in self._delegates:
                 self._delegates[call.instance] = Delegate(call.blob, seed=self._seed)
-                self._admit(self._delegates[call.instance])
+                if self._admit is not None:
+                    self._admit(self._delegates[call.instance])
             delegate = self._delegates[call.instance]
             return delegate.run(_inputs(delegate, call))
         except NotModelledError as error:

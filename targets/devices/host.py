@@ -4,7 +4,7 @@ import contextlib
 import functools
 import platform
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from harness.isolation import Worker
 from harness.target import Device, DeviceKind, Execution, Job
@@ -52,8 +52,17 @@ def run_with_delegate(
 ) -> Execution:
     """Answers delegate calls in a child process. Each input set gets a new handler."""
     handlers = [make_handler() for _ in job.input_sets]
-    with _forwarding(Worker(name, handlers), len(handlers), job.deadline) as forwarders:
-        return run_on_host(job, forwarders)
+    with contextlib.closing(Worker(name, handlers)) as worker:
+        return run_with_worker(job, worker)
+
+
+def run_with_worker(job: Job, worker: Worker[list[DelegateHandler]]) -> Execution:
+    """The worker holds a handler for each input set."""
+
+    def forward(number: int, call: DelegateCall) -> Sequence[bytes]:
+        return worker.call(functools.partial(_handle, number, call), job.deadline)
+
+    return run_on_host(job, [functools.partial(forward, n) for n in range(len(job.input_sets))])
 
 
 def run_on_host(job: Job, handlers: Sequence[DelegateHandler | None]) -> Execution:
@@ -75,17 +84,6 @@ def _shared_runner() -> Runner:
     if runner is None or not runner.usable:
         runner = _local.runner = Runner(runner_path())
     return runner
-
-
-@contextlib.contextmanager
-def _forwarding(
-    worker: Worker[list[DelegateHandler]], count: int, deadline: float
-) -> Iterator[list[DelegateHandler]]:
-    def forward(number: int, call: DelegateCall) -> Sequence[bytes]:
-        return worker.call(functools.partial(_handle, number, call), deadline)
-
-    with contextlib.closing(worker):
-        yield [functools.partial(forward, number) for number in range(count)]
 
 
 def _handle(number: int, call: DelegateCall, handlers: list[DelegateHandler]) -> Sequence[bytes]:
