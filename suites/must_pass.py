@@ -36,6 +36,7 @@ from harness.rules.table import EXACT
 from harness.settings import TIERS, mixed_seed
 from harness.target import Target
 from harness.verdicts import Failure, Stage
+from suites.dtypes.cells import Cell
 
 SEED = 0
 Entry = dict[str, Any]
@@ -143,7 +144,7 @@ def _cases() -> Iterator[tuple[str, str, Case, tuple[str, ...]]]:
 
 
 def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entry) -> Entry | None:
-    """None for a case that no target could ever pass."""
+    """None for a case that no target has to pass."""
     rehearsal: Any = _Rehearsal()
     try:
         case._take_stages(rehearsal)
@@ -151,7 +152,7 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
         pass
     except Failure:
         return None
-    if not targets or _reviewed(case, Verdict.PASS) is not Verdict.PASS:
+    if not targets or (isinstance(case, Cell) and not case.binding.facts.allowed):
         return None
     survey = _Survey(case, mixed_seed(SEED, suite, case.id), rehearsal.quantizing)
     found = survey.fingerprint()

@@ -51,7 +51,9 @@ def test_a_refusal_of_the_values_is_not_taken_for_one_of_the_dtypes():
     [
         ("add.Tensor-int8-int8", PASS, "pass"),
         ("add.Tensor-int8-int8", {"verdict": "runtime_error"}, "runtime_error"),
-        ("cat-int8-float32", PASS, "lowering_error"),
+        ("fmod.Tensor-float16-bfloat16", PASS, "lowering_error"),
+        # The contract forbids it too, but ExecuTorch casts both operands to float32.
+        ("add.Tensor-float16-bfloat16", PASS, "pass"),
         ("cat-int8-float32", {"verdict": "runtime_error"}, "unsupported"),
         ("cat-int8-float32", {"verdict": "mismatch"}, "mismatch"),
     ],

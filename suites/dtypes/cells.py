@@ -78,6 +78,19 @@ class Binding:
                 return Facts(results, "", self._contract_allows(results), ones)
         return Facts(None, refusal, any(self._contract_allows((each,)) for each in DTYPES), False)
 
+    @functools.cached_property
+    def gets_past_the_check(self) -> bool:
+        """ExecuTorch casts some operators' mixed operands first, and then the contract holds."""
+        ones = tuple(torch.ones(each.shape, dtype=each.dtype) for each in self.inputs)
+        with heavy_imports():
+            from harness.lowering.upstream import to_edge
+
+            try:
+                to_edge(torch.export.export(Function(self), ones))
+            except Exception:
+                return False
+        return True
+
     def _contract_allows(self, results: tuple[torch.dtype, ...]) -> bool:
         with heavy_imports():
             from executorch.exir.dialects._ops import ops as exir_ops
@@ -132,7 +145,9 @@ class Cell(Case):
             changes = _unsupported(
                 "The contract forbids these dtypes, and the target agrees", result
             )
-        elif not facts.allowed and result.verdict is Verdict.PASS:
+        elif result.verdict is Verdict.PASS and not (
+            facts.allowed or self.binding.gets_past_the_check
+        ):
             message = "The contract forbids these dtypes, yet the target computes them correctly"
             changes = {
                 "verdict": Verdict.LOWERING_ERROR,

@@ -15,7 +15,8 @@ from harness.errors import UsageError
 from harness.verdicts import Failure
 from targets.runner import build
 
-LINUX, ANDROID = PLATFORMS = ("aarch64-linux", "aarch64-android")
+LINUX = "aarch64-linux"
+PLATFORMS = (LINUX, "aarch64-android")
 _COMPILER = "aarch64-linux-gnu-g++"
 # What Samsung's own build script compiles ExecuTorch for.
 _ANDROID_OPTIONS = ("-DANDROID_ABI=arm64-v8a", "-DANDROID_PLATFORM=android-28")
