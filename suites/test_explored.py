@@ -18,6 +18,7 @@ LAYOUTS = [
         [NHWC_IMAGE, NHWC_IMAGE],
         needs=["cat"],
     ),
+    Case("linear_nhwc", lambda: nn.Linear(9, 5), [NHWC_IMAGE], needs=["linear"]),
 ]
 
 SPLIT_KERNELS = [
@@ -49,6 +50,26 @@ SPLIT_KERNELS = [
 
 CHAINS = [
     Case("relu_neg", lambda: Function(lambda x: -x.relu()), [IMAGE], needs=["relu", "neg"]),
+    Case(
+        "conv2d_linear",
+        lambda: nn.Sequential(nn.Conv2d(32, 32, 1, stride=2, bias=False), nn.Linear(4, 4)),
+        [Input((1, 32, 6, 7))],
+        needs=["conv2d", "linear"],
+    ),
 ]
 
-test_explored = suite([*LAYOUTS, *SPLIT_KERNELS, *CHAINS])
+INTEGERS = [
+    Case(
+        "floor_divide_int32",
+        lambda: Function(torch.floor_divide),
+        [
+            Input((6, 9), dtype=torch.int32, low=-7, high=-2),
+            Input((6, 9), dtype=torch.int32, low=1, high=4),
+        ],
+        needs=["floor_divide", "dtype_int32"],
+        # The U55 has no cast from int32, and the values are what this case is about.
+        on_cpu=["dim_order_ops._to_dim_order_copy", "quantized_decomposed"],
+    ),
+]
+
+test_explored = suite([*LAYOUTS, *SPLIT_KERNELS, *CHAINS, *INTEGERS])
