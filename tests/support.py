@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+import tomllib
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,8 +13,9 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 ON_1_5 = version("executorch").startswith("1.5.")
 BIN = Path(sys.executable).parent
-# Other packages' plugins, which would add a second to each pytest that a test starts.
-_BYSTANDERS = ("anyio", "huggingface_hub", "hydra_pytest", "hypothesispytest", "labgrid")
+_PYTEST = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["pytest"]["ini_options"]
+# A pytest that a test starts outside the checkout leaves out the same slow plugins.
+_WITHOUT_PLUGINS = " ".join(word for word in _PYTEST["addopts"] if word.startswith("-pno:"))
 
 
 def shared_data(name):
@@ -29,7 +31,7 @@ def run(*command, cwd=None, **environment):
         [str(word) for word in command],
         cwd=cwd,
         env=inherited
-        | {"COLUMNS": "200", "PYTEST_ADDOPTS": " ".join(f"-p no:{name}" for name in _BYSTANDERS)}
+        | {"COLUMNS": "200", "PYTEST_ADDOPTS": _WITHOUT_PLUGINS}
         | {key: str(value) for key, value in environment.items()},
         capture_output=True,
         text=True,

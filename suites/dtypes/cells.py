@@ -85,10 +85,11 @@ class Binding:
         with heavy_imports():
             from harness.lowering.upstream import to_edge
 
-            try:
+        try:
+            with warnings.catch_warnings(action="ignore"):
                 to_edge(torch.export.export(Function(self), ones))
-            except Exception:
-                return False
+        except Exception:
+            return False
         return True
 
     def _contract_allows(self, results: tuple[torch.dtype, ...]) -> bool:
