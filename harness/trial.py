@@ -59,6 +59,8 @@ class Trial:
         self._delegation = Delegation(0, ())
         self._must_delegate = False
         self.program: bytes | None = None
+        # What a kind of case wants in its results.
+        self.facts: dict[str, str | bool] = {}
 
     @property
     def log(self) -> str:
@@ -93,6 +95,11 @@ class Trial:
         with self._stage(stage):
             names: list[str] = self._session.ask(Step(stage, "operators"))
         return names
+
+    def passes_the_edge_check(self) -> bool:
+        with self._stage(Stage.TO_EDGE):
+            passes: bool = self._session.ask(Step(Stage.TO_EDGE, "passes_the_edge_check"))
+        return passes
 
     def artifact(self, stage: Stage) -> Any:
         return self._session.artifact(stage)
@@ -177,6 +184,7 @@ class Trial:
             stage=outcome.stage,
             message="\n".join([outcome.message, *self._notes]),
             operators=self._operators,
+            facts=self.facts,
             shortcuts=self._session.shortcuts,
             **self._program_facts(),
             rules=() if bundle is None else tuple(rule.name for rule in bundle.rules),

@@ -1,3 +1,4 @@
+import dataclasses
 from importlib.resources import files
 
 import pytest
@@ -9,6 +10,7 @@ from suites.dtypes.calls import CALLS, LEFT_OUT
 from suites.dtypes.cells import Binding, cells
 
 PASS = {"verdict": "pass", "device": "host", "program_sha256": "0", "errors": {"x": []}}
+CAST = {"facts": {"operands_cast": True}}
 
 
 def cell(name):
@@ -52,8 +54,8 @@ def test_a_refusal_of_the_values_is_not_taken_for_one_of_the_dtypes():
         ("add.Tensor-int8-int8", PASS, "pass"),
         ("add.Tensor-int8-int8", {"verdict": "runtime_error"}, "runtime_error"),
         ("fmod.Tensor-float16-bfloat16", PASS, "lowering_error"),
-        # The contract forbids it too, but ExecuTorch casts both operands to float32.
-        ("add.Tensor-float16-bfloat16", PASS, "pass"),
+        ("add.Tensor-float16-bfloat16", PASS | CAST, "pass"),
+        ("add.Tensor-float16-bfloat16", {"verdict": "runtime_error"} | CAST, "runtime_error"),
         ("cat-int8-float32", {"verdict": "runtime_error"}, "unsupported"),
         ("cat-int8-float32", {"verdict": "mismatch"}, "mismatch"),
     ],
@@ -62,3 +64,24 @@ def test_the_contract_and_the_runtime_disagreeing_is_a_finding(name, outcome, ve
     names = {"id": "", "suite": "", "case": name, "target": "cpu"}
     reviewed = cell(name)._review(Result(**names, stage="run", message="", seed=0, **outcome))
     assert (reviewed.verdict, reviewed.facts["target_did"]) == (verdict, outcome["verdict"])
+
+
+@pytest.mark.parametrize(
+    ("name", "extremes"),
+    [
+        ("clone-int64", {-(2**63), 2**63 - 1}),
+        ("lt.Tensor-uint16-uint16", {0, 65535}),
+        ("permute_copy-float16", {-65504, 65504, 2**-14}),
+        ("neg-int32", {1 - 2**31, 2**31 - 1}),
+    ],
+)
+def test_inputs_reach_the_extremes_of_their_dtype(name, extremes):
+    wide = dataclasses.replace(cell(name).inputs[0], shape=(200,))
+    drawn = wide._extremes(torch.Generator().manual_seed(0)).tolist()
+    assert extremes <= set(drawn)
+    assert (min(drawn), max(drawn)) == (min(extremes), max(extremes))
+
+
+@pytest.mark.parametrize("name", ["add.Tensor-int32-int32", "_to_copy-float32-int8"])
+def test_no_extreme_is_tried_where_its_answer_is_undefined(name):
+    assert all(abs(edge) < 5 for each in cell(name).inputs for edge in each.edges)

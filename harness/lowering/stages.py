@@ -125,6 +125,16 @@ class Lowering:
                 self._references = self._read_references(self._exported)
         return self._own_operators
 
+    def passes_the_edge_check(self) -> bool:
+        """Whether to_edge, as it is set up by default, takes the exported program."""
+        from harness.lowering.upstream import to_edge
+
+        try:
+            to_edge(copy.deepcopy(self._exported))
+        except Exception:
+            return False
+        return True
+
     def run_passes(self, passes: Sequence[Any]) -> None:
         instances = [each() if isinstance(each, type) else each for each in passes]
         if self._stage is Stage.TO_EDGE:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from harness.lowering.operator_classes import UNROUNDED
 from harness.lowering.tensors import dtype_name, leaves, with_leaves
 from harness.verdicts import Failure, Stage
 from suites.dtypes.calls import Call, Dtype, Index, Scalar, Tensor
+from suites.dtypes.edges import edges
 from suites.parts import Function
 
 DTYPES = (
@@ -30,8 +30,7 @@ SCALAR_TYPES = (bool, int, float)
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int32, float: torch.float32}
 # The standard tier has the cells that use just one of these.
 _STANDARD = ({torch.float32}, {torch.bfloat16}, {torch.int32}, {torch.uint16})
-_TIES = (-2.5, -0.5, 0.5, 1.5)
-_SPECIAL = {"isinf": (math.inf, -math.inf), "isnan": (math.nan,)}
+_CAST = "operands_cast"
 
 
 @dataclass(frozen=True)
@@ -78,20 +77,6 @@ class Binding:
                 return Facts(results, "", self._contract_allows(results), ones)
         return Facts(None, refusal, any(self._contract_allows((each,)) for each in DTYPES), False)
 
-    @functools.cached_property
-    def gets_past_the_check(self) -> bool:
-        """ExecuTorch casts some operators' mixed operands first, and then the contract holds."""
-        ones = tuple(torch.ones(each.shape, dtype=each.dtype) for each in self.inputs)
-        with heavy_imports():
-            from harness.lowering.upstream import to_edge
-
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                to_edge(torch.export.export(Function(self), ones))
-        except Exception:
-            return False
-        return True
-
     def _contract_allows(self, results: tuple[torch.dtype, ...]) -> bool:
         with heavy_imports():
             from executorch.exir.dialects._ops import ops as exir_ops
@@ -130,25 +115,31 @@ class Cell(Case):
         if facts.results is None:
             message = f"Eager PyTorch refuses these dtypes: {facts.refusal}"
             raise Failure(Verdict.UNSUPPORTED, message, stage=Stage.EAGER)
-        # Past the contract's check, to learn whether the runtime agrees with it.
-        config = None if facts.allowed else {"_check_ir_validity": False}
-        chain.export().to_edge(config).partition()
+        chain.export()
+        if facts.allowed:
+            chain.to_edge().partition()
+        # ExecuTorch casts some operators' mixed operands first, and then the contract holds.
+        elif chain._trial.passes_the_edge_check():
+            chain._trial.facts[_CAST] = True
+            chain.to_edge().partition()
+        else:
+            # Past the check, to learn whether the runtime agrees with it.
+            chain.to_edge({"_check_ir_validity": False}).partition()
 
     def _review(self, result: Result) -> Result:
         facts = self.binding.facts
+        forbidden = not (facts.allowed or _CAST in result.facts)
         changes: dict[str, Any] = {}
         refused = (Verdict.LOWERING_ERROR, Verdict.RUNTIME_ERROR, Verdict.CRASH)
         if result.verdict is Verdict.NOT_DELEGATED:
             changes = _unsupported("The partitioner declines these dtypes", result)
         elif result.message.startswith(ZEROS_WOULD_PASS):
             changes = _unsupported("The right answer is all zeros, which shows nothing", result)
-        elif not facts.allowed and result.verdict in refused:
+        elif forbidden and result.verdict in refused:
             changes = _unsupported(
                 "The contract forbids these dtypes, and the target agrees", result
             )
-        elif result.verdict is Verdict.PASS and not (
-            facts.allowed or self.binding.gets_past_the_check
-        ):
+        elif forbidden and result.verdict is Verdict.PASS:
             message = "The contract forbids these dtypes, yet the target computes them correctly"
             changes = {
                 "verdict": Verdict.LOWERING_ERROR,
@@ -156,6 +147,7 @@ class Cell(Case):
                 "message": message,
             }
         recorded = {
+            **result.facts,
             "overload": self.binding.overload,
             "eager_accepts": facts.results is not None,
             "eager_dtypes": " ".join(map(dtype_name, facts.results or ())),
@@ -171,7 +163,7 @@ def cells(overload: str, call: Call) -> Iterator[Cell]:
     for chosen in _combinations(slots):
         filled = [_fill(slot, chosen, family) for slot in slots]
         binding = Binding(overload, with_leaves(call, filled))
-        data = {each for axis, each in chosen.items() if axis not in ("scalar", "index") and each}
+        data = _data_dtypes(chosen)
         dtypes = data | {each.dtype for each in binding.inputs}
         needs = [family, *(f"dtype_{dtype_name(each)}" for each in dtypes)]
         if family not in UNROUNDED | {"_to"} and data & {torch.int8, torch.int16}:
@@ -215,9 +207,12 @@ def _fill(slot: Any, chosen: dict[str, Any], family: str) -> Any:
         return slot
     if (dtype := chosen[f"group {slot.group}"]) is None:
         return None
-    edges = [*(tie for tie in _TIES if slot.low < tie < slot.high), *_SPECIAL.get(family, ())]
-    edges *= dtype.is_floating_point
-    return Input(slot.shape, dtype=dtype, low=slot.low, high=slot.high, edges=tuple(edges))
+    found = edges(slot, dtype, family, mixed=len(_data_dtypes(chosen)) > 1)
+    return Input(slot.shape, dtype=dtype, low=slot.low, high=slot.high, edges=found)
+
+
+def _data_dtypes(chosen: dict[str, Any]) -> set[torch.dtype]:
+    return {each for axis, each in chosen.items() if axis not in ("scalar", "index") and each}
 
 
 def _dtype_of(argument: Any) -> torch.dtype | None:
