@@ -19,8 +19,8 @@ class Reference(StrEnum):
     # For outputs under the float rule.
     FLOAT64 = "float64"
     BOUND = "bound"
-    # For outputs under quantized_swaying: those of the quantized graph, with its sums in float64.
-    FLOAT64_SUMS = "float64_sums"
+    # For outputs under quantized_swaying: those of the nudged runs, stacked along a new first axis.
+    NUDGED = "nudged"
 
 
 @dataclass(frozen=True)

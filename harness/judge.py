@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from harness.bundle import Bundle, Reference
 from harness.rules.compare import Comparison, Figures, Sample, compare
 from harness.rules.error_map import ErrorMap, map_errors
-from harness.rules.sway import sway, swayed
-from harness.rules.table import EXACT, QUANTIZED_SWAYING, Bounded, Rule, rule_named
+from harness.rules.table import EXACT, Bounded, Rule, rule_named
 from harness.rules.tracking import track
 from harness.values import Value, Values
 from harness.verdicts import Link, Verdict
@@ -109,30 +108,18 @@ def _samples(
 ) -> list[Sample]:
     samples = []
     for number, each in enumerate(bundle.sets):
-        exact, bound = (
+        exact, bound, nudged = (
             each.references[name][output] if name in each.references else None
-            for name in (Reference.FLOAT64, Reference.BOUND)
+            for name in (Reference.FLOAT64, Reference.BOUND, Reference.NUDGED)
         )
         got, wanted = actual[number][output], reference[number][output]
-        samples.append(Sample(_label(bundle, number), got, wanted, exact, bound))
+        samples.append(Sample(_label(bundle, number), got, wanted, exact, bound, nudged))
     return samples
-
-
-def _limits(bundle: Bundle, output: int) -> Rule:
-    rule, grid = rule_named(bundle.rules[output].name), bundle.rules[output].grid
-    measured = Reference.FLOAT64_SUMS in bundle.sets[0].references
-    if rule is not QUANTIZED_SWAYING or grid is None or not measured:
-        return rule
-    pairs = [
-        (graph[output], each.references[Reference.FLOAT64_SUMS][output])
-        for graph, each in zip(_graph_outputs(bundle), bundle.sets, strict=True)
-    ]
-    return swayed(QUANTIZED_SWAYING, sway(pairs, grid))
 
 
 def _against_graph(bundle: Bundle, link: Link, outputs: Sequence[Values]) -> Iterator[_Check]:
     for number, output in enumerate(bundle.rules):
-        rule = _limits(bundle, number)
+        rule = rule_named(output.name)
         samples = _samples(bundle, number, outputs, _graph_outputs(bundle))
         yield _Check(link, _graph_link(bundle), number, rule, compare(rule, output.grid, samples))
 

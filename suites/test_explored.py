@@ -58,6 +58,31 @@ CHAINS = [
     ),
 ]
 
+
+def batch_norm_of_small_variance() -> nn.Module:
+    norm = nn.BatchNorm2d(6)
+    norm.get_buffer("running_var").uniform_(0.1, 0.3)
+    return norm
+
+
+# A small variance lies where the reciprocal square root curves most.
+NORMS = [
+    Case(
+        "layer_norm_small_variance",
+        lambda: nn.LayerNorm(20, elementwise_affine=False),
+        [Input((16, 20), low=-1, high=1)],
+        tier="full",
+        needs=["layer_norm"],
+    ),
+    Case(
+        "batch_norm_small_variance",
+        batch_norm_of_small_variance,
+        [Input((1, 6, 4, 9), low=-1, high=1)],
+        tier="full",
+        needs=["batch_norm"],
+    ),
+]
+
 INTEGERS = [
     Case(
         "floor_divide_int32",
@@ -72,4 +97,4 @@ INTEGERS = [
     ),
 ]
 
-test_explored = suite([*LAYOUTS, *SPLIT_KERNELS, *CHAINS, *INTEGERS])
+test_explored = suite([*LAYOUTS, *SPLIT_KERNELS, *CHAINS, *NORMS, *INTEGERS])

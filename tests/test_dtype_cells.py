@@ -5,7 +5,7 @@ import pytest
 import torch
 import yaml
 
-from harness import Input, Result
+from harness import Input, Result, Tester
 from suites.dtypes.calls import CALLS, LEFT_OUT
 from suites.dtypes.cells import Binding, cells
 
@@ -64,6 +64,17 @@ def test_the_contract_and_the_runtime_disagreeing_is_a_finding(name, outcome, ve
     names = {"id": "", "suite": "", "case": name, "target": "cpu"}
     reviewed = cell(name)._review(Result(**names, stage="run", message="", seed=0, **outcome))
     assert (reviewed.verdict, reviewed.facts["target_did"]) == (verdict, outcome["verdict"])
+
+
+@pytest.mark.parametrize(
+    ("name", "passes"),
+    [("add.Tensor-float16-bfloat16", True), ("fmod.Tensor-float16-bfloat16", False)],
+)
+def test_lowering_tells_whether_forbidden_operands_are_cast(name, passes):
+    forbidden = cell(name)
+    ones = tuple(torch.ones(each.shape, dtype=each.dtype) for each in forbidden.inputs)
+    assert not forbidden.binding.facts.allowed
+    assert Tester(forbidden.module(), ones).export()._trial.passes_the_edge_check() is passes
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,8 @@ def check(loaded: Loaded, setups: Sequence[Setup], locate: bool) -> bool:
     """Returns whether every target passed."""
     model = loaded.model
     print(f"Inputs: {', '.join(map(describe, tensors_in(model.inputs)))}")
+    # A trained network can miss the fixed limits against itself, which is no finding.
+    setups = [dataclasses.replace(x, rule=x.rule or QUANTIZED_SWAYING.name) for x in setups]
     if loaded.is_quantized:
         print("The model is quantized already, so no quantizer is run")
         setups = [dataclasses.replace(setup, quantize=False) for setup in setups]
@@ -107,10 +109,6 @@ def _error(outputs: Sequence[Mapping[str, float | None]]) -> str:
 
 
 def _departure(model: Model, setup: Setup, result: Result) -> list[str]:
-    swaying = QUANTIZED_SWAYING.name
-    # Held to the fixed limits, some beginning of such a model fails through no operator's fault.
-    if swaying in result.message and swaying not in result.rules:
-        return [f"Not searched, since rounding alone may explain this. Add --rule {swaying}"]
     try:
         graph = capture(model)
     except UsageError as error:

@@ -42,9 +42,11 @@ def operator_name(target: object) -> str:
 
 def family(node: Node) -> str:
     """The bare name of a node's operator, such as `convolution`, in place or not."""
-    if node.op != "call_function":
-        return str(node.op)
-    return operator_name(node.target).split(".")[1].removesuffix("_copy").rstrip("_")
+    return bare_name(node.target) if node.op == "call_function" else str(node.op)
+
+
+def bare_name(target: object) -> str:
+    return operator_name(target).split(".")[1].removesuffix("_copy").rstrip("_")
 
 
 def calls(module: GraphModule) -> Iterator[Node]:

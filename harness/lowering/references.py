@@ -3,22 +3,21 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 from torch.export import ExportedProgram
 
 from harness.bundle import InputSet, OutputRule, Reference
-from harness.lowering.float64_sums import Float64Sums
 from harness.lowering.float_bounds import FloatBounds
 from harness.lowering.graphs import calls
+from harness.lowering.nudging import Nudging
 from harness.lowering.rule_choice import choose_rules
 from harness.lowering.subject import Arguments, Example
 from harness.lowering.tensors import cloned, leaves, to_value, to_values
 from harness.lowering.traced import Traced
-from harness.rules.sway import sway
-from harness.rules.table import QUANTIZED_DEEP, QUANTIZED_SWAYING, Bounded, Rule, rule_named
+from harness.rules.table import Bounded, Rule, rule_named
 from harness.values import NO_DATA, Value, Values
 
 Module = TypeVar("Module", bound=torch.nn.Module)
@@ -148,28 +147,12 @@ class References:
             references,
         )
 
-    def with_sway(
-        self, examples: Sequence[Example], sets: tuple[InputSet, ...]
-    ) -> tuple[tuple[InputSet, ...], float]:
-        """The sets with what quantized_swaying needs, and the largest sway of a deep output."""
-        names = {rule.name for rule in self.rules}
-        deep = (QUANTIZED_DEEP.name, QUANTIZED_SWAYING.name)
-        if self._quantized is None or names.isdisjoint(deep):
-            return sets, 0.0
-        with Float64Sums():
-            others = [self._outputs(self._quantized, each.arguments) for each in examples]
-        both = list(zip(sets, map(to_values, others), strict=True))
-        sways = [
-            sway([(each.expected[number], other[number]) for each, other in both], rule.grid)
-            for number, rule in enumerate(self.rules)
-            if rule.name == QUANTIZED_DEEP.name and rule.grid
-        ]
-        if QUANTIZED_SWAYING.name in names:
-            sets = tuple(
-                replace(each, references={**each.references, Reference.FLOAT64_SUMS: other})
-                for each, other in both
-            )
-        return sets, max(sways, default=0.0)
+    def nudged(self, examples: Sequence[Example], generator: torch.Generator) -> list[Values]:
+        """The outputs for each example, where roundings near a tie fall either way."""
+        module = self._float_model if self._quantized is None else self._quantized
+        with Nudging(generator):
+            outputs = [self._outputs(module, example.arguments) for example in examples]
+        return list(map(to_values, outputs))
 
     def _outputs(self, module: torch.nn.Module, arguments: Arguments) -> list[Any]:
         inputs, outputs = call_afresh(module, arguments)

@@ -122,6 +122,9 @@ def _steps_rule(history: _History, wide: bool) -> Steps:
 
 
 def _fits(rule: Rule, grid: Grid | None, inexact: bool) -> bool:
+    # Whether it fits shows only once the graph has been run.
+    if rule is table.QUANTIZED_SWAYING:
+        return False
     if isinstance(rule, Steps):
         return grid is not None
     return inexact and grid is None if isinstance(rule, Bounded) else True

@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from harness.bundle import InputSet, OutputRule
-from harness.lowering import graphs, short_route
+from harness.lowering import graphs, short_route, swaying
 from harness.lowering.backend import Backend, TosaGraphs
 from harness.lowering.fingerprint import digest
 from harness.lowering.references import (
@@ -27,8 +27,7 @@ from harness.lowering.references import (
 )
 from harness.lowering.subject import Arguments, Example, Subject, derived_examples
 from harness.lowering.tensors import cloned, leaves, to_values
-from harness.rules.sway import outgrows_the_fixed_limits
-from harness.rules.table import rule_named
+from harness.rules.table import QUANTIZED_SWAYING, rule_named
 from harness.steps import stage_failure
 from harness.verdicts import Failure, Stage, Verdict
 
@@ -221,11 +220,15 @@ class Lowering:
         examples = self._examples if inputs is None else [self._other_example(inputs)]
         layouts = program_layouts(self._program.executorch_program)
         sets = tuple(references.input_set(example, layouts) for example in examples)
-        sets, sway = references.with_sway(examples, sets)
-        notes = [*self._notes, *([_STATE_NOTE] if references.mutates_buffers else [])]
-        notes += [_SWAY_NOTE.format(sway)] * outgrows_the_fixed_limits(sway)
+        generator = torch.Generator().manual_seed(self._seed)
+        nudged = functools.partial(references.nudged, examples, generator)
+        if self._rule == QUANTIZED_SWAYING.name:
+            sets, rules, notes = swaying.allow_for_sway(sets, references.rules, nudged)
+        else:
+            rules, notes = references.rules, swaying.hints(sets, references.rules, nudged)
+        notes = [*self._notes, *[_STATE_NOTE] * references.mutates_buffers, *notes]
         tosa = self._backend.tosa_graphs(self._blobs)
-        return Lowered(sets, references.rules, tosa, tuple(notes))
+        return Lowered(sets, rules, tosa, tuple(notes))
 
     @functools.cached_property
     def _backend(self) -> Backend:
@@ -310,10 +313,6 @@ class Lowering:
         return Example("given at run time", inputs, in_range=False)
 
 
-_SWAY_NOTE = (
-    "PyTorch's own quantized graph moves by {:.1f} steps (RMS) when its sums are taken in float64, "
-    "so a faultless device may miss 'quantized_deep'. The rule 'quantized_swaying' allows for that."
-)
 _STATE_NOTE = (
     "The module changes a buffer. ExecuTorch stores no initial value for one unless "
     "to_executorch is given a config with InitializedMutableBufferPass."

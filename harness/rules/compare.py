@@ -11,7 +11,8 @@ import ml_dtypes
 import numpy as np
 
 from harness.rules.error_map import Spread
-from harness.rules.table import Bounded, Rule, Steps
+from harness.rules.sway import swayed
+from harness.rules.table import NUDGED_RUNS, QUANTIZED_SWAYING, Bounded, Rule, Steps
 from harness.rules.where import locate
 from harness.values import Array, Spec, Value, is_inexact
 
@@ -42,6 +43,8 @@ class Sample:
     reference: Value
     float64: Value | None = None
     bound: Value | None = None
+    # Without it, quantized_swaying has the limits of quantized_deep.
+    nudged: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -177,17 +180,33 @@ def _compare_steps(rule: Steps, grid: Grid, samples: Sequence[Sample]) -> Compar
     sets = _step_errors(grid, samples)
     pooled = _pooled(sets)
     figures = _step_figures(pooled.error)
-    for each in sets:
-        for problem in _step_problems(rule, grid, each):
+    for each, sample in zip(sets, samples, strict=True):
+        for problem in _step_problems(limits(rule, grid, [sample]), grid, each):
             return Comparison(
                 f"{each.label}: {problem}. {_locate(each)}", figures, _spread([each], _STEPS)
             )
+    rule = limits(rule, grid, samples)
     problems = list(_step_problems(rule, grid, pooled))
     if not abs(figures["mean_steps"]) < max(_OFFSET_STEPS, rule.max_mean):
         problems.append(f"the mean error is {figures['mean_steps']:+.3g} steps")
     if problems:
         return Comparison(f"{pooled.label}: {problems[0]}", figures, _spread(sets, _STEPS))
     return Comparison(None, figures)
+
+
+def limits(rule: Steps, grid: Grid, samples: Sequence[Sample]) -> Steps:
+    """Those that hold for these samples taken together."""
+    if rule is not QUANTIZED_SWAYING:
+        return rule
+    errors, signals = [], []
+    for sample in samples:
+        stacked = (NUDGED_RUNS, *sample.reference.spec.shape)
+        if sample.nudged is None or sample.nudged.spec.shape != stacked:
+            return rule
+        wanted = _integers(sample.reference, grid).ravel()
+        errors.append(_integers(sample.nudged, grid).reshape(NUDGED_RUNS, wanted.size) - wanted)
+        signals.append(wanted - grid.zero_point)
+    return swayed(rule, np.concatenate(errors, axis=1), np.concatenate(signals))
 
 
 def _step_problems(rule: Steps, grid: Grid, errors: _Errors) -> Iterator[str]:

@@ -1,39 +1,32 @@
-"""The rule for a quantized graph that cannot meet `quantized_deep` against itself.
+"""The limits for a quantized graph that cannot meet `quantized_deep` against itself.
 
-In a trained network one rounding that falls the other way moves many in the next layer. The sway
-measures that in PyTorch alone: how far the outputs move, in RMS steps, when sums are taken in
-float64. No device has a say in it.
+In a trained network one rounding that falls the other way moves many in the next layer. PyTorch
+shows how far that goes when it is run several times with its roundings nudged. No device has a say.
 """
 
 import dataclasses
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from harness.rules import table
-from harness.rules.compare import Grid, widened
-from harness.rules.table import Steps
-from harness.values import Value
+from harness.rules.table import SWAY_DEVIATIONS, SWAY_HEADROOM, Steps
+from harness.values import Array
 
 
-def sway(pairs: Sequence[tuple[Value, Value]], grid: Grid) -> float:
-    """Each pair holds one output of one input set, computed both ways."""
-    steps = np.concatenate([(widened(a) - widened(b)).ravel() for a, b in pairs]) / grid.scale
-    found = math.sqrt(np.square(steps).sum() / max(steps.size, 1))
-    return found if math.isfinite(found) else 0.0
-
-
-def outgrows_the_fixed_limits(steps: float) -> bool:
-    return table.MOST_STEPS_IN_SWAYS * steps > table.QUANTIZED_DEEP.max_steps
-
-
-def swayed(rule: Steps, steps: float) -> Steps:
-    if not outgrows_the_fixed_limits(steps):
+def swayed(rule: Steps, errors: Array, signal: Array) -> Steps:
+    """`errors` has a row for each nudged run. Both are in steps. No limit becomes tighter."""
+    if not (errors.size and np.isfinite(errors).all() and np.isfinite(signal).all()):
         return rule
+    gains = errors @ signal / max(float(signal @ signal), 1.0)
+    share = float(np.count_nonzero(errors, axis=1).max()) / signal.size
     return dataclasses.replace(
         rule,
-        max_steps=math.ceil(table.MOST_STEPS_IN_SWAYS * steps),
-        max_mean=round(table.MEAN_IN_SWAYS * steps, 2),
-        max_share_differing=1.0,
+        max_steps=max(rule.max_steps, math.ceil(SWAY_HEADROOM * np.abs(errors).max())),
+        max_share_differing=max(rule.max_share_differing, min(SWAY_HEADROOM * share, 1.0)),
+        max_mean=max(rule.max_mean, round(SWAY_DEVIATIONS * _rms(errors.mean(axis=1)), 2)),
+        max_gain_error=max(rule.max_gain_error or 0.0, SWAY_DEVIATIONS * _rms(gains)),
     )
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(np.square(values).mean())

@@ -88,7 +88,7 @@ QUANTIZED_DEEP = Steps(
 QUANTIZED_SWAYING = replace(
     QUANTIZED_DEEP,
     name="quantized_swaying",
-    reason="PyTorch itself misses quantized_deep on this graph when its sums are more exact",
+    reason="PyTorch itself misses quantized_deep on this graph when its roundings are nudged",
 )
 QUANTIZED_16 = Steps(
     name="quantized_16",
@@ -112,10 +112,14 @@ RULES = {rule.name: rule for rule in list(globals().values()) if isinstance(rule
 # How many roundings, each of half the dtype's epsilon, one float operation may cost for each unit
 # of size. Kernels for wide types trade a few bits for speed; narrow ones have none to spare.
 ROUNDINGS_ALLOWED = {"float64": 16, "float32": 8, "float16": 2, "bfloat16": 1}
-# Under quantized_swaying, the largest and the mean error, as multiples of the graph's own sway.
-MOST_STEPS_IN_SWAYS = 6
-# Outputs that share their last layer move together, so their mean is no steadier than each.
-MEAN_IN_SWAYS = 1
+# A deep graph's sway is measured in this many runs, with each value moved by up to this much before
+# it is rounded. That changes one rounding in 2,000, where the rule `quantized` allows one in 50.
+NUDGED_RUNS = 12
+NUDGE_IN_STEPS = 0.001
+# Under quantized_swaying: the largest error and the share that differs, over the worst run's.
+SWAY_HEADROOM = 1.5
+# The mean and the gain error, in standard deviations of the runs'.
+SWAY_DEVIATIONS = 4
 # Where float outputs follow quantized values: how many steps each of those may be off.
 STEPS_AFTER_STATIC_QUANTIZE = 1.0
 # XNNPACK picks dynamic scales for each row and PyTorch for the whole tensor, so the two round

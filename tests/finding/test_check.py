@@ -20,6 +20,13 @@ def test_a_pt2_is_checked_on_each_target_with_its_calibration_data(etconform):
     assert "device vs TOSA graph: 0 of 432 elements differ" in printed
 
 
+def test_a_network_that_sways_is_held_to_its_own_sway_and_the_limits_are_stated(net, etconform):
+    net("from tests.modules import swaying_network as make")
+    status, printed = etconform("check", "net.py:make", "--target", "xnnpack_int8")
+    assert status == 0
+    assert "met the rule 'quantized_swaying'" in printed and "The limits follow" in printed
+
+
 def test_work_on_the_cpu_comes_with_its_reason_and_is_still_compared(net, etconform):
     net("""
         def make():
