@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -45,6 +46,8 @@ class TosaReference(Host):
         import tosa_reference_model as model
         from tosa.TosaGraph import TosaGraph
 
+        # Or the model attaches gdb to itself over each graph that it refuses, for 20 seconds.
+        os.environ["TOSA_MODEL_NO_BACKTRACE"] = "1"
         graph = call.blob if call.backend == "TOSABackend" else self._graphs.get(call.blob)
         if graph is None:
             raise Failure(Verdict.RUNTIME_ERROR, f"The reference model cannot run {call.backend}")
