@@ -288,3 +288,12 @@ def test_the_lab_file_sets_the_npu(tmp_path):
     tester = finish(Tester(*depthwise(), "u85", lab=lab).quantize().export())
     assert b"--accelerator-config=ethos-u85-1024" in tester.program
     assert tester.run_method_and_compare_outputs().result.settings["npu"] == "ethos-u85-1024"
+
+
+def test_the_reference_model_starts_no_debugger_over_a_graph_that_it_refuses(tmp_path, monkeypatch):
+    (gdb := tmp_path / "gdb").write_text('#!/bin/sh\n: > "$0.ran"\n')
+    gdb.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    result = check(Call(lambda: torch.arange(1, 1, 2, dtype=torch.int32)), (), "tosa_fp")
+    assert result.message.startswith("The TOSA graph was refused")
+    assert not (tmp_path / "gdb.ran").exists()
