@@ -10,7 +10,7 @@ from suites.dtypes.calls import CALLS, LEFT_OUT
 from suites.dtypes.cells import Binding, cells
 
 PASS = {"verdict": "pass", "device": "host", "program_sha256": "0", "errors": {"x": []}}
-CAST = {"facts": {"operands_cast": True}}
+CAST = {"facts": {"passes_edge_check": True}}
 
 
 def cell(name):

@@ -30,7 +30,7 @@ SCALAR_TYPES = (bool, int, float)
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int32, float: torch.float32}
 # The standard tier has the cells that use just one of these.
 _STANDARD = ({torch.float32}, {torch.bfloat16}, {torch.int32}, {torch.uint16})
-_CAST = "operands_cast"
+_PASSES_CHECK = "passes_edge_check"
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,9 @@ class Cell(Case):
         chain.export()
         if facts.allowed:
             chain.to_edge().partition()
-        # ExecuTorch casts some operators' mixed operands first, and then the contract holds.
+        # ExecuTorch casts some operators' mixed operands first, so users can reach these.
         elif chain._trial.passes_the_edge_check():
-            chain._trial.facts[_CAST] = True
+            chain._trial.facts[_PASSES_CHECK] = True
             chain.to_edge().partition()
         else:
             # Past the check, to learn whether the runtime agrees with it.
@@ -128,7 +128,7 @@ class Cell(Case):
 
     def _review(self, result: Result) -> Result:
         facts = self.binding.facts
-        forbidden = not (facts.allowed or _CAST in result.facts)
+        forbidden = not (facts.allowed or _PASSES_CHECK in result.facts)
         changes: dict[str, Any] = {}
         refused = (Verdict.LOWERING_ERROR, Verdict.RUNTIME_ERROR, Verdict.CRASH)
         if result.verdict is Verdict.NOT_DELEGATED:
