@@ -68,4 +68,5 @@ U55_A16W8 = (_U55 | {"bmm": "The Ethos-U55 multiplies two activations only in in
 EXYNOS = (
     _CPU_KERNEL
     | _each("abs elu eq erf expm1 ge gt reciprocal where", "Samsung has no builder for {}")
+    | _each("dtype_bfloat16 dtype_float64", "Samsung's graphs have no {}")
 ).get

@@ -17,9 +17,11 @@ from harness.finding.causes import Cause, Causes
 from harness.finding.files import command_for, new_folder, save_failure
 from harness.finding.generator import Generated, generate
 from harness.finding.known import KnownDefects
+from harness.finding.rig import describe_rigs_fault, is_rigs_fault
 from harness.finding.source import build
 from harness.finding.symptoms import Symptom
 from harness.heavy_imports import heavy_imports
+from harness.result import Result
 from harness.verdicts import Verdict
 
 _BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
@@ -50,12 +52,14 @@ def explore(setup: Setup, minutes: float, cases: int | None, out: Path, expectat
             exploration.run(case)
             bar.set_description_str(exploration.status(), refresh=False)
             bar.update(min(exploration.elapsed, seconds) - bar.n)
-            if exploration.elapsed >= seconds:
+            if exploration.elapsed >= seconds or exploration.rigs_fault:
                 break
             if bar.disable and exploration.elapsed >= next_line:
                 next_line = int(exploration.elapsed) + _LINE_SECONDS
                 print(f"{exploration.elapsed:4.0f} s  {exploration.status()}", flush=True)
     print(exploration.summary())
+    if exploration.rigs_fault:
+        raise UsageError(f"Stopped early. {describe_rigs_fault(exploration.rigs_fault)}")
     if not exploration.causes.new and not exploration.compared:
         raise UsageError("No case was run and compared. Allow more --minutes or --cases")
     return not exploration.causes.new
@@ -65,6 +69,7 @@ class _Exploration:
     def __init__(self, setup: Setup, out: Path, causes: Causes) -> None:
         self.causes = causes
         self.compared = 0
+        self.rigs_fault: Result | None = None
         self._setup = setup
         self._out = out
         self._started = time.monotonic()
@@ -85,7 +90,9 @@ class _Exploration:
             raise UsageError(result.message)
         self._verdicts[result.verdict] += 1
         self.compared += bool(result.errors)
-        if result.verdict is Verdict.NOT_DELEGATED:
+        if is_rigs_fault(result, setup):
+            self.rigs_fault = result
+        elif result.verdict is Verdict.NOT_DELEGATED:
             # A partitioner may decline any generated case. What it did take has been compared.
             self._left_on_cpu.update(Symptom.of(result).detail.split(", "))
         elif result.verdict is Verdict.INVALID_CASE:

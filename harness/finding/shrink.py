@@ -17,6 +17,7 @@ from harness.finding.case_file import SEEDS, write_case
 from harness.finding.files import MODEL_FILE, command_for, new_folder, save_failure, write_source
 from harness.finding.graph import Graph
 from harness.finding.models import Loaded, require_exports
+from harness.finding.rig import describe_rigs_fault, is_rigs_fault
 from harness.finding.script import make_script, reproduces
 from harness.finding.shrinker import Shrinker
 from harness.finding.source import build, runs_eagerly
@@ -33,7 +34,7 @@ def shrink_model(loaded: Loaded, setup: Setup, minutes: float, out: Path) -> boo
     setup = dataclasses.replace(setup, quantize=setup.quantize and not loaded.is_quantized)
     result = attempt(loaded.model, setup).result
     require_exports(loaded.model, setup, result)
-    return _shrink(result, [(loaded.model, setup)], minutes, out)
+    return _shrink(result, setup, [(loaded.model, setup)], minutes, out)
 
 
 def shrink_case(found: SuiteCase, setup: Setup, minutes: float, out: Path) -> bool:
@@ -45,17 +46,19 @@ def shrink_case(found: SuiteCase, setup: Setup, minutes: float, out: Path) -> bo
     # A case with stages of its own may be one that skips the quantizer.
     setups = [setup, *[dataclasses.replace(setup, quantize=False)] * (case.stages is not None)]
     starts = ((model, each) for each in setups for model in found.models(setup.settings.seed))
-    return _shrink(result, starts, minutes, out)
+    return _shrink(result, setup, starts, minutes, out)
 
 
 def _shrink(
-    result: Result, starts: Iterable[tuple[Model, Setup]], minutes: float, out: Path
+    result: Result, setup: Setup, starts: Iterable[tuple[Model, Setup]], minutes: float, out: Path
 ) -> bool:
     if result.verdict is Verdict.PASS:
         print(f"{result}\nThere is nothing to shrink.")
         return False
     if result.verdict.is_skip or result.verdict is Verdict.INVALID_CASE:
         raise UsageError(f"There is no failure of the target to shrink. {result}")
+    if is_rigs_fault(result, setup):
+        raise UsageError(describe_rigs_fault(result))
     out.mkdir(parents=True, exist_ok=True)
     print(Symptom.of(result), flush=True)
     graph, failure, setup = _as_graph(result, starts)
@@ -71,6 +74,8 @@ def _shrink(
         with contextlib.suppress(KeyboardInterrupt):
             shrinker.shrink()
             ending = "Out of time, so it may shrink further." if shrinker.out_of_time else ""
+            if shrinker.rig_failed:
+                ending = "The rig stopped working, so it may shrink further."
     print(f"To {_size(shrinker.graph)}, in {shrinker.trials} trials. {ending}".rstrip(), flush=True)
     _write(new_folder(out, f"{setup.target}-shrunk"), shrinker.graph, shrinker.failure, setup)
     return True

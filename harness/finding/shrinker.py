@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from harness.finding.attempts import Attempt, Setup, attempt
 from harness.finding.cuts import Edits, cuts, without_calibration
 from harness.finding.graph import Graph
+from harness.finding.rig import is_rigs_fault
 from harness.finding.simplifications import plainer, random_values, smaller
 from harness.finding.source import build, runs_eagerly
 from harness.finding.symptoms import Symptom
@@ -27,6 +28,7 @@ class Shrinker:
         self.graph = graph
         self.failure = failure
         self.trials = 0
+        self.rig_failed = False
         self._symptom = Symptom.of(failure.result)
         self._setup = setup
         self._until = until
@@ -53,7 +55,7 @@ class Shrinker:
 
     def _keep_one(self, editor: Editor, refused: set[Hashable]) -> bool:
         for name, candidate in editor(self.graph):
-            if self.out_of_time:
+            if self.out_of_time or self.rig_failed:
                 break
             if name not in refused and self._keep(candidate):
                 return True
@@ -67,7 +69,8 @@ class Shrinker:
         self._seen.add(fingerprint)
         tried = attempt(build(candidate), self._setup)
         self.trials += 1
-        if kept := self._symptom.shown_by(tried.result):
+        self.rig_failed = is_rigs_fault(tried.result, self._setup)
+        if kept := not self.rig_failed and self._symptom.shown_by(tried.result):
             self.graph, self.failure = candidate, tried
             self._symptom = Symptom.of(tried.result)
         self._on_trial(self.graph)
