@@ -42,6 +42,20 @@ def test_a_cell_knows_what_eager_pytorch_and_the_contract_say(name, results, all
     assert (facts.results, facts.allowed) == (results, allowed)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_eager_accepts_the_same_dtypes_on_every_processor(dtype):
+    # oneDNN would refuse the bias: in float32 anywhere, and in the others on some processors.
+    tensors = {
+        "input": Input((2, 4, 9, 9), dtype=dtype),
+        "weight": Input((4, 4, 5, 5), dtype=dtype),
+        "bias": Input((4,), dtype=torch.float64),
+    }
+    geometry = {"stride": [1], "padding": [0], "dilation": [1], "output_padding": [0], "groups": 1}
+    binding = Binding("convolution", tensors | geometry | {"transposed": False})
+    assert binding.facts.results == (dtype,)
+    assert torch.backends.mkldnn.enabled
+
+
 def test_a_refusal_of_the_values_is_not_taken_for_one_of_the_dtypes():
     with_zeros = Input((50,), dtype=torch.int32, low=0, high=1)
     facts = Binding("floor_divide", {"self": with_zeros, "other": with_zeros}).facts

@@ -59,7 +59,9 @@ class Binding:
         filled = [
             next(given) if isinstance(each, Input) else each for each in leaves(self.arguments)
         ]
-        return self._operator(torch.ops.aten)(**with_leaves(self.arguments, filled))
+        # oneDNN takes over by what the processor can do, and accepts other dtypes than ATen does.
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            return self._operator(torch.ops.aten)(**with_leaves(self.arguments, filled))
 
     @functools.cached_property
     def facts(self) -> Facts:
