@@ -44,4 +44,7 @@ class Input:
 
     def _finish(self, values: torch.Tensor) -> torch.Tensor:
         tensor = values.to(self.dtype)
+        if self.dtype.is_floating_point and values.isnan().any():
+            # The bits that a cast gives a NaN vary with the processor, and inputs are hashed.
+            tensor = torch.where(values.isnan(), torch.nan, tensor)
         return tensor.to(memory_format=torch.channels_last) if self.channels_last else tensor

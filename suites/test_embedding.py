@@ -41,7 +41,8 @@ def packed(name: str, bits: torch.dtype, group: int, index_dtype: torch.dtype) -
     def module() -> nn.Module:
         from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_
 
-        model = nn.Sequential(table())
+        # randn's last bit varies with the processor, and each group's extreme lands on a tie.
+        model = nn.Sequential(table(_weight=torch.rand(ROWS, WIDTH) * 6 - 3))
         config = IntxWeightOnlyConfig(weight_dtype=bits, granularity=PerGroup(group))
         quantize_(model, config, lambda layer, _: isinstance(layer, nn.Embedding))
         return model

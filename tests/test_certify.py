@@ -92,8 +92,13 @@ def test_bad_input_is_refused_before_any_case(
 
 
 @pytest.mark.skipif(ON_1_5, reason="the list is made with ExecuTorch 1.6")
-def test_the_newest_list_is_not_stale():
-    finished = run(sys.executable, "-m", "suites.must_pass", "--check", cwd=ROOT)
+@pytest.mark.parametrize(
+    "processor",
+    [{}, {"ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "SSE41"}],
+    ids=["this_processor", "one_without_avx"],
+)
+def test_the_newest_list_is_not_stale(processor):
+    finished = run(sys.executable, "-m", "suites.must_pass", "--check", cwd=ROOT, **processor)
     assert finished.returncode == 0, finished.stdout[-3000:] + finished.stderr[-3000:]
 
 
