@@ -5,7 +5,7 @@ import pytest
 import torch
 import yaml
 
-from harness import Input, Result, Tester
+from harness import Input, Result, Tester, check
 from suites.dtypes.calls import CALLS, LEFT_OUT
 from suites.dtypes.cells import Binding, cells
 
@@ -54,6 +54,12 @@ def test_eager_accepts_the_same_dtypes_on_every_processor(dtype):
     binding = Binding("convolution", tensors | geometry | {"transposed": False})
     assert binding.facts.results == (dtype,)
     assert torch.backends.mkldnn.enabled
+
+
+def test_a_bias_of_another_dtype_is_judged_on_every_processor():
+    mixed = cell("convolution-bfloat16-float32")
+    result = check(mixed.module(), mixed._subject().examples[0].arguments)
+    assert result.verdict == "pass", result
 
 
 def test_a_refusal_of_the_values_is_not_taken_for_one_of_the_dtypes():

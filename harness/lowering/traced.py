@@ -38,7 +38,13 @@ class Call:
         self.mixes_elements = not pointwise and family(node) not in classes.UNROUNDED
 
     def native(self) -> Any:
-        return self._invoke(self._map(lambda each: each.native, lambda constant: constant))
+        arguments = self._map(lambda each: each.native, lambda constant: constant)
+        dtypes = {getattr(each.native, "dtype", None) for each in self.operands}
+        if family(self.node) not in classes.CONTRACTIONS or len(dtypes) == 1:
+            return self._invoke(arguments)
+        # ATen takes a bias of any dtype. oneDNN, which some processors choose, does not.
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            return self._invoke(arguments)
 
     def wide(self, changed: dict[Traced, Any] | None = None) -> Any:
         values = {id(operand): value for operand, value in (changed or {}).items()}
