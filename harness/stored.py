@@ -3,7 +3,8 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping
+import uuid
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,21 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def write_atomically(path: Path, content: bytes | Iterable[str]) -> None:
+    """Write bytes, or pieces of text as UTF-8, so that a kill leaves the old file or the new one.
+
+    A link at `path` is replaced, not followed. The caller checks that the file is ours.
+    """
+    chunks = [content] if isinstance(content, bytes) else (text.encode() for text in content)
+    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+    try:
+        with unfinished.open("xb") as file:
+            file.writelines(chunks)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def read_text(path: Path) -> str:

@@ -39,6 +39,25 @@ def run(*command, cwd=None, **environment):
     )
 
 
+def run_capped(*command, megabytes=600, cwd=None, **environment):
+    """Like `run`, with a cap on the memory that each process may allocate.
+
+    The cap leaves out mapped libraries. A command that imports torch needs about 1500 MB.
+    """
+    capped = ("sh", "-c", f'ulimit -d {megabytes * 1024} && exec "$@"', "sh", *command)
+    # Each thread of a numerical library reserves memory of its own.
+    threads = {"OPENBLAS_NUM_THREADS": 1, "OMP_NUM_THREADS": 1}
+    return run(*capped, cwd=cwd, **threads | environment)
+
+
+def sparse_file(path, size):
+    """Make `path` `size` bytes long with zeros that take no room on disk. Its start is kept."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.truncate(size)
+    return path
+
+
 def script(path, body):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\n{body}\n")
