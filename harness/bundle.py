@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from harness.rules.compare import Grid
+from harness.rules.table import Rule, rule_named
 from harness.values import Values
 
 
@@ -60,6 +61,12 @@ class Bundle:
     provenance: Provenance
     # The rule between the device and the TOSA graph, where the expected outputs are that graph's.
     tosa_rule: str | None = None
+    # Rules to judge by in place of the table's, such as an older must-pass list's. Never saved.
+    rule_overrides: Mapping[str, Rule] = field(default_factory=dict)
+
+    def rule(self, name: str) -> Rule:
+        """Return the rule that this bundle's outputs are held to under `name`."""
+        return self.rule_overrides.get(name) or rule_named(name)
 
     @property
     def program_sha256(self) -> str:

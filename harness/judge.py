@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from harness.bundle import Bundle, Reference
 from harness.rules.compare import Comparison, Figures, Sample, compare
 from harness.rules.error_map import ErrorMap, map_errors
-from harness.rules.table import EXACT, Bounded, Rule, rule_named
+from harness.rules.table import EXACT, Bounded, Rule
 from harness.rules.tracking import track
 from harness.values import Value, Values
 from harness.verdicts import Link, Verdict
@@ -119,7 +119,7 @@ def _samples(
 
 def _against_graph(bundle: Bundle, link: Link, outputs: Sequence[Values]) -> Iterator[_Check]:
     for number, output in enumerate(bundle.rules):
-        rule = rule_named(output.name)
+        rule = bundle.rule(output.name)
         samples = _samples(bundle, number, outputs, _graph_outputs(bundle))
         yield _Check(link, _graph_link(bundle), number, rule, compare(rule, output.grid, samples))
 
@@ -127,7 +127,7 @@ def _against_graph(bundle: Bundle, link: Link, outputs: Sequence[Values]) -> Ite
 def _reference_checks(bundle: Bundle) -> Iterator[_Check]:
     graph, link = _graph_outputs(bundle), _graph_link(bundle)
     for number, output in enumerate(bundle.rules):
-        rule = rule_named(output.name)
+        rule = bundle.rule(output.name)
         if isinstance(rule, Bounded):
             comparison = compare(rule, None, _samples(bundle, number, graph, graph))
             yield _Check(link, "float64", number, rule, comparison)
@@ -144,7 +144,7 @@ def _device_checks(bundle: Bundle, source: Link, output_sets: Sequence[Values]) 
     if bundle.tosa_rule is not None:
         expected = [each.expected for each in bundle.sets]
         for number, output in enumerate(bundle.rules):
-            rule = rule_named(bundle.tosa_rule) if output.grid else EXACT
+            rule = bundle.rule(bundle.tosa_rule) if output.grid else EXACT
             samples = _samples(bundle, number, output_sets, expected)
             comparison = compare(rule, output.grid, samples)
             yield _Check(source, Link.TOSA_GRAPH, number, rule, comparison)

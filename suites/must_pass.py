@@ -158,6 +158,7 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
     found = survey.fingerprint()
     entry: Entry = {"test": test, "suite": suite, "case": case.id, "on": {}}
     entry |= {"rule": case.rule, "per_channel": case.per_channel}
+    entry |= {"delegates": case.delegates, "on_cpu": sorted(case.on_cpu)}
     entry["fingerprint"] = found and dataclasses.asdict(found)
     earlier: Entry = {}
     if known and all(known[key] == entry[key] for key in ("rule", "per_channel")):
@@ -217,6 +218,7 @@ def changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 
 def main() -> int:
+    """Write the next list, amend the newest or check it. Returns the exit status."""
     parser = argparse.ArgumentParser(prog="python -m suites.must_pass", description=__doc__)
     flag: Any = {"action": "store_true"}
     parser.add_argument("--check", **flag, help="write nothing; exit 1 if the list is stale")
@@ -224,6 +226,8 @@ def main() -> int:
     parser.add_argument("--afresh", **flag, help="quantize and export every case again")
     options = parser.parse_args()
     newest = max(must_pass.versions(), default=0)
+    if options.amend and newest <= must_pass.NEWEST_RELEASED:
+        parser.error(f"list {newest} has been released, so it cannot change. Leave out --amend")
     old = must_pass.read_stored(newest) if newest else {"cases": []}
     torch.set_num_threads(1)
     with heavy_imports():
@@ -239,7 +243,7 @@ def main() -> int:
     if options.check:
         print(f"List {newest} is stale. Run: ./run {parser.prog}")
         return 1
-    path = must_pass.list_path(newest if options.amend and newest else newest + 1)
+    path = must_pass.list_path(newest if options.amend else newest + 1)
     text = json.dumps(new, sort_keys=True, separators=(",", ":"))
     path.write_bytes(lzma.compress(text.encode()))
     print(f"Wrote {path}")

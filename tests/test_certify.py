@@ -1,6 +1,7 @@
 """`etconform certify`, and the must-pass lists."""
 
 import dataclasses
+import hashlib
 import json
 import lzma
 import sys
@@ -17,6 +18,7 @@ from harness.certification.vendor_files import parse_waivers
 from harness.certification.verification import verify
 from harness.cli import main
 from harness.registry import load_target
+from harness.rules.table import RULES
 from tests.bundles import bundle_of, random_outputs
 from tests.packages import V1, Package
 from tests.servers import require
@@ -54,6 +56,7 @@ def test_a_failure_is_packed_and_only_a_waiver_excuses_it(tmp_path, waivers):
         patch.setattr(
             "harness.certification.packing.toolchain", lambda: stored.manifest["toolchain"]
         )
+        patch.setattr("harness.certification.packing.installed_limits", lambda: listed.limits)
         submission = Submission(cpu, "smoke", listed, 60, None, parsed, documents, None)
         pack(submission, tmp_path, tmp_path / "new.zip")
     problems = [] if waivers else ["embedding/small: mismatch at compare: Wrong"]
@@ -102,20 +105,34 @@ def test_the_newest_list_is_not_stale(processor):
     assert finished.returncode == 0, finished.stdout[-3000:] + finished.stderr[-3000:]
 
 
-def test_no_list_is_gone_and_no_listed_rule_has_other_limits():
-    """Old packages are judged by these names. Other limits need a rule with a new name."""
+def test_no_list_is_gone_and_no_released_list_has_changed():
     versions = must_pass.versions()
     assert versions == list(range(1, len(versions) + 1))
-    for version in versions:
-        listed = must_pass.read_stored(version)["limits"]
-        assert listed.items() <= must_pass.installed_limits().items()
+    released = versions[: must_pass.NEWEST_RELEASED]
+    digests = [hashlib.sha256(must_pass.list_path(n).read_bytes()).hexdigest() for n in released]
+    assert digests == ["61a00156a7109a7fc4af22c4749fa2e69e0676acdabf34e57119ef9b96466baf"]
+
+
+@pytest.mark.parametrize("version", must_pass.versions())
+def test_every_limit_that_a_list_states_is_applied(version):
+    """Old packages are judged by these names, so no rule or limit may be renamed or removed."""
+    listed = must_pass.must_pass(version, "u85", "smoke")
+    for name, limits in listed.limits.items():
+        assert limits.items() <= dataclasses.asdict(listed.rules[name]).items()
+
+
+def test_rules_that_are_not_the_lists_are_refused_before_any_case(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(RULES, "quantized", dataclasses.replace(RULES["quantized"], max_steps=2))
+    assert main(["certify", "--target=cpu", f"--out={tmp_path}/cpu.zip"]) == 2
+    assert "other limits than must-pass list" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_newer_or_damaged_list_is_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(must_pass, "FOLDER", tmp_path)
-    (tmp_path / "1.json.xz").write_bytes(lzma.compress(json.dumps({"format": 2}).encode()))
+    (tmp_path / "1.json.xz").write_bytes(lzma.compress(json.dumps({"format": 99}).encode()))
     (tmp_path / "2.json.xz").write_bytes(b"?")
-    for version, complaint in ((1, "1.json.xz has format 2"), (2, "2.json.xz is damaged")):
+    for version, complaint in ((1, "1.json.xz has format 99"), (2, "2.json.xz is damaged")):
         with pytest.raises(UsageError, match=complaint):
             must_pass.read_stored(version)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import io
 import json
 import zipfile
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 from harness.certification import archive
 from harness.cli import main
+from harness.rules.table import RULES
 from tests.packages import V1, Package
 from tests.servers import require
 from tests.support import BIN, run
@@ -46,11 +48,23 @@ def floats(edit, dtype=np.float32):
 def test_a_version_1_package_verifies_without_torch(name, where):
     finished = run(BIN / "etconform", "verify", V1 / f"{name}.zip", PYTHONPROFILEIMPORTTIME=1)
     assert finished.returncode == 0, finished.stdout
-    assert f"Verified: {name}, smoke tier, on {where}" in finished.stdout
+    assert f"Verified: {name}, smoke tier, on {where}, under list 1" in finished.stdout
     assert ("certify no hardware" in finished.stdout) == (name == "u85")
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "numpy" in imported
     assert not {"torch", "executorch", "pytest"} & imported
+
+
+def test_the_lists_limits_hold_whatever_the_installed_ones_are(u85, path, monkeypatch):
+    rule = RULES["quantized"]
+    monkeypatch.setitem(RULES, rule.name, dataclasses.replace(rule, max_quantization_noise=0))
+    status, text = verify(V1 / "u85.zip")
+    assert (status, "It met the cases and limits of list 1" in text) == (0, True)
+    monkeypatch.setitem(RULES, rule.name, dataclasses.replace(rule, max_quantization_noise=9))
+    for name in ("outputs", "expected", "references/pytorch_graph"):
+        u85.change(CONV, f"{name}/0/0.bin", floats(lambda values: values[::-1]))
+    status, text = verify(u85.reseal().save(path))
+    assert (status, "departs from the float model" in text) == (1, True)
 
 
 def test_resealing_alone_is_no_finding(u85, path):

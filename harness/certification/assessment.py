@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from harness.bundle import Bundle
 from harness.bundle_files import MANIFEST, PROGRAM, parse_bundle
 from harness.certification.archive import MIB, MOST_BYTES_IN_A_FILE
 from harness.certification.departures import departure
-from harness.certification.must_pass import Listed
+from harness.certification.must_pass import Listed, MustPass
 from harness.certification.vendor_files import Waiver
 from harness.errors import UsageError
 from harness.evidence import CASES_FOLDER, LOG, OUTPUTS
@@ -49,8 +49,13 @@ class Assessor:
     """Takes each attempt's folder once. Those that no result names are left in `unclaimed`."""
 
     def __init__(
-        self, sizes: Mapping[str, int], read: Callable[[str], bytes], waivers: Sequence[Waiver]
+        self,
+        must_pass: MustPass,
+        sizes: Mapping[str, int],
+        read: Callable[[str], bytes],
+        waivers: Sequence[Waiver],
     ) -> None:
+        self._rules = must_pass.rules
         self._read = read
         self._waivers = waivers
         self.unclaimed: dict[str, dict[str, int]] = defaultdict(dict)
@@ -89,6 +94,7 @@ class Assessor:
             return f"{result.verdict} at {result.stage}: {first_line}"
         if bundle is None:
             raise _Flaw(f"missing: {result.evidence}/{MANIFEST}")
+        bundle = replace(bundle, rule_overrides=self._rules)
         try:
             if problem := departure(listed, bundle):
                 return problem

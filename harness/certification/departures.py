@@ -5,7 +5,7 @@ import numpy as np
 from harness.bundle import Bundle, OutputRule, Reference
 from harness.certification.fingerprint import fingerprint, total_bound
 from harness.certification.must_pass import Listed, Terms
-from harness.rules.table import QUANTIZED_SWAYING, Exact, Rule, Steps, rule_named
+from harness.rules.table import QUANTIZED_SWAYING, Exact, Rule, Steps
 from harness.values import Spec, is_inexact
 
 # Another release of the quantizer may move a scale, and the bounds with it, by this factor.
@@ -36,7 +36,7 @@ def _loosening(terms: Terms, bundle: Bundle) -> str | None:
         )
     outputs = zip(bundle.rules, terms.outputs, bundle.sets[0].expected, strict=True)
     for number, (used, (name, scale), value) in enumerate(outputs):
-        if not _is_as_strict(rule_named(used.name), rule_named(name)):
+        if not _is_as_strict(bundle.rule(used.name), bundle.rule(name)):
             return f"output {number} has '{used.name}', and the list '{name}'"
         if not _has_grid(used, scale, value.spec):
             return f"output {number} has the grid {used.grid}, and the list the scale {scale}"
@@ -53,7 +53,7 @@ def _is_as_strict(used: Rule, listed: Rule) -> bool:
     if used == listed or isinstance(used, Exact):
         return True
     # Its limits come from the bundle's own references.
-    if used == QUANTIZED_SWAYING:
+    if used.name == QUANTIZED_SWAYING.name:
         return False
     limits = ("max_steps", "max_mean", "max_share_differing", "max_quantization_noise")
     both_steps = isinstance(used, Steps) and isinstance(listed, Steps)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from harness.certification.assessment import Mark
 from harness.certification.manifest import Manifest, devices_of
+from harness.certification.must_pass import versions
 from harness.certification.verification import Verification
 from harness.target import DeviceKind
 
@@ -28,7 +29,13 @@ def _lines(found: Verification) -> Iterator[str]:
     devices = devices_of(found.results)
     where = ", ".join(dict.fromkeys(f"{each.name} ({each.kind})" for each in devices))
     waived = f", with {len(found.manifest.waived)} waived" if found.manifest.waived else ""
-    yield f"Verified: {found.manifest.target}, {found.manifest.tier} tier, on {where}{waived}"
+    version, newest = found.manifest.must_pass.version, versions()[-1]
+    yield (
+        f"Verified: {found.manifest.target}, {found.manifest.tier} tier, on {where}{waived}, "
+        f"under list {version}"
+    )
+    if version < newest:
+        yield f"It met the cases and limits of list {version}. The newest list is {newest}."
     if {each.kind for each in devices} & {DeviceKind.EMULATED, DeviceKind.SIMULATED}:
         yield "Emulated and simulated results certify no hardware."
 

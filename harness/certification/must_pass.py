@@ -4,18 +4,22 @@ import dataclasses
 import hashlib
 import json
 import lzma
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.certification.fingerprint import Fingerprint
+from harness.demands import Demands
 from harness.errors import UsageError, choices
-from harness.rules.table import RULES
+from harness.rules.table import RULES, Rule, rule_named
 from harness.settings import TIERS
 from harness.stored import refuse_newer
 
-FORMAT = 1
+FORMAT = 2
+# Lists up to this version have shipped, so they never change.
+NEWEST_RELEASED = 1
 FOLDER = Path(__file__).with_name("lists")
 _SUFFIX = ".json.xz"
 
@@ -39,6 +43,8 @@ class Terms:
 
 @dataclass(frozen=True)
 class Listed:
+    """One case that a target has to pass."""
+
     id: str
     suite: str
     case: str
@@ -47,6 +53,8 @@ class Listed:
     terms: Terms | None
     # Whether a partitioner may leave the case on the CPU, which makes it `unsupported`.
     may_decline: bool
+    # What a delegating target must delegate. None where the list does not say.
+    demands: Demands | None
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,11 @@ class MustPass:
     seed: int
     limits: Limits
     cases: Mapping[str, Listed]
+
+    @property
+    def rules(self) -> dict[str, Rule]:
+        """The rules by name, with this list's limits in place of the installed ones."""
+        return {name: _with_limits(rule_named(name), self.limits[name]) for name in self.limits}
 
 
 def versions() -> list[int]:
@@ -83,6 +96,7 @@ def newest(target: str, tier: str) -> MustPass:
 
 
 def must_pass(version: int, target: str, tier: str) -> MustPass:
+    """Read one list's cases for `target`, up to `tier`. Raises UnlistedTarget if it has none."""
     stored = read_stored(version)
     known = {name for entry in stored["cases"] for name in entry["on"]}
     if target not in known:
@@ -98,15 +112,16 @@ def must_pass(version: int, target: str, tier: str) -> MustPass:
     content = [target, tier, stored["seed"], stored["limits"], listed]
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
     cases = {
-        each["id"]: Listed(
-            each["id"],
-            each["suite"],
-            each["case"],
-            each["fingerprint"] and Fingerprint(**each["fingerprint"]),
-            each["terms"] and Terms(**each["terms"]),
-            each["may_decline"],
+        case["id"]: Listed(
+            case["id"],
+            case["suite"],
+            case["case"],
+            case["fingerprint"] and Fingerprint(**case["fingerprint"]),
+            case["terms"] and Terms(**case["terms"]),
+            case["may_decline"],
+            _demands(case),
         )
-        for each in listed
+        for case in listed
     }
     return MustPass(version, digest, stored["seed"], stored["limits"], cases)
 
@@ -119,10 +134,29 @@ def installed_limits() -> Limits:
     }
 
 
+def _with_limits(rule: Rule, stated: Mapping[str, float | None]) -> Rule:
+    """A limit that a later release added is lifted, since the list's cases never had to meet it."""
+    limits: dict[str, Any] = {}
+    for field in dataclasses.fields(rule):
+        if field.name in stated:
+            limits[field.name] = stated[field.name]
+        elif field.name.startswith("max_"):
+            limits[field.name] = math.inf
+    return dataclasses.replace(rule, **limits)
+
+
+def _demands(case: dict[str, Any]) -> Demands | None:
+    if "delegates" in case:
+        return Demands(delegates=case["delegates"], on_cpu=tuple(case["on_cpu"]))
+    # List 1 does not state them. Outside these two suites, all of its work had to be delegated.
+    return None if case["suite"] in ("partitioner", "explored") else Demands()
+
+
 def _listed(entry: dict[str, Any], target: str) -> dict[str, Any]:
     """The list's hash covers exactly this."""
     return {
         "id": f"{entry['test']}[{entry['case']}-{target}]",
         **{key: entry[key] for key in ("suite", "case", "fingerprint")},
+        **{key: entry[key] for key in ("delegates", "on_cpu") if key in entry},
         **{key: entry["on"][target][key] for key in ("terms", "may_decline")},
     }

@@ -44,7 +44,9 @@ def pack(submission: Submission, folder: Path, package: Path) -> None:
     kept = [folder / each.evidence for one in results for each in attempts(one) if each.evidence]
     paths = sorted(path for each in kept for path in each.rglob("*") if path.is_file())
     sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
-    assessor = Assessor(sizes, lambda name: (folder / name).read_bytes(), submission.waivers)
+    assessor = Assessor(
+        listed, sizes, lambda name: (folder / name).read_bytes(), submission.waivers
+    )
     assessments = {
         result.id: assessor.assess(listed.cases[result.id], result)
         for result in progress(results, "Judging", "case")

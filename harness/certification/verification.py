@@ -1,4 +1,4 @@
-"""Checks a package against this installation's own lists and rules."""
+"""Checks a package against this installation's own copy of the list that it names."""
 
 import contextlib
 import hashlib
@@ -160,10 +160,7 @@ def _known_list(manifest: Manifest) -> MustPass | None:
 
 
 def _setting_problems(manifest: Manifest, listed: MustPass) -> Iterator[str]:
-    installed = must_pass.installed_limits()
     for name, limits in listed.limits.items():
-        if installed.get(name) != limits:
-            raise UsageError(f"The rule '{name}' has been edited here. Install etconform again")
         if manifest.limits.get(name) != limits:
             yield f"loosened rule: '{name}' had other limits than the list's"
     if manifest.options.lowering_cache or manifest.options.shortcuts:
@@ -178,7 +175,7 @@ def _check_cases(
     waivers: Sequence[Waiver] = ()
     if names.WAIVERS in archive.sizes:
         waivers = parse_waivers(archive.read(names.WAIVERS), archive.path / names.WAIVERS)
-    assessor = Assessor(archive.sizes, archive.read, waivers)
+    assessor = Assessor(listed, archive.sizes, archive.read, waivers)
     counts = Counter(result.id for result in found.results)
     problems = found.problems
     problems += [f"missing: a result for {id}" for id in listed.cases if id not in counts]

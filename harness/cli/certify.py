@@ -82,6 +82,11 @@ def _submission(options: argparse.Namespace) -> "Submission":
     options.lab = options.lab or Settings().lab
     target = load_target(options.target, options.lab)
     listed = must_pass.newest(target.name, options.tier)
+    if listed.limits != must_pass.installed_limits():
+        raise UsageError(
+            f"The rules here have other limits than must-pass list {listed.version} states. "
+            "Install etconform again or, in a checkout, run: python -m suites.must_pass --help"
+        )
     given = {STATEMENT: options.statement, WAIVERS: options.waivers}
     documents = {name: read_bytes(path) for name, path in given.items() if path}
     statement = options.statement and parse_statement(documents[STATEMENT], options.statement)
