@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from harness.bundle import Bundle, Reference
 from harness.rules.compare import Comparison, Figures, Sample, compare
 from harness.rules.error_map import ErrorMap, map_errors
+from harness.rules.error_size import error_size
 from harness.rules.table import EXACT, Bounded, Rule
 from harness.rules.tracking import track
 from harness.values import Value, Values
@@ -32,6 +33,7 @@ class _Check:
     output: int
     rule: Rule
     comparison: Comparison
+    samples: Sequence[Sample]
 
 
 def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEVICE) -> Judgement:
@@ -41,7 +43,11 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
     checks = [*_reference_checks(bundle), *_device_checks(bundle, source, output_sets)]
     errors: dict[str, list[Figures]] = {}
     for check in checks:
-        errors.setdefault(f"{check.link} vs {check.against}", []).append(check.comparison.figures)
+        figures = check.comparison.figures
+        if check.comparison.problem and _is_next(check, bundle):
+            grid = bundle.rules[check.output].grid
+            figures = figures | error_size(check.samples, grid.scale if grid else None)
+        errors.setdefault(f"{check.link} vs {check.against}", []).append(figures)
 
     broken = next((check for check in checks if check.comparison.problem), None)
     if broken is not None:
@@ -121,7 +127,8 @@ def _against_graph(bundle: Bundle, link: Link, outputs: Sequence[Values]) -> Ite
     for number, output in enumerate(bundle.rules):
         rule = bundle.rule(output.name)
         samples = _samples(bundle, number, outputs, _graph_outputs(bundle))
-        yield _Check(link, _graph_link(bundle), number, rule, compare(rule, output.grid, samples))
+        comparison = compare(rule, output.grid, samples)
+        yield _Check(link, _graph_link(bundle), number, rule, comparison, samples)
 
 
 def _reference_checks(bundle: Bundle) -> Iterator[_Check]:
@@ -129,13 +136,13 @@ def _reference_checks(bundle: Bundle) -> Iterator[_Check]:
     for number, output in enumerate(bundle.rules):
         rule = bundle.rule(output.name)
         if isinstance(rule, Bounded):
-            comparison = compare(rule, None, _samples(bundle, number, graph, graph))
-            yield _Check(link, "float64", number, rule, comparison)
+            samples = _samples(bundle, number, graph, graph)
+            yield _Check(link, "float64", number, rule, compare(rule, None, samples), samples)
         if link is Link.QUANTIZED_GRAPH:
             floats = [each.references[Reference.FLOAT_MODEL] for each in bundle.sets]
-            samples = zip(_samples(bundle, number, graph, floats), bundle.sets, strict=True)
-            comparison = track(rule, [sample for sample, each in samples if each.in_range])
-            yield _Check(link, Link.FLOAT_MODEL, number, rule, comparison)
+            pairs = zip(_samples(bundle, number, graph, floats), bundle.sets, strict=True)
+            samples = [sample for sample, input_set in pairs if input_set.in_range]
+            yield _Check(link, Link.FLOAT_MODEL, number, rule, track(rule, samples), samples)
     if bundle.tosa_rule is not None:
         yield from _against_graph(bundle, Link.TOSA_GRAPH, [each.expected for each in bundle.sets])
 
@@ -147,7 +154,7 @@ def _device_checks(bundle: Bundle, source: Link, output_sets: Sequence[Values]) 
             rule = bundle.rule(bundle.tosa_rule) if output.grid else EXACT
             samples = _samples(bundle, number, output_sets, expected)
             comparison = compare(rule, output.grid, samples)
-            yield _Check(source, Link.TOSA_GRAPH, number, rule, comparison)
+            yield _Check(source, Link.TOSA_GRAPH, number, rule, comparison, samples)
     yield from _against_graph(bundle, source, output_sets)
 
 
