@@ -1,92 +1,82 @@
 """Reads a user's tensors from .npy, .npz and .pt files. Nothing in them is executed."""
 
+import math
 import pickle
+import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 
 from harness.errors import UsageError
 from harness.finding.attempts import Arguments
+from harness.finding.sizes import check_file, check_rank
+from harness.limits import INPUT_FILE, MAX_ARCHIVE_MEMBERS, MAX_NESTING
 from harness.lowering.tensors import dtype_name, leaves, with_leaves
 
 _TORCH_SUFFIXES = (".pt", ".pth")
+# What numpy.savez calls the arrays that it is given by position.
+_POSITIONAL_KEY = re.compile(r"arr_\d+")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One value from a data file: a tensor, or a plain value such as None or a number."""
+
+    # Its place, for messages, such as `in.npz['x']`.
+    where: str
+    value: Any
+    # The keys that lead to it, joined by underscores. Empty if it is stored by position.
+    key: str = ""
+    # The file's name without its suffix, if the file holds nothing else.
+    stem: str = ""
+
+    @property
+    def is_tensor(self) -> bool:
+        """Whether the value is a tensor."""
+        return isinstance(self.value, torch.Tensor)
 
 
 def describe(tensor: torch.Tensor) -> str:
+    """Write a tensor's dtype and shape, as in `float32[1, 3]`."""
     return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
 
 
-def read_tensors(paths: Sequence[Path], names: Sequence[str]) -> list[tuple[str, torch.Tensor]]:
-    """Each with the place it came from. Keys that are among the inputs' `names` set the order."""
-    found = []
-    for path in paths:
-        if not (tensors := list(_flattened(_read(path), str(path), names))):
-            raise UsageError(f"{path} holds no tensor")
-        found += tensors
-    return found
-
-
-def read_calibration(
-    paths: Sequence[Path], names: Sequence[str], inputs: Arguments
-) -> tuple[Arguments, ...]:
-    """A tensor is one sample of an input, a stack of them, or a batch of several."""
-    found = read_tensors(paths, names)
-    wanted = tensors_in(inputs)
-    if not wanted or len(found) % len(wanted):
-        raise UsageError(
-            f"The calibration data holds {len(found)} tensors, and the model takes {len(wanted)} "
-            "at a time. Give one for each input, with the samples along its first axis"
-        )
-    sets: list[Arguments] = []
-    for start in range(0, len(found), len(wanted)):
-        group = found[start : start + len(wanted)]
-        columns = [_samples(*each, like) for each, like in zip(group, wanted, strict=True)]
-        if len(set(map(len, columns))) > 1:
-            counts = ", ".join(
-                f"{w} has {len(c)}" for (w, _), c in zip(group, columns, strict=True)
-            )
-            raise UsageError(f"Each input needs as many calibration samples, but {counts}")
-        sets += [with_tensors(inputs, row) for row in zip(*columns, strict=True)]
-    return tuple(sets)
-
-
 def tensors_in(arguments: Arguments) -> list[torch.Tensor]:
-    return [each for each in leaves(arguments) if isinstance(each, torch.Tensor)]
+    """List the tensors among the arguments, those in containers included."""
+    return [leaf for leaf in leaves(arguments) if isinstance(leaf, torch.Tensor)]
 
 
 def with_tensors(arguments: Arguments, tensors: Sequence[torch.Tensor]) -> Arguments:
+    """Replace the tensors among the arguments, in order."""
     supply = iter(tensors)
     new = [next(supply) if isinstance(x, torch.Tensor) else x for x in leaves(arguments)]
     return tuple(with_leaves(arguments, new))
 
 
-def _samples(where: str, data: torch.Tensor, like: torch.Tensor) -> list[torch.Tensor]:
-    shape, batch = like.shape, len(like) if like.dim() else 0
-    if data.dtype != like.dtype:
-        raise UsageError(
-            f"{where} is {describe(data)}, but the input is {dtype_name(like.dtype)}. "
-            "Save the calibration data in that dtype"
-        )
-    if data.shape == shape:
-        samples = [data]
-    elif data.shape[1:] == shape:
-        samples = list(data)
-    elif batch and data.dim() == like.dim() and data.shape[1:] == shape[1:]:
-        samples = [] if len(data) % batch or not len(data) else list(torch.split(data, batch))
-    else:
-        samples = []
-    if not samples:
-        raise UsageError(
-            f"{where} has the shape {list(data.shape)}, which is no whole number of inputs of the "
-            f"shape {list(shape)}. Put the samples along the first axis"
-        )
-    if data.is_floating_point() and not data.isfinite().all():
-        raise UsageError(f"{where} holds NaN or infinity, which cannot calibrate. Remove those")
-    return [torch.empty_like(like).copy_(each) for each in samples]
+def read_entries(paths: Sequence[Path]) -> list[Entry]:
+    """Read every value in the files, in order.
+
+    Raises:
+        UsageError: A file is missing, damaged, over a limit or holds no tensor.
+    """
+    found = []
+    for path in paths:
+        try:
+            entries = list(_entries(_read(path), path))
+        except MemoryError:
+            raise UsageError(
+                f"{path} does not fit in memory. Check that it is the right file, or give less data"
+            ) from None
+        if not any(entry.is_tensor for entry in entries):
+            raise UsageError(f"{path} holds no tensor")
+        found += entries if len(entries) > 1 else [replace(entries[0], stem=path.stem)]
+    return found
 
 
 def _read(path: Path) -> Any:
@@ -96,43 +86,95 @@ def _read(path: Path) -> Any:
     if not path.is_file():
         raise UsageError(f"There is no file {path}")
     try:
+        check_file(path, INPUT_FILE)
         if suffix in _TORCH_SUFFIXES:
             return torch.load(path, weights_only=True, map_location="cpu")
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            return dict(loaded)
+        if suffix == ".npy":
+            with path.open("rb") as file:
+                return _read_array(file, path)
+        return _read_arrays(path)
+    except UsageError:
+        raise
     except (
         *(ValueError, RuntimeError, EOFError, LookupError),
-        *(pickle.UnpicklingError, zipfile.BadZipFile),
+        *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error),
     ):
         saver = "torch.save" if suffix in _TORCH_SUFFIXES else "numpy.save or numpy.savez"
+        memory = ", or does not fit in memory" if suffix in _TORCH_SUFFIXES else ""
         raise UsageError(
             f"{path} is damaged, or holds other objects than tensors, which are not loaded "
-            f"because they could run code. Save plain tensors with {saver}"
+            f"because they could run code{memory}. Save plain tensors with {saver}"
         ) from None
 
 
-def _flattened(data: Any, where: str, names: Sequence[str]) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(data, Mapping):
-        keys = list(data)
-        if set(keys) <= set(names):
-            keys.sort(key=names.index)
-        elif len(names) > 1 and set(keys) & set(names):
+def _read_arrays(path: Path) -> dict[str, Any]:
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as file:
+                arrays[name.removesuffix(".npy")] = _read_array(file, path)
+    # numpy.savez stores its keyword arguments before its positional ones.
+    by_position = {key: arrays[key] for key in arrays if _POSITIONAL_KEY.fullmatch(key)}
+    return by_position | arrays
+
+
+def _read_array(file: IO[bytes], path: Path) -> Any:
+    """Checks the header first, since NumPy allocates whatever it declares."""
+    npy = np.lib.format
+    is_first_version = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    check_rank(len(shape), str(path))
+    INPUT_FILE.check(math.prod(shape) * dtype.itemsize, path)
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
+
+
+def _entries(data: Any, path: Path) -> Iterator[Entry]:
+    size = 0
+    for count, (keys, value) in enumerate(_walk(data, (), path)):
+        # A pickle can list one container or one storage any number of times.
+        if count > MAX_ARCHIVE_MEMBERS:
             raise UsageError(
-                f"{where} has the keys {', '.join(map(str, keys))}, and the model's inputs are "
-                f"{', '.join(names)}. Name them all alike"
+                f"{path} is over the limit of {MAX_ARCHIVE_MEMBERS:,} values. Stack them in tensors"
             )
-        for key in keys:
-            yield from _flattened(data[key], f"{where}[{key!r}]", names)
-    elif isinstance(data, list | tuple):
-        for number, each in enumerate(data):
-            yield from _flattened(each, f"{where}[{number}]", names)
-    elif isinstance(data, np.ndarray):
-        try:
-            yield where, torch.from_numpy(data.astype(data.dtype.newbyteorder("="), order="C"))
-        except TypeError:
-            raise UsageError(f"{where} holds {data.dtype}, which is no tensor's dtype") from None
-    elif isinstance(data, torch.Tensor):
-        yield where, data.detach()
+        if isinstance(value, Mapping | list | tuple):
+            continue
+        where = str(path) + "".join(f"[{key!r}]" for key in keys)
+        if isinstance(value, np.ndarray | torch.Tensor):
+            check_rank(value.ndim, where)
+            value = _as_tensor(value, where)
+            size += value.nbytes
+            INPUT_FILE.check(size, path)
+        yield Entry(where, value, _key(keys))
+
+
+def _walk(data: Any, keys: tuple[Any, ...], path: Path) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if len(keys) > MAX_NESTING:
+        raise UsageError(
+            f"{path} is over the limit of {MAX_NESTING} levels of nesting. "
+            "Save the tensors in one list or dict"
+        )
+    yield keys, data
+    if isinstance(data, Mapping | list | tuple):
+        for key, value in data.items() if isinstance(data, Mapping) else enumerate(data):
+            yield from _walk(value, (*keys, key), path)
+
+
+def _key(keys: Sequence[Any]) -> str:
+    """Positions before the first name only say which argument or sample it is."""
+    for start, key in enumerate(keys):
+        if isinstance(key, str) and not _POSITIONAL_KEY.fullmatch(key):
+            return "_".join(map(str, keys[start:]))
+    return ""
+
+
+def _as_tensor(data: Any, where: str) -> torch.Tensor:
+    if isinstance(data, torch.Tensor):
+        if data.layout is not torch.strided or data.is_meta or data.is_nested:
+            raise UsageError(f"{where} is no dense tensor with values. Save it as one")
+        return data.detach()
+    try:
+        return torch.from_numpy(data.astype(data.dtype.newbyteorder("="), order="C", copy=False))
+    except TypeError:
+        raise UsageError(f"{where} holds {data.dtype}, which is no tensor's dtype") from None

@@ -17,11 +17,15 @@ import torch
 from harness.chain import as_arguments
 from harness.errors import UsageError, choices
 from harness.finding.attempts import Arguments, Model, Setup
-from harness.finding.data import describe, read_calibration, read_tensors, tensors_in, with_tensors
+from harness.finding.binding import bind_inputs, slots_of
+from harness.finding.calibration import read_calibration
+from harness.finding.data import describe, read_entries, tensors_in
 from harness.finding.programs import Program
+from harness.finding.sizes import check_rank
 from harness.isolation import Worker
+from harness.limits import PYTHON_SOURCE
 from harness.lowering.references import call_afresh, copy_module
-from harness.lowering.tensors import cloned, dtype_name
+from harness.lowering.tensors import cloned, dtype_name, leaves
 from harness.result import Result
 from harness.verdicts import Failure, Stage, Verdict
 
@@ -36,27 +40,36 @@ class Loaded:
 
 
 def load_model(name: str, inputs: Sequence[Path], calibration: Sequence[Path], seed: int) -> Loaded:
+    """Load the model that `name` gives, with the data from the files in place of its own.
+
+    Raises:
+        UsageError: The model or a file cannot be loaded, or plain PyTorch fails on the data.
+    """
     torch.manual_seed(seed)
-    is_quantized = False
-    if name.lower().endswith(".pt2"):
-        program = Program(_existing(Path(name)))
-        names, is_quantized = program.names, program.is_quantized
-        if given := read_tensors(inputs, names):
-            program.require_fit(given)
-        model = Model(program.module, tuple(tensor for _, tensor in given) or program.example)
-    else:
-        model = _from_factory(name)
-        names = _input_names(model.module)
-        if inputs:
-            model = _with_inputs(model, [tensor for _, tensor in read_tensors(inputs, names)])
-    if not tensors_in(model.inputs):
+    program = Program(_existing(Path(name))) if name.lower().endswith(".pt2") else None
+    model = Model(program.module, program.example) if program else _from_factory(name)
+    arguments = model.inputs
+    if entries := read_entries(inputs):
+        arguments = (
+            program.bind(entries) if program else bind_inputs(model.module, arguments, entries)
+        )
+    if not tensors_in(arguments):
         raise UsageError(f"{name} comes with no inputs. Add --inputs with a .npy, .npz or .pt file")
-    _require_runs(model.module, model.inputs, "the inputs")
-    samples = read_calibration(calibration, names, model.inputs) if calibration else ()
-    if not samples:
-        for number, each in enumerate(samples := model.calibration):
-            _require_runs(model.module, each, f"calibration set {number}")
-    return Loaded(Model(model.module, model.inputs, samples), is_quantized)
+    _require_runs(model.module, arguments, "the inputs")
+    samples = model.calibration
+    if calibration:
+        slots = program.slots if program else slots_of(model.module, arguments)
+        with _blaming("The calibration data cannot be cut into samples"):
+            samples = read_calibration(calibration, slots, arguments)
+    else:
+        for number, sample in enumerate(samples):
+            _require_runs(model.module, sample, f"calibration set {number}")
+            if _tensor_places(sample) != _tensor_places(arguments):
+                raise UsageError(
+                    f"Calibration set {number} of {name} fills other parameters than the inputs "
+                    "do. Add --calibration, with a tensor for each input"
+                )
+    return Loaded(Model(model.module, arguments, samples), bool(program and program.is_quantized))
 
 
 def require_exports(model: Model, setup: Setup, result: Result) -> None:
@@ -68,8 +81,9 @@ def require_exports(model: Model, setup: Setup, result: Result) -> None:
 
 
 def import_file(path: Path) -> ModuleType:
-    """As `python FILE` would find its neighbours, but not as `__main__`."""
+    """Import a file. It finds its neighbours as under `python FILE`, but is not `__main__`."""
     path = _existing(path).resolve()
+    PYTHON_SOURCE.check(path.stat().st_size, path)
     sys.path.insert(0, str(path.parent))
     name = re.sub(r"\W", "_", path.stem)
     while name in sys.modules or name in sys.stdlib_module_names:
@@ -126,20 +140,14 @@ def _in_order(module: torch.nn.Module, inputs: Any) -> Arguments:
     return as_arguments(bound.args)
 
 
-def _input_names(module: torch.nn.Module) -> list[str]:
-    parameters = inspect.signature(module.forward).parameters.values()
-    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-
-
-def _with_inputs(model: Model, tensors: list[torch.Tensor]) -> Model:
-    """The factory's own inputs, if it has any, say which containers the tensors go in."""
-    fits = len(tensors_in(model.inputs)) == len(tensors)
-    inputs = with_tensors(model.inputs, tensors) if fits else tuple(tensors)
-    return Model(model.module, inputs, model.calibration)
+def _tensor_places(arguments: Arguments) -> list[int]:
+    return [n for n, leaf in enumerate(leaves(arguments)) if isinstance(leaf, torch.Tensor)]
 
 
 def _require_runs(module: torch.nn.Module, arguments: Arguments, what: str) -> None:
     tensors = tensors_in(arguments)
+    for tensor in tensors:
+        check_rank(tensor.dim(), f"A tensor of {what}")
     weights = {each.dtype for each in module.parameters() if each.is_floating_point()}
     remedy = "Check their number, order, shapes and dtypes"
     if len(weights) == 1 and any(x.is_floating_point() and x.dtype not in weights for x in tensors):

@@ -11,8 +11,11 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from harness.errors import UsageError
-from harness.finding.data import describe
+from harness.finding.binding import Slot, assign, require_filled, slots_in
+from harness.finding.data import Entry, describe
+from harness.finding.sizes import check_file
 from harness.heavy_imports import heavy_imports
+from harness.limits import MODEL_FILE
 from harness.lowering.graphs import operators
 from harness.lowering.tensors import dtype_name, leaves
 
@@ -26,7 +29,7 @@ class Exported(torch.nn.Module):
         self._structure = pytree.treespec_dumps(program.call_spec.in_spec)
         # None for a tensor. Export has fixed the value of all else.
         self._fixed = [
-            None if isinstance(value, torch.Tensor) else (value,) for _, value in _inputs(program)
+            None if isinstance(value, torch.Tensor) else (value,) for value in _inputs(program)
         ]
 
     def forward(self, *tensors: torch.Tensor) -> Any:
@@ -42,24 +45,28 @@ class Exported(torch.nn.Module):
 
 
 class Program:
+    """A loaded .pt2: its `module`, the `example` inputs stored with it, and their `slots`."""
+
     def __init__(self, path: Path) -> None:
-        if not zipfile.is_zipfile(path):
-            raise UsageError(f"{path} is no exported program. Write it with torch.export.save")
         try:
+            check_file(path, MODEL_FILE)
+            if not zipfile.is_zipfile(path):
+                raise UsageError(f"{path} is no exported program. Write it with torch.export.save")
             with heavy_imports():
                 # Defines the operators of a program that is quantized already.
                 importlib.import_module("torch.ao.quantization.fx._decomposed")
                 with path.open("rb") as file:
                     self._program = torch.export.load(file)
                 self.module = Exported(self._program)
+        except UsageError:
+            raise
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
             raise UsageError(
                 f"{path} does not load: {cause}\n"
                 f"Write it with torch.export.save of torch {torch.__version__}"
             ) from None
-        self._fakes = {n: v for n, v in _inputs(self._program) if isinstance(v, torch.Tensor)}
-        self.names = list(self._fakes)
+        self.slots = _slots(self._program)
         stored = leaves(self._program.example_inputs)
         self.example = tuple(each for each in stored if isinstance(each, torch.Tensor))
 
@@ -68,23 +75,39 @@ class Program:
         names = operators(self._program.graph_module)
         return any(name.startswith("quantized_decomposed.") for name in names)
 
-    def require_fit(self, given: Sequence[tuple[str, torch.Tensor]]) -> None:
-        if len(given) != len(self.names):
-            raise UsageError(
-                f"The program takes {len(self.names)} tensors ({', '.join(self.names)}), "
-                f"but --inputs holds {len(given)}"
-            )
-        for (where, tensor), (name, fake) in zip(given, self._fakes.items(), strict=True):
-            ranges = [self._range(size) for size in fake.shape]
-            fits = len(ranges) == tensor.dim() and all(
-                low <= size <= high for size, (low, high) in zip(tensor.shape, ranges, strict=True)
-            )
-            if tensor.dtype != fake.dtype or not fits:
-                sizes = ", ".join(f"{a:g}" if a == b else f"{a:g} to {b:g}" for a, b in ranges)
+    def bind(self, entries: Sequence[Entry]) -> tuple[torch.Tensor, ...]:
+        """Put values from files in the order in which `module` takes them.
+
+        Raises:
+            UsageError: One is missing, or is not what the program was exported for.
+        """
+        assigned = assign(entries, self.slots)
+        wanted = [slot for slot in self.slots if slot.is_tensor]
+        require_filled(wanted, assigned)
+        for slot, entry in assigned.items():
+            if not self._fits(entry, slot):
+                given = describe(entry.value) if entry.is_tensor else repr(entry.value)
                 raise UsageError(
-                    f"{where} is {describe(tensor)}, but the program's input '{name}' is "
-                    f"{dtype_name(fake.dtype)}[{sizes}]. Convert the data, or export again for it"
+                    f"{entry.where} is {given}, but the program's input '{slot.name}' is "
+                    f"{self._describe(slot)}. Convert the data, or export again for it"
                 )
+        return tuple(assigned[slot].value for slot in wanted)
+
+    def _fits(self, entry: Entry, slot: Slot) -> bool:
+        given, fake = entry.value, slot.example
+        if not (entry.is_tensor and slot.is_tensor):
+            return type(given) is type(fake) and given == fake
+        ranges = map(self._range, fake.shape)
+        return (given.dtype, given.dim()) == (fake.dtype, fake.dim()) and all(
+            low <= size <= high for size, (low, high) in zip(given.shape, ranges, strict=True)
+        )
+
+    def _describe(self, slot: Slot) -> str:
+        if not slot.is_tensor:
+            return f"fixed at {slot.example!r}"
+        ranges = map(self._range, slot.example.shape)
+        sizes = ", ".join(f"{a:g}" if a == b else f"{a:g} to {b:g}" for a, b in ranges)
+        return f"{dtype_name(slot.example.dtype)}[{sizes}]"
 
     def _range(self, size: Any) -> tuple[float, float]:
         if isinstance(size, int):
@@ -96,11 +119,20 @@ class Program:
         return 1 if bounds.lower <= 2 else float(bounds.lower), float(bounds.upper)
 
 
-def _inputs(program: ExportedProgram) -> list[tuple[str, Any]]:
+def _slots(program: ExportedProgram) -> list[Slot]:
+    """Named as in `forward`. Export renames its placeholders, as `input` to `input_1`."""
+    args, kwargs = pytree.tree_unflatten(_inputs(program), program.call_spec.in_spec)
+    signature = program.module_call_graph[0].signature
+    names = (signature and signature.forward_arg_names) or [f"args_{n}" for n in range(len(args))]
+    arguments = [*zip(names, args, strict=False), *kwargs.items()]
+    return [slot for name, value in arguments for slot in slots_in(name, value)]
+
+
+def _inputs(program: ExportedProgram) -> list[Any]:
     nodes = program.graph.find_nodes(op="placeholder")
     specs = program.graph_signature.input_specs
     return [
-        (node.name, getattr(spec.arg, "value", node.meta.get("val")))
+        getattr(spec.arg, "value", node.meta.get("val"))
         for node, spec in zip(nodes, specs, strict=True)
         if spec.target is None
     ]

@@ -11,7 +11,9 @@ from hypothesis.extra import numpy as arrays
 from torch import nn
 
 from harness import UsageError
-from harness.finding.data import read_calibration, read_tensors
+from harness.finding.binding import slots_in
+from harness.finding.calibration import read_calibration
+from harness.finding.data import read_entries
 from harness.finding.models import load_model
 
 TWO_INPUTS = """
@@ -80,7 +82,7 @@ def test_inputs_come_from_each_kind_of_file_and_names_set_their_order(net):
 )
 def test_an_array_keeps_its_values_in_any_byte_order_and_layout(array, order):
     np.save("x.npy", array.copy(order))
-    ((_, tensor),) = read_tensors([Path("x.npy")], ["x"])
+    (tensor,) = (entry.value for entry in read_entries([Path("x.npy")]))
     assert tensor.is_contiguous() and tensor.shape == array.shape
     np.testing.assert_array_equal(tensor.numpy(), array)
 
@@ -91,7 +93,7 @@ def test_calibration_is_a_stack_a_long_batch_or_a_list():
     np.save("batch.npy", samples.reshape(6, 4))
     torch.save([(each,) for each in samples], "list.pt")
     for name in ("stack.npy", "batch.npy", "list.pt"):
-        sets = read_calibration([Path(name)], ["x"], (ROWS,))
+        sets = read_calibration([Path(name)], slots_in("x", ROWS), (ROWS,))
         torch.testing.assert_close(sets, tuple((each,) for each in samples))
 
 
@@ -140,7 +142,7 @@ def test_a_file_that_does_not_import_is_named(net):
     [
         ({"rows": ROWS.double(), "offset": OFFSET}, "Its weights are float32: convert the data"),
         ({"rows": ROWS.T, "offset": OFFSET}, "fails on the inputs (float32[4, 2], float32[3])"),
-        ({"rows": ROWS}, "required positional argument: 'offset'"),
+        ({"rows": ROWS}, "The files hold nothing for offset"),
         ({"bias": OFFSET, "rows": ROWS}, "the model's inputs are rows, offset"),
     ],
 )
@@ -178,7 +180,7 @@ def test_a_pt2_brings_its_inputs_and_says_which_others_fit():
     np.save("one.npy", ROWS)
     assert load("net.pt2", "fits.npz").inputs[0].shape == (7, 4)
     assert "input 'pair_0' is float32[1 to 8, 4]" in refusal("net.pt2", "long.npz")
-    assert "takes 3 tensors (pair_0, pair_1, gain)" in refusal("net.pt2", "one.npy")
+    assert "nothing for pair_1, gain" in refusal("net.pt2", "one.npy")
 
 
 def test_a_pt2_that_export_did_not_write_is_refused():
