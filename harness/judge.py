@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from harness.bundle import Bundle, Reference
+import numpy as np
+
+from harness.bundle import Bundle, InputSet, Reference
 from harness.rules.compare import Comparison, Figures, Sample, compare
 from harness.rules.error_map import ErrorMap, map_errors
 from harness.rules.error_size import error_size
+from harness.rules.repeats import has_few_values
 from harness.rules.table import EXACT, Bounded, Rule
 from harness.rules.tracking import track
 from harness.values import Value, Values
@@ -113,14 +116,25 @@ def _samples(
     bundle: Bundle, output: int, actual: Sequence[Values], reference: Sequence[Values]
 ) -> list[Sample]:
     samples = []
-    for number, each in enumerate(bundle.sets):
+    for number, input_set in enumerate(bundle.sets):
         exact, bound, nudged = (
-            each.references[name][output] if name in each.references else None
+            input_set.references[name][output] if name in input_set.references else None
             for name in (Reference.FLOAT64, Reference.BOUND, Reference.NUDGED)
         )
         got, wanted = actual[number][output], reference[number][output]
-        samples.append(Sample(_label(bundle, number), got, wanted, exact, bound, nudged))
+        unrounded = _unrounded(input_set, output) if bundle.rules[output].grid else None
+        samples.append(Sample(_label(bundle, number), got, wanted, exact, bound, nudged, unrounded))
     return samples
+
+
+def _unrounded(input_set: InputSet, output: int) -> Value | None:
+    """Return values that tell a quantized output's computations apart, if the set has any."""
+    graph = input_set.references.get(Reference.PYTORCH_GRAPH, input_set.expected)[output]
+    floats = input_set.references.get(Reference.FLOAT_MODEL)
+    if floats and not np.array_equal(floats[output].array, graph.array):
+        return floats[output]
+    # The module came quantized. Its different computations share a few hundred output values.
+    return graph if has_few_values(input_set.inputs) else None
 
 
 def _against_graph(bundle: Bundle, link: Link, outputs: Sequence[Values]) -> Iterator[_Check]:

@@ -5,12 +5,13 @@ Each check asks whether a figure is within its limit, never whether it is beyond
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
 
 from harness.rules.error_map import Spread
+from harness.rules.repeats import first_occurrences, without_clamped
 from harness.rules.sway import swayed
 from harness.rules.table import NUDGED_RUNS, QUANTIZED_SWAYING, Bounded, Rule, Steps
 from harness.rules.where import locate
@@ -45,6 +46,8 @@ class Sample:
     bound: Value | None = None
     # Without it, quantized_swaying has the limits of quantized_deep.
     nudged: Value | None = None
+    # Of a quantized output: values that are equal only where a computation is repeated.
+    unrounded: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,12 @@ class _Errors:
     reference: Array
     # In the rule's unit: steps, shares of the bound, or 1 for an unequal element.
     error: Array
+    # Equal for elements that repeat one computation, and NaN where that is not known.
+    unrounded: Array | None = None
 
 
 def compare(rule: Rule, grid: Grid | None, samples: Sequence[Sample]) -> Comparison:
+    """Apply a rule to one output's samples, and return the first problem and the figures."""
     if not samples:
         return Comparison("there is nothing to compare", {})
     with np.errstate(all="ignore"):
@@ -141,12 +147,35 @@ def _step_errors(grid: Grid, samples: Sequence[Sample]) -> list[_Errors]:
 
 
 def _pooled(sets: Sequence[_Errors]) -> _Errors:
+    unrounded = [errors.unrounded.ravel() for errors in sets if errors.unrounded is not None]
     return _Errors(
         "all input sets together",
-        np.concatenate([each.actual.ravel() for each in sets]),
-        np.concatenate([each.reference.ravel() for each in sets]),
-        np.concatenate([each.error.ravel() for each in sets]),
+        np.concatenate([errors.actual.ravel() for errors in sets]),
+        np.concatenate([errors.reference.ravel() for errors in sets]),
+        np.concatenate([errors.error.ravel() for errors in sets]),
+        np.concatenate(unrounded) if unrounded else None,
     )
+
+
+def _with_unrounded(sets: Sequence[_Errors], values: Sequence[Value | None]) -> list[_Errors]:
+    arrays = [
+        widened(value)
+        if value is not None and value.spec.shape == errors.error.shape
+        else np.full(errors.error.shape, np.nan)
+        for errors, value in zip(sets, values, strict=True)
+    ]
+    return [
+        replace(errors, unrounded=array)
+        for errors, array in zip(sets, without_clamped(arrays), strict=True)
+    ]
+
+
+def _distinct(errors: _Errors) -> _Errors:
+    """Keep one element for each computation, as the limits that allow for chance need."""
+    assert errors.unrounded is not None
+    actual, reference, error = (a.ravel() for a in (errors.actual, errors.reference, errors.error))
+    counted = first_occurrences(errors.unrounded.ravel(), actual, reference)
+    return _Errors(errors.label, actual[counted], reference[counted], error[counted])
 
 
 def _step_figures(error: Array) -> Figures:
@@ -177,18 +206,19 @@ def _compare_exact(grid: Grid | None, samples: Sequence[Sample]) -> Comparison:
 
 
 def _compare_steps(rule: Steps, grid: Grid, samples: Sequence[Sample]) -> Comparison:
-    sets = _step_errors(grid, samples)
+    sets = _with_unrounded(_step_errors(grid, samples), [sample.unrounded for sample in samples])
     pooled = _pooled(sets)
     figures = _step_figures(pooled.error)
-    for each, sample in zip(sets, samples, strict=True):
-        for problem in _step_problems(limits(rule, grid, [sample]), grid, each):
+    for errors, sample in zip(sets, samples, strict=True):
+        for problem in _step_problems(limits(rule, grid, [sample]), grid, _distinct(errors)):
             return Comparison(
-                f"{each.label}: {problem}. {_locate(each)}", figures, _spread([each], _STEPS)
+                f"{errors.label}: {problem}. {_locate(errors)}", figures, _spread([errors], _STEPS)
             )
-    rule = limits(rule, grid, samples)
+    rule, pooled = limits(rule, grid, samples), _distinct(pooled)
     problems = list(_step_problems(rule, grid, pooled))
-    if not abs(figures["mean_steps"]) < max(_OFFSET_STEPS, rule.max_mean):
-        problems.append(f"the mean error is {figures['mean_steps']:+.3g} steps")
+    mean = pooled.error.sum() / max(pooled.error.size, 1)
+    if not abs(mean) < max(_OFFSET_STEPS, rule.max_mean):
+        problems.append(f"the mean error is {mean:+.3g} steps")
     if problems:
         return Comparison(f"{pooled.label}: {problems[0]}", figures, _spread(sets, _STEPS))
     return Comparison(None, figures)
@@ -240,6 +270,7 @@ def _gain_problems(limit: float, error: Array, signal: Array, least_noise: float
 
 def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
     sets = [_shares_of_bound(sample) for sample in samples]
+    sets = _with_unrounded(sets, [sample.float64 for sample in samples])
     pooled = _pooled(sets)
     figures = {
         "elements": pooled.error.size,
@@ -257,16 +288,16 @@ def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
                 f"{each.label}: the error is up to {amount}. {where}", figures, spread
             )
     limit = rule.max_mean_share_of_bound
-    for each in [*sets, pooled]:
-        if not each.error.sum() <= limit * each.error.size + math.sqrt(each.error.size) * 0.75:
-            mean = f"{each.error.mean():.0%} of its bound on average"
-            problem = f"{each.label}: the error is {mean}, where the limit is {limit:.0%}"
-            return Comparison(
-                problem, figures, _spread(sets if each is pooled else [each], _BOUNDS)
-            )
+    distinct = _distinct(pooled)
+    for counted, shown in [*((_distinct(errors), [errors]) for errors in sets), (distinct, sets)]:
+        count = counted.error.size
+        if not counted.error.sum() <= limit * count + math.sqrt(count) * 0.75:
+            mean = f"{counted.error.mean():.0%} of its bound on average"
+            problem = f"{counted.label}: the error is {mean}, where the limit is {limit:.0%}"
+            return Comparison(problem, figures, _spread(shown, _BOUNDS))
     wide = samples[0].reference.spec.dtype in ("float32", "float64")
     if wide and pooled.error.size >= _LEAST_FOR_A_FIT:
-        for problem in _overall_problems(rule, pooled):
+        for problem in _overall_problems(rule, distinct):
             return Comparison(f"{pooled.label}: {problem}", figures, _spread(sets, _BOUNDS))
     return Comparison(None, figures)
 
