@@ -68,8 +68,8 @@ def test_the_device_passes_and_every_fault_in_its_outputs_fails(name, tmp_path, 
     reach = np.abs(outputs[0][0].array.astype(np.float64)).max()
     step = bundle.rules[0].grid.scale if bundle.rules[0].grid else reach / 128
     for fault, plant in FAULTS.items():
-        # bfloat16 and dynamic int8 have 8 bits themselves, so such a step is mere rounding.
-        if fault.startswith("a step") and name in ("bfloat16", "dynamic", "deep dynamic"):
+        # bfloat16 has 8 bits itself, and a deep dynamic graph flips many roundings.
+        if fault.startswith("a step") and name in ("bfloat16", "deep dynamic"):
             continue
         wrong = [(Value.of(plant(value.array, step)),) for (value,) in outputs]
         assert judge(bundle, wrong).verdict is Verdict.MISMATCH, fault

@@ -208,7 +208,7 @@ def test_dynamic_shapes_run_below_their_bound(target):
     tester = finish(Tester(module, (randn(9, 8),), target, dynamic_shapes=shapes).export())
     assert "128 elements of 4 input sets" in tester.run_method_and_compare_outputs().result.message
     assert "12 elements" in tester.run_method_and_compare_outputs((randn(3, 8),)).result.message
-    with pytest.raises(VerdictError, match="runtime_error"):
+    with pytest.raises(VerdictError, match="invalid_case"):
         tester.run_method_and_compare_outputs((randn(17, 8),))
 
 

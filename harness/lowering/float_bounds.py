@@ -16,6 +16,7 @@ from torch.fx import Interpreter, Node
 from torch.fx.node import map_aggregate
 
 from harness.lowering import operator_classes as classes
+from harness.lowering.dynamic_quantization import ROW_QUANTIZE, is_dynamic_quantize, row_qparams
 from harness.lowering.graphs import calls, family
 from harness.lowering.tensors import cloned, dtype_name, leaves, map_tensors, with_leaves
 from harness.lowering.traced import Call, Traced, is_inexact, widen, without_error
@@ -27,11 +28,23 @@ _RANDOM_NUDGES = 2
 
 
 class FloatBounds(Interpreter):
-    """With `in_half`, each float32 value gets the rounding errors of a float16 one."""
+    """Evaluates a program in float64, and bounds each output's rounding error.
+
+    With `in_half`, each float32 value gets the rounding errors of a float16 one.
+    """
 
     def __init__(self, program: ExportedProgram, in_half: bool = False) -> None:
         self._in_half = in_half
+        narrow = _narrow_results(program)
         self._program = _decomposed(program)
+        # PyTorch decomposes a 16-bit operator into float32 steps. A device need not widen them.
+        self._narrowed = {
+            node: narrow[source.name]
+            for node in self._program.graph.nodes
+            for source in node.meta.get("from_node", ())
+            if self._program is not program and source.name in narrow
+        }
+        self._precision: torch.dtype | None = None
         super().__init__(self._program.graph_module)
         self._generator = torch.Generator().manual_seed(0)
 
@@ -44,6 +57,7 @@ class FloatBounds(Interpreter):
             next(given) if spec.target is None else stored[spec.target]
             for spec in signature.input_specs
         ]
+        self._precision = None
         with torch.no_grad():
             outputs = self.run(*map(self._given, inputs), enable_io_processing=False)
         return [
@@ -56,6 +70,7 @@ class FloatBounds(Interpreter):
         if node.op != "call_function":
             return super().run_node(node)
         name = family(node)
+        self._precision = self._narrowed.get(node)
         arguments = self.fetch_args_kwargs_from_env(node)
         if name == "getitem":
             (source, index), _ = arguments
@@ -65,6 +80,8 @@ class FloatBounds(Interpreter):
 
         call = Call(node, arguments)
         native = call.native()
+        if name == ROW_QUANTIZE:
+            return Traced(native, widen(native), _row_quantize_error(call, native))
         if name.startswith("quantize_"):
             return Traced(native, native, _quantize_error(call, native))
         if name.startswith("dequantize_"):
@@ -81,10 +98,11 @@ class FloatBounds(Interpreter):
 
     def _held(self, native: Any) -> Any:
         """As the device holds it."""
-        if not self._in_half:
+        dtype = self._precision or (torch.float16 if self._in_half else None)
+        if dtype is None:
             return native
         return map_tensors(
-            lambda each: each.half() if each.dtype is torch.float32 else each, native
+            lambda tensor: tensor.to(dtype) if tensor.dtype is torch.float32 else tensor, native
         )
 
     def _given(self, value: Any) -> Traced:
@@ -129,6 +147,18 @@ class FloatBounds(Interpreter):
             for _ in range(_RANDOM_NUDGES):
                 signs = torch.randint(2, nudge.shape, generator=self._generator) * 2 - 1
                 yield operand.wide + nudge * signs
+
+
+def _narrow_results(program: ExportedProgram) -> dict[str, torch.dtype]:
+    """Return, by name, the dtype of each node that is yet to be decomposed and gives 16 bits."""
+    return {
+        node.name: dtype
+        for node in calls(program.graph_module)
+        if (dtype := getattr(node.meta.get("val"), "dtype", None))
+        in (torch.float16, torch.bfloat16)
+        and not _is_core(node)
+        and family(node) not in classes.UNROUNDED
+    }
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
@@ -227,19 +257,46 @@ def _contraction_error(
 
 def _quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor | None:
     source, scale = call.args[0], call.args[1]
-    if isinstance(scale, Traced) and call.node.all_input_nodes[1].op != "placeholder":
-        steps = table.STEPS_AFTER_DYNAMIC_QUANTIZE
-    elif source.error is not None:
-        steps = table.STEPS_AFTER_STATIC_QUANTIZE
-    else:
-        return None
-    own = torch.full(native.shape, steps, dtype=torch.float64)
-    if source.error is None:
-        return own
     # The affine operators have their block size before their scale.
     scale = call.args[2] if isinstance(scale, list | tuple) else scale
+    if is_dynamic_quantize(call.node):
+        return _dynamic_error(source, scale.wide.reshape(-1, 1))
+    if source.error is None:
+        return None
+    own = torch.full(native.shape, table.STEPS_AFTER_STATIC_QUANTIZE, dtype=torch.float64)
     finest = scale.wide.min() if isinstance(scale, Traced) else scale
     return torch.hypot(own, source.error / finest)
+
+
+def _row_quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor:
+    source, row_dims = call.args[:2]
+    scales = 1 / row_qparams(source.native, row_dims)[0].double()
+    steps = _dynamic_error(source, scales.reshape(-1, 1))
+    return steps * scales + _roundoff(native) * native.double().abs()
+
+
+def _dynamic_error(source: Traced, scales: torch.Tensor) -> torch.Tensor:
+    """Bound, in steps, the error of values that are quantized on their own range.
+
+    Args:
+        source: The values, which fall into as many consecutive rows as there are scales.
+        scales: A column that holds each row's scale.
+    """
+    values = source.wide.reshape(len(scales), -1) / scales
+    error = _roundoff(source.native) * values.abs()
+    if source.error is not None:
+        error = error + source.error.expand(source.wide.shape).reshape(values.shape) / scales
+    # An error in either end of the range stretches the whole row's grid.
+    ends = [(side * values).amax(1, keepdim=True).clamp(min=0) for side in (1, -1)]
+    reached = [(side * values + error).amax(1, keepdim=True).clamp(min=0) for side in (1, -1)]
+    span = ends[0] + ends[1]
+    stretch = values.abs() * (reached[0] + reached[1] - span) / span.clamp(min=1)
+    reach = error + stretch
+    to_tie = (values - values.floor() - 0.5).abs()
+    # The nearer the tie, the likelier the flip.
+    flip = (table.WEIGHT_OF_A_TIE * (1 - to_tie / reach.clamp(max=0.5))).clamp(min=1)
+    steps = torch.where(to_tie <= reach, torch.hypot(flip, reach), stretch)
+    return steps.reshape(source.wide.shape)
 
 
 def _dequantize_error(call: Call, native: torch.Tensor) -> torch.Tensor:

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 
 from harness.bundle import InputSet, OutputRule, Reference
+from harness.lowering import dynamic_quantization
 from harness.lowering.float_bounds import FloatBounds
 from harness.lowering.graphs import calls
 from harness.lowering.nudging import Nudging
@@ -53,26 +55,25 @@ def copy_module(module: Module) -> Module:
 
 
 def call_afresh(module: torch.nn.Module, arguments: Arguments) -> tuple[list[Any], list[Any]]:
-    """Returns the inputs as the call leaves them, and the outputs. The module keeps no state."""
-    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    """Call a module, and restore its buffers.
+
+    Returns:
+        The inputs as the call leaves them, and the outputs, both flattened.
+    """
+    buffers = [
+        (owner, name, buffer, buffer.clone())
+        for owner in module.modules()
+        for name, buffer in owner.named_buffers(recurse=False, remove_duplicate=False)
+    ]
     inputs = cloned(arguments)
     with torch.no_grad():
         try:
             outputs = cloned(module(*inputs))
         finally:
-            for buffer, saved in buffers:
-                buffer.copy_(saved)
+            for owner, name, buffer, saved in buffers:
+                # The module may have changed the tensor, or bound another to its name.
+                setattr(owner, name, buffer.copy_(saved))
     return leaves(inputs), leaves(outputs)
-
-
-def admits(module: torch.nn.Module, example: Example) -> bool:
-    """Whether inputs that the harness made up lie in the module's domain."""
-    try:
-        outputs = call_afresh(module, example.arguments)[1]
-    except Exception:
-        return False
-    floats = [each for each in outputs if torch.is_tensor(each) and each.is_floating_point()]
-    return all(each.double().isfinite().all() for each in floats)
 
 
 def works_in_place(exported: ExportedProgram) -> bool:
@@ -81,8 +82,9 @@ def works_in_place(exported: ExportedProgram) -> bool:
 
 
 class References:
-    """Takes modules that no pass has touched, so that a faulty one cannot bend the reference.
+    """Computes each output's rule, and the reference values for any input set.
 
+    It takes modules that no pass has touched, so that a faulty one cannot bend the reference.
     `exported` is only read here. Bounds, which need a graph later, get their own from `export`.
     """
 
@@ -99,6 +101,7 @@ class References:
         self._float_model = float_model
         self._quantized = quantized
         self._export = export
+        self._by_rows = dynamic_quantization.dynamic_steps(exported)
         exported = _functional(exported)
         signature = exported.graph_signature
         self.mutates_buffers = bool(signature.buffers_to_mutate)
@@ -117,19 +120,38 @@ class References:
         )
         self._bounded = [isinstance(rule_named(rule.name), Bounded) for rule in self.rules]
 
+    def follow_partition(self, lowered: GraphModule) -> None:
+        """Take dynamic scales as the lowered graph's devices do. Call it before `input_set`."""
+        self._by_rows = dynamic_quantization.taken_by_xnnpack(self._by_rows, lowered)
+
+    @functools.cached_property
+    def _program(self) -> ExportedProgram:
+        exported = self._export()
+        if self._by_rows:
+            dynamic_quantization.quantize_by_rows(exported, self._by_rows)
+        return exported
+
+    @functools.cached_property
+    def _graph(self) -> torch.nn.Module:
+        """The module whose outputs the device should give."""
+        if self._by_rows:
+            return self._program.module(check_guards=False)
+        return self._float_model if self._quantized is None else self._quantized
+
     @functools.cached_property
     def _bounds(self) -> FloatBounds | None:
         if not any(self._bounded):
             return None
-        return FloatBounds(_functional(self._export()), self._in_half)
+        return FloatBounds(_functional(self._program), self._in_half)
 
     def input_set(self, example: Example, layouts: Layouts) -> InputSet:
+        """Return an example's inputs and references, in the program's layouts."""
         arguments = example.arguments
         references = {}
-        expected = to_values(self._outputs(self._float_model, arguments))
+        expected = to_values(self._outputs(self._graph, arguments))
         if self._quantized is not None:
-            references[Reference.FLOAT_MODEL] = expected
-            expected = to_values(self._outputs(self._quantized, arguments))
+            floats = self._outputs(self._float_model, arguments)
+            references[Reference.FLOAT_MODEL] = to_values(floats)
         if self._bounds is not None:
             pairs = [
                 _float64_and_bound(traced) if bounded else (NO_DATA, NO_DATA)
@@ -149,7 +171,7 @@ class References:
 
     def nudged(self, examples: Sequence[Example], generator: torch.Generator) -> list[Values]:
         """The outputs for each example, where roundings near a tie fall either way."""
-        module = self._float_model if self._quantized is None else self._quantized
+        module = self._graph
         with Nudging(generator):
             outputs = [self._outputs(module, example.arguments) for example in examples]
         return list(map(to_values, outputs))

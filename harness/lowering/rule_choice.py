@@ -12,6 +12,7 @@ from harness.lowering.operator_classes import CLAMPS, TIE_PRONE, UNROUNDED
 from harness.rules import table
 from harness.rules.compare import Grid
 from harness.rules.table import Bounded, Rule, Steps
+from harness.verdicts import Failure, Stage, Verdict
 
 _LONGEST_CHAIN = 4
 
@@ -31,16 +32,30 @@ class _History:
 def choose_rules(
     program: ExportedProgram, outputs: list[object], named: Rule | None, in_half: bool = False
 ) -> list[OutputRule]:
-    """A named rule takes the place of the choice wherever it fits the output."""
+    """Return a rule for each output. A `named` rule replaces the choice wherever it fits.
+
+    Raises:
+        Failure: An `invalid_case`, if the named rule fits no output.
+    """
     histories: dict[Node, _History] = {}
     for node in program.graph.nodes:
         histories[node] = _history(node, [histories[each] for each in node.all_input_nodes])
-    return [
+    rules = [
         _choose(output, histories[output], named, in_half)
         if isinstance(output, Node)
         else OutputRule(table.EXACT.name)
         for output in outputs
     ]
+    chosen = dict.fromkeys(rule.name for rule in rules)
+    # quantized_swaying only permits wider limits, which a graph may turn out not to need.
+    if named is not None and named is not table.QUANTIZED_SWAYING and named.name not in chosen:
+        kind = "quantized outputs" if isinstance(named, Steps) else "floats that are not quantized"
+        message = (
+            f"The rule '{named.name}' fits no output: it is for {kind}. "
+            f"Name no rule, and the outputs get {', '.join(map(repr, chosen))}"
+        )
+        raise Failure(Verdict.INVALID_CASE, message, stage=Stage.REFERENCE)
+    return rules
 
 
 def _grid(node: Node) -> Grid | None:

@@ -17,16 +17,17 @@ from harness.bundle import InputSet, OutputRule
 from harness.lowering import graphs, short_route, swaying
 from harness.lowering.backend import Backend, TosaGraphs
 from harness.lowering.fingerprint import digest
+from harness.lowering.input_sets import InputSets
 from harness.lowering.references import (
     References,
-    admits,
     call_afresh,
     copy_module,
     program_layouts,
     works_in_place,
 )
-from harness.lowering.subject import Arguments, Example, Subject, derived_examples
-from harness.lowering.tensors import cloned, leaves, to_values
+from harness.lowering.repeatability import repeatable_outputs
+from harness.lowering.subject import Arguments, Example, Subject
+from harness.lowering.tensors import cloned, to_values
 from harness.rules.table import QUANTIZED_SWAYING, rule_named
 from harness.steps import stage_failure
 from harness.verdicts import Failure, Stage, Verdict
@@ -71,7 +72,7 @@ class Lowering:
         subject = self._make_subject()
         self._subject = dataclasses.replace(subject, module=copy_module(subject.module).eval())
         for example in subject.examples:
-            outputs = call_afresh(self._subject.module, example.arguments)[1]
+            outputs = repeatable_outputs(self._subject.module, example.arguments)
             if not any(value.spec.kind != "other" for value in to_values(outputs)):
                 raise Failure(Verdict.INVALID_CASE, "The module returns no tensor and no number")
 
@@ -83,7 +84,7 @@ class Lowering:
                 self._unused_export = exported = self._export_module()
                 behaviour = [
                     (each.label, each.in_range, each.arguments, call_afresh(module, each.arguments))
-                    for each in self._examples
+                    for each in self._input_sets.examples
                 ]
             return digest([exported, behaviour, self._rule])
         # If export is what failed, the stage that needs it will say so.
@@ -217,7 +218,8 @@ class Lowering:
 
     def references(self, inputs: Arguments | None) -> Lowered:
         references = self._references or self._read_references(self._export(self._source))
-        examples = self._examples if inputs is None else [self._other_example(inputs)]
+        references.follow_partition(self._program.exported_program().graph_module)
+        examples = self._input_sets.examples if inputs is None else [self._other_example(inputs)]
         layouts = program_layouts(self._program.executorch_program)
         sets = tuple(references.input_set(example, layouts) for example in examples)
         generator = torch.Generator().manual_seed(self._seed)
@@ -227,6 +229,8 @@ class Lowering:
         else:
             rules, notes = references.rules, swaying.hints(sets, references.rules, nudged)
         notes = [*self._notes, *[_STATE_NOTE] * references.mutates_buffers, *notes]
+        if inputs is None:
+            notes += self._input_sets.notes
         tosa = self._backend.tosa_graphs(self._blobs)
         return Lowered(sets, rules, tosa, tuple(notes))
 
@@ -249,12 +253,7 @@ class Lowering:
         exported = self._export(subject.module)
         # Before a quantizer has decomposed any.
         self._own_operators = graphs.own_operators(exported.graph_module)
-        self._examples = list(subject.examples)
-        if subject.derive:
-            generator = torch.Generator().manual_seed(self._seed)
-            derived = derived_examples(subject.examples[0].arguments, exported, generator)
-            with torch.random.fork_rng(devices=[]):
-                self._examples += [each for each in derived if admits(subject.module, each)]
+        self._input_sets = InputSets(subject, exported, self._seed)
         return exported
 
     @property
@@ -304,10 +303,11 @@ class Lowering:
         return False
 
     def _other_example(self, inputs: Arguments) -> Example:
-        if len(leaves(inputs)) != len(leaves(self._subject.examples[0].arguments)):
-            raise Failure(Verdict.INVALID_CASE, "These inputs differ in number from the first ones")
+        self._input_sets.require_fit(inputs)
         try:
-            call_afresh(self._subject.module, inputs)
+            repeatable_outputs(self._subject.module, inputs)
+        except Failure:
+            raise
         except Exception as error:
             raise stage_failure(Stage.EAGER, error) from error
         return Example("given at run time", inputs, in_range=False)

@@ -122,9 +122,10 @@ SWAY_HEADROOM = 1.5
 SWAY_DEVIATIONS = 4
 # Where float outputs follow quantized values: how many steps each of those may be off.
 STEPS_AFTER_STATIC_QUANTIZE = 1.0
-# XNNPACK picks dynamic scales for each row and PyTorch for the whole tensor, so the two round
-# independently. This is six standard deviations of their difference.
-STEPS_AFTER_DYNAMIC_QUANTIZE = 2.5
+# A dynamically quantized value is exact unless its error can carry it over a tie. If it can, it
+# enters the next sum with up to this many steps, since sums add errors in quadrature and a step
+# that really flips must stay within the quarter of a bound that the float rule allows on average.
+WEIGHT_OF_A_TIE = 4.0
 
 
 def rule_named(name: str) -> Rule:
