@@ -1,24 +1,29 @@
 """Saves and loads bundles. docs/formats.md describes the layout."""
 
+import contextlib
 import hashlib
-import shutil
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from harness import limits
 from harness.bundle import Bundle, InputSet, OutputRule, Provenance, Reference
 from harness.errors import UsageError
+from harness.limits import output_limit, read_limited
+from harness.ownership import require_replaceable
 from harness.rules.table import Bounded, Steps, rule_named
-from harness.stored import Record, parse_json, validated
+from harness.stored import Items, Record, parse_json, validated
 from harness.values import Spec, Value, Values
 
 FORMAT = 1
 MANIFEST = "bundle.json"
 PROGRAM = "program.pte"
+_OWNER = "a file of a bundle, as it was saved"
 _FOLDERS = ("inputs", "expected", "references")
-_REMEDY = "Save the bundle again"
+_REMEDY = "Save the bundle again, in a new folder"
 
 # The contents of a folder, by paths with forward slashes.
 Files = dict[str, bytes]
@@ -32,36 +37,45 @@ class _File(Record):
 class _Set(Record):
     label: str
     in_range: bool
-    inputs: tuple[_File, ...]
-    expected: tuple[_File, ...] = Field(min_length=1)
-    references: dict[Reference, tuple[_File, ...]]
+    inputs: Items[_File]
+    expected: Items[_File] = Field(min_length=1)
+    references: dict[Reference, Items[_File]]
 
 
 class _Manifest(Record):
     format: Literal[1]
     provenance: Provenance
     program_sha256: str
-    rules: tuple[OutputRule, ...]
+    rules: Items[OutputRule]
     tosa_rule: str | None
-    sets: tuple[_Set, ...] = Field(min_length=1)
+    sets: Items[_Set] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         if self.tosa_rule is not None and isinstance(rule_named(self.tosa_rule), Bounded):
             raise ValueError(f"'{self.tosa_rule}' cannot be the rule against the TOSA graph")
-        for each in self.sets:
+        for input_set in self.sets:
             if any(
                 len(files) != len(self.rules)
-                for files in (each.expected, *each.references.values())
+                for files in (input_set.expected, *input_set.references.values())
             ):
                 raise ValueError("the rules and the outputs differ in number")
-            if each.references.keys() != self.sets[0].references.keys():
+            if input_set.references.keys() != self.sets[0].references.keys():
                 raise ValueError("the input sets hold different references")
-            if (self.tosa_rule is None) == (Reference.PYTORCH_GRAPH in each.references):
+            if (self.tosa_rule is None) == (Reference.PYTORCH_GRAPH in input_set.references):
                 raise ValueError("tosa_rule and the pytorch_graph reference go together")
             for number, output in enumerate(self.rules):
-                _require_parts(output, each, number)
+                _require_parts(output, input_set, number)
         return self
+
+    def tensor_files(self) -> Iterator[tuple[str, _File]]:
+        """Each .bin file, with its path within the bundle."""
+        for number, input_set in enumerate(self.sets):
+            places = {"inputs": input_set.inputs, "expected": input_set.expected}
+            places |= {f"references/{name}": files for name, files in input_set.references.items()}
+            for place, files in places.items():
+                for index, file in enumerate(files):
+                    yield f"{place}/{number}/{index}.bin", file
 
 
 def _require_parts(output: OutputRule, input_set: _Set, number: int) -> None:
@@ -78,33 +92,93 @@ def _require_parts(output: OutputRule, input_set: _Set, number: int) -> None:
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
-    """Replaces an earlier bundle in `folder`, and nothing else."""
-    _clear(folder)
-    write_files(bundle_files(bundle), folder)
+    """Save `bundle` in `folder`, in place of any earlier bundle. See `save_bundle_files`."""
+    save_bundle_files(bundle_files(bundle), folder)
+
+
+def save_bundle_files(files: Mapping[str, bytes], folder: Path) -> None:
+    """Write what `bundle_files` returned. An earlier bundle is replaced, and nothing else is.
+
+    Raises:
+        UsageError: Something else has one of a bundle's names, or the disk refuses.
+    """
+    try:
+        earlier = replaceable_files(folder)
+        require_replaceable(folder, files, earlier.__contains__, _OWNER)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Written aside first, so that a full disk does not cost the earlier bundle.
+        with tempfile.TemporaryDirectory(prefix=".bundle-", dir=folder) as staging:
+            write_files(files, Path(staging))
+            for path in earlier - {folder / MANIFEST}:
+                path.unlink()
+                with contextlib.suppress(OSError):
+                    for parent in path.relative_to(folder).parents[:-1]:
+                        (folder / parent).rmdir()
+            # The manifest goes first: it marks the rest as ours, should this be interrupted.
+            for name in sorted(files, key=lambda name: name != MANIFEST):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                Path(staging, name).replace(folder / name)
+    except OSError as error:
+        raise UsageError(f"Cannot save a bundle in {folder}: {error.strerror}") from None
+
+
+def replaceable_files(folder: Path) -> set[Path]:
+    """Find the files of the bundle in `folder`: its manifest, and those that match its checksums.
+
+    Raises:
+        UsageError: A link, or any other file, has one of a bundle's names or lies in its folders.
+    """
+    checksums: dict[Path, str] = {}
+    with contextlib.suppress(UsageError):
+        manifest = _read_manifest(folder)
+        checksums[folder / PROGRAM] = manifest.program_sha256
+        checksums |= {folder / name: file.sha256 for name, file in manifest.tensor_files()}
+
+    def is_ours(path: Path) -> bool:
+        if path not in checksums:
+            return bool(checksums) and path == folder / MANIFEST
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == checksums[path]
+
+    found = [folder / MANIFEST, folder / PROGRAM]
+    for name in _FOLDERS:
+        found += _files_under(folder / name)
+    require_replaceable(folder, (path.relative_to(folder) for path in found), is_ours, _OWNER)
+    return {path for path in found if path.exists()}
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    """Everything at or below `path` that is not a folder. A link is listed, not followed."""
+    if path.is_symlink() or not path.is_dir():
+        yield path
+    else:
+        for child in path.iterdir():
+            yield from _files_under(child)
 
 
 def bundle_files(bundle: Bundle) -> Files:
-    """The manifest comes last, so that a folder which has it has the rest."""
+    """Lay `bundle` out as files, with the manifest last."""
     files = {PROGRAM: bundle.program}
 
     def add(values: Values, folder: str) -> tuple[_File, ...]:
         files.update(value_files(values, folder))
         return tuple(
-            _File(spec=each.spec, sha256=hashlib.sha256(each.data).hexdigest()) for each in values
+            _File(spec=value.spec, sha256=hashlib.sha256(value.data).hexdigest())
+            for value in values
         )
 
     sets = tuple(
         _Set(
-            label=each.label,
-            in_range=each.in_range,
-            inputs=add(each.inputs, f"inputs/{number}"),
-            expected=add(each.expected, f"expected/{number}"),
+            label=input_set.label,
+            in_range=input_set.in_range,
+            inputs=add(input_set.inputs, f"inputs/{number}"),
+            expected=add(input_set.expected, f"expected/{number}"),
             references={
                 name: add(values, f"references/{name}/{number}")
-                for name, values in each.references.items()
+                for name, values in input_set.references.items()
             },
         )
-        for number, each in enumerate(bundle.sets)
+        for number, input_set in enumerate(bundle.sets)
     )
     manifest = _Manifest(
         format=1,
@@ -122,29 +196,58 @@ def value_files(values: Values, folder: str) -> Files:
 
 
 def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    """Write new files. Raises UsageError, before writing any, if a file or link is in the way."""
+    require_replaceable(folder, files, lambda path: False, "ours to replace")
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
+        with (folder / name).open("xb") as file:
+            file.write(data)
 
 
 def load_bundle(folder: Path) -> Bundle:
+    """Load the bundle in `folder`. Raises UsageError if it is absent, damaged or past a limit."""
     if folder.name == MANIFEST:
         folder = folder.parent
-    if not (folder / MANIFEST).is_file():
-        raise UsageError(f"{folder} is not a bundle: it has no {MANIFEST}. Name a bundle's folder")
+    manifest = _read_manifest(folder)
+    specs = {name: file.spec for name, file in manifest.tensor_files()}
 
     def read(name: str) -> bytes:
-        try:
-            return (folder / name).read_bytes()
-        except OSError as error:
-            raise UsageError(f"{folder / name}: {error.strerror}. {_REMEDY}") from None
+        path = folder / name
+        if not path.is_file():
+            raise UsageError(f"{path}: No such file. {_REMEDY}")
+        if name in specs:
+            _require_size(path, path.stat().st_size, specs[name])
+        return read_limited(path, limits.TENSOR if name in specs else limits.PROGRAM)
 
-    return parse_bundle(read, folder)
+    return _with_data(manifest, read, folder)
 
 
 def parse_bundle(read: Callable[[str], bytes], folder: Path) -> Bundle:
-    """`read` gives a file by its path within the bundle. `folder` is only for messages."""
+    """Load a bundle through `read`, which gives a file by its path within the bundle.
 
+    `folder` is only for messages.
+    """
+    return _with_data(_parse_manifest(read(MANIFEST), folder / MANIFEST), read, folder)
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise UsageError(f"{folder} is not a bundle: it has no {MANIFEST}. Name a bundle's folder")
+    return _parse_manifest(read_limited(path, limits.BUNDLE_MANIFEST), path)
+
+
+def _parse_manifest(data: bytes, path: Path) -> _Manifest:
+    limits.BUNDLE_MANIFEST.check(len(data), path)
+    return validated(_Manifest, parse_json(data, path, _REMEDY), path, FORMAT)
+
+
+def _require_size(path: Path, size: int, spec: Spec) -> None:
+    if size != spec.nbytes:
+        raise UsageError(f"{path} does not have the size of {spec}. {_REMEDY}")
+
+
+def _with_data(manifest: _Manifest, read: Callable[[str], bytes], folder: Path) -> Bundle:
     def checked(name: str, sha256: str) -> bytes:
         data = read(name)
         if hashlib.sha256(data).hexdigest() != sha256:
@@ -156,32 +259,28 @@ def parse_bundle(read: Callable[[str], bytes], folder: Path) -> Bundle:
         for number, file in enumerate(files):
             name = f"{place}/{number}.bin"
             values.append(Value(file.spec, checked(name, file.sha256)))
-            if len(values[-1].data) != file.spec.nbytes:
-                raise UsageError(
-                    f"{folder / name} does not have the size of {file.spec}. {_REMEDY}"
-                )
+            _require_size(folder / name, len(values[-1].data), file.spec)
         return tuple(values)
 
-    path = folder / MANIFEST
-    manifest = validated(_Manifest, parse_json(read(MANIFEST), path, _REMEDY), path, FORMAT)
     sets = tuple(
         InputSet(
-            each.label,
-            each.in_range,
-            load(each.inputs, f"inputs/{number}"),
-            load(each.expected, f"expected/{number}"),
+            input_set.label,
+            input_set.in_range,
+            load(input_set.inputs, f"inputs/{number}"),
+            load(input_set.expected, f"expected/{number}"),
             {
                 name: load(files, f"references/{name}/{number}")
-                for name, files in each.references.items()
+                for name, files in input_set.references.items()
             },
         )
-        for number, each in enumerate(manifest.sets)
+        for number, input_set in enumerate(manifest.sets)
     )
     program = checked(PROGRAM, manifest.program_sha256)
     return Bundle(program, sets, manifest.rules, manifest.provenance, manifest.tosa_rule)
 
 
 def save_outputs(output_sets: tuple[Values, ...], folder: Path) -> None:
+    """Write a device's outputs as new files, laid out like a bundle's `expected/`."""
     for number, values in enumerate(output_sets):
         write_files(value_files(values, str(number)), folder)
 
@@ -191,26 +290,17 @@ def load_outputs(bundle: Bundle, folder: Path) -> tuple[Values, ...]:
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Name one laid out like the bundle's expected/")
     output_sets = []
-    for number, each in enumerate(bundle.sets):
-        files = {path.name: path for path in (folder / str(number)).glob("*.bin")}
+    for number, input_set in enumerate(bundle.sets):
+        files = {path.name: path for path in (folder / str(number)).glob("*.bin") if path.is_file()}
         values = [
-            Value(expected.spec, files.pop(f"{output}.bin").read_bytes())
-            for output, expected in enumerate(each.expected)
+            Value(
+                expected.spec,
+                read_limited(files.pop(f"{output}.bin"), output_limit(expected.spec.nbytes)),
+            )
+            for output, expected in enumerate(input_set.expected)
             if f"{output}.bin" in files
         ]
-        if len(values) == len(each.expected):
+        if len(values) == len(input_set.expected):
             values += [Value(values[0].spec, b"") for _ in files]
         output_sets.append(tuple(values))
     return tuple(output_sets)
-
-
-def _clear(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot save a bundle in {folder}: {error.strerror}") from None
-    taken = [name for name in (PROGRAM, *_FOLDERS) if (folder / name).exists()]
-    if taken and not (folder / MANIFEST).is_file():
-        raise UsageError(f"{folder} holds a {taken[0]} that is no bundle's. Choose another folder")
-    for name in _FOLDERS:
-        shutil.rmtree(folder / name, ignore_errors=True)

@@ -61,10 +61,22 @@ VENDOR_FILE = SizeLimit("a vendor's document", 4 * MIB)
 MAX_ARCHIVE_MEMBERS = 500_000
 # Levels of arrays and tables in JSON and TOML, parts of a dotted key, and containers in a .pt.
 MAX_NESTING = 32
+# Array elements and table entries in one file. Each takes far more memory than its text.
+MAX_JSON_VALUES = 1_000_000
+MAX_TOML_VALUES = 100_000
 # ExecuTorch's kernels take 16 dimensions.
 MAX_RANK = 32
 # A longer log is not refused: its head and its tail are kept.
 MAX_LOG_BYTES = 256 * KIB
+# A child process that prints more is stopped, so that it cannot fill the disk.
+MAX_PRINTED_BYTES = 256 * MIB
+
+
+def output_limit(expected_bytes: int) -> SizeLimit:
+    """The limit on what a device returns. A wrong dtype or shape fits, and is judged."""
+    return SizeLimit(
+        f"outputs that should have {expected_bytes:,} bytes", 8 * expected_bytes + 16 * MIB
+    )
 
 
 def read_limited(path: Path, limit: SizeLimit) -> bytes:

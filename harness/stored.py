@@ -1,21 +1,48 @@
 """What all stored files share: a format version, and errors that name the file and the key."""
 
+import io
 import json
 import re
 import tomllib
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, FailFast, ValidationError
 
 from harness.errors import UsageError
+from harness.limits import (
+    EXPECTATIONS,
+    MAX_JSON_VALUES,
+    MAX_NESTING,
+    MAX_TOML_VALUES,
+    SizeLimit,
+    read_limited,
+)
 
 Model = TypeVar("Model", bound=BaseModel)
+Item = TypeVar("Item")
+# A stored array. Validation stops at its first bad element, since each error takes memory.
+Items = Annotated[tuple[Item, ...], FailFast()]
+
+_MAX_PROBLEMS = 1000
+# Python refuses to print a much longer integer.
+_MAX_WORD_LENGTH = 1000
+# What gives TOML its structure, and the strings and comments to pass over. It covers JSON too.
+_TOKEN = re.compile(
+    r'"""(?:[^"\\]++|\\.|"(?=[^"]|"[^"]))*+"{0,5}'
+    r'|"(?:[^"\\\n]++|\\.)*+"?'
+    r"|'''.*?(?:'{3,5}|\Z)|'[^'\n]*'?|#[^\n]*"
+    r"|(?P<mark>[][{}.,=])"
+    rf"|(?P<long_word>\b\w{{{_MAX_WORD_LENGTH + 1}}})",
+    re.DOTALL,
+)
 
 
 class Record(BaseModel):
+    """A part of a stored file. It cannot be changed, and refuses keys that it does not know."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
@@ -41,48 +68,68 @@ def write_atomically(path: Path, content: bytes | Iterable[str]) -> None:
         unfinished.unlink(missing_ok=True)
 
 
-def read_text(path: Path) -> str:
-    return decode(read_bytes(path), path)
-
-
 def decode(data: bytes, path: Path) -> str:
-    """Takes a file as editors save it, with or without a byte-order mark."""
+    """Read UTF-8 text, with or without a byte-order mark, and with any kind of line end."""
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    return parse_toml(read_bytes(path), path)
+def read_toml(path: Path, limit: SizeLimit = EXPECTATIONS) -> dict[str, Any]:
+    """Read a TOML file. Raises UsageError if it is unreadable, invalid or past a limit."""
+    return parse_toml(read_limited(path, limit), path)
 
 
 def parse_toml(data: bytes, path: Path) -> dict[str, Any]:
-    text = decode(data, path).replace("\r\n", "\n").replace("\r", "\n")
+    """Parse the content of the TOML file `path`. Raises UsageError."""
+    text = decode(data, path)
+    _check_structure(text, path, MAX_TOML_VALUES)
     try:
         return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}{_pasting_hint(text)}") from None
-
-
-def _pasting_hint(text: str) -> str:
-    if text.lstrip().startswith("```"):
-        return ". Remove the Markdown fence"
-    if found := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", text):
-        line = text.count("\n", 0, found.start()) + 1
-        return f". Line {line} holds U+{ord(found[0]):04X}, as pasted text may. Type it again"
-    return ""
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 
 def parse_json(data: bytes, path: Path, remedy: str) -> Any:
+    """Parse the content of the JSON file `path`. Raises UsageError, with `remedy` for damage."""
     text = decode(data, path)
+    _check_structure(text, path, MAX_JSON_VALUES)
     try:
         return json.loads(text)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise UsageError(f"{path} is damaged: {error}. {remedy}") from None
 
 
+def _check_structure(text: str, path: Path, max_values: int) -> None:
+    """Refuse text that a parser would take too much memory for.
+
+    This has to come before parsing: tomllib's memory grows with the square of a key's parts.
+    """
+    depth = dots = values = 0
+    for token in _TOKEN.finditer(text):
+        if token.lastgroup is None:
+            continue
+        mark = token[0]
+        depth += (mark in "[{") - (mark in "]}")
+        dots = dots + 1 if mark == "." else 0
+        values += mark not in "]}"
+        if token.lastgroup == "long_word":
+            limit = f"{_MAX_WORD_LENGTH:,} characters in a number or an unquoted key"
+        elif depth > MAX_NESTING or dots >= MAX_NESTING:
+            limit = f"{MAX_NESTING} levels of nesting"
+        elif values > max_values:
+            limit = f"{max_values:,} values"
+        else:
+            continue
+        raise UsageError(
+            f"{path} is over the limit of {limit}. "
+            "Check that it is the right file, and that it is not damaged"
+        )
+
+
 def refuse_newer(content: object, path: Path, newest_format: int) -> None:
+    """Raise UsageError if `content` was stored by a later release."""
     version = content.get("format") if isinstance(content, Mapping) else None
     if isinstance(version, int) and version > newest_format:
         raise UsageError(
@@ -92,12 +139,15 @@ def refuse_newer(content: object, path: Path, newest_format: int) -> None:
 
 
 def validated(model: type[Model], content: object, path: Path, newest_format: int) -> Model:
+    """Build `model` from a file's content. Raises UsageError, which names the first wrong keys."""
     refuse_newer(content, path, newest_format)
     try:
         return model.model_validate(content)
     except ValidationError as invalid:
-        problems = list(map(_problem, invalid.errors()))
-        raise UsageError(f"{path}: {'; '.join(problems[:5])}") from None
+        if (count := invalid.error_count()) > _MAX_PROBLEMS:
+            message = f"{path} has {count:,} wrong or missing keys. Check that it is the right file"
+            raise UsageError(message) from None
+        raise UsageError(f"{path}: {'; '.join(map(_problem, invalid.errors()[:5]))}") from None
 
 
 def _problem(error: Mapping[str, Any]) -> str:
@@ -110,4 +160,4 @@ def _problem(error: Mapping[str, Any]) -> str:
         text += f", not {error['input']!r:.60}"
     if error["type"] in ("int_type", "float_type") and isinstance(error["input"], str):
         text += "; a number goes without quotes"
-    return f"{key.lstrip('.')}: {text}" if key else text
+    return f"{key.lstrip('.'):.200}: {text:.2000}" if key else text[:2000]

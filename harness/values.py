@@ -8,6 +8,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.errors import UsageError
+from harness.limits import MAX_RANK, TENSOR
+
 Array = NDArray[Any]
 
 # Keyed by ExecuTorch's ScalarType number. The names are PyTorch's.
@@ -44,7 +47,10 @@ def is_inexact(dtype: str) -> bool:
 
 @dataclass(frozen=True)
 class Spec:
-    """`scalar` is a Python number. `other`, such as None or a string, has no bytes."""
+    """The type and layout of one input or output.
+
+    The kind `scalar` is a Python number. `other`, such as None or a string, has no bytes.
+    """
 
     dtype: str
     shape: tuple[int, ...]
@@ -54,10 +60,15 @@ class Spec:
     def __post_init__(self) -> None:
         if self.dtype not in DTYPE_NAMES.values():
             raise ValueError(f"the dtype '{self.dtype}' is unknown")
+        if (rank := max(len(self.shape), len(self.dim_order))) > MAX_RANK:
+            raise UsageError(f"a tensor of rank {rank} is over the limit of {MAX_RANK} dimensions")
         if sorted(self.dim_order) != list(range(len(self.shape))):
             raise ValueError(f"{list(self.dim_order)} is no order for the shape {list(self.shape)}")
         if any(size < 0 for size in self.shape):
             raise ValueError(f"the shape {list(self.shape)} has a negative size")
+        # An empty tensor's other sizes count too, since NumPy refuses absurd ones.
+        elements = math.prod(filter(None, self.shape))
+        TENSOR.check(elements * numpy_dtype(self.dtype).itemsize, f"the shape {list(self.shape)}")
 
     @property
     def nbytes(self) -> int:

@@ -1,10 +1,12 @@
 """`etconform disassemble FILE.pte`: lists the Ethos-U command streams in a program."""
 
 import argparse
+import itertools
 import re
 from pathlib import Path
 
 from harness.errors import UsageError
+from harness.limits import PROGRAM, read_limited
 
 _PTE_MAGIC = re.compile(rb"....ET\d\d", re.DOTALL)
 # A blob describes itself from its first block to its last, wherever the program keeps it. Finding
@@ -20,19 +22,16 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     parser.add_argument("program", metavar="FILE.pte", type=Path, help="or a bundle's folder")
     path: Path = parser.parse_args(argv).program
     path = path / "program.pte" if path.is_dir() else path
-    try:
-        program = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
+    program = read_limited(path, PROGRAM)
     starts = [found.start() for found in _BLOB_START.finditer(program)]
     if not starts:
         if not _PTE_MAGIC.match(program):
             raise UsageError(f"{path} is not an ExecuTorch program. Name a .pte file")
         raise UsageError(f"{path} has no Ethos-U delegate. Lower it for a U55 or U85 target")
-    for number, start in enumerate(starts):
+    for number, (start, end) in enumerate(itertools.pairwise([*starts, len(program)])):
         print(f"Delegate {number + 1} of {len(starts)}, at byte {start} of the file")
         try:
-            for line in disassemble(program[start:]):
+            for line in disassemble(program[start:end]):
                 print(line)
         except EmulatorError as error:
             raise UsageError(f"{path} cannot be listed further: {error}") from None

@@ -1,5 +1,6 @@
 """The lab file: boards, simulators and NPU settings, in TOML. docs/lab.md describes it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import StrictBool, StrictInt, field_validator
 
 from fvp.corstone.boards import BOARDS
 from harness.errors import UsageError, choices
+from harness.limits import LAB_FILE
 from harness.stored import Record, read_toml, validated
 from targets.boards.settings import BoardLab, BoardTable, ExynosTable, PoolTable, board_lab
 
@@ -92,7 +94,9 @@ def read_boards(path: Path | None) -> BoardLab:
 
 
 def _read(path: Path | None) -> tuple[dict[str, EthosLab], BoardLab]:
-    file = _LabFile() if path is None else validated(_LabFile, read_toml(path), path, FORMAT)
+    file = (
+        _LabFile() if path is None else validated(_LabFile, read_toml(path, LAB_FILE), path, FORMAT)
+    )
     folder = Path() if path is None else path.parent
     try:
         return _ethos_labs(file, folder), board_lab(file.board, file.exynos, file.pool, folder)
@@ -127,7 +131,7 @@ def _npu(family: str, given: _NpuSettings) -> Npu:
 def _fvp(family: str, given: FvpSettings, folder: Path) -> FvpSettings:
     key = f"fvp.{family}"
     changes: dict[str, object] = {
-        name: (folder / path.expanduser()).absolute()
+        name: (folder / os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's raises for an unknown user
         for name, path in (("binary", given.binary), ("firmware", given.firmware))
         if path is not None
     }

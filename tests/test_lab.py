@@ -29,7 +29,6 @@ def test_without_a_file_both_npus_have_128_macs_and_shared_sram():
     [
         LAB.encode(),
         LAB.encode("utf-8-sig"),
-        LAB.encode("utf-16"),
         LAB.replace("\n", "\r\n").encode(),
         LAB.replace("u85", "U85").replace("Dedicated_Sram", "dedicated_sram").encode(),
         f"format = 1{LAB}".encode(),
@@ -78,6 +77,13 @@ def test_an_error_names_the_file_the_key_and_the_fix(text, message, tmp_path):
     assert message in str(raised.value)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_in_another_encoding_is_refused_with_the_cause(encoding, tmp_path):
+    (tmp_path / "lab.toml").write_text(f"# Café{LAB}", encoding=encoding)
+    with pytest.raises(UsageError, match=r"lab.toml is not UTF-8 text. Save it as UTF-8"):
+        read_lab(tmp_path / "lab.toml")
+
+
 @given(st.integers(0, len(LAB)), st.integers(0, 6), st.binary(max_size=4))
 def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, place, cut, inserted):
     path = tmp_path_factory.getbasetemp() / "damaged.toml"
@@ -105,7 +111,7 @@ folder = "~/work"
     "saved",
     [
         BOARDS.encode("utf-8-sig"),
-        BOARDS.replace("\n", "\r\n").encode("utf-16"),
+        BOARDS.replace("\n", "\r\n").encode(),
         *(
             BOARDS.replace('"E9965"', chipset).encode()
             for chipset in ('"e9965"', '" S5E9965 "', '"Exynos 2600"', "9965")

@@ -12,13 +12,14 @@ import sys
 from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points, version
 
-from harness.errors import UsageError, choices
+from harness.errors import OUT_OF_MEMORY, UsageError, choices
 
 EXIT_GOOD, EXIT_FINDING, EXIT_REFUSED = 0, 1, 2
 _EXIT_INTERRUPTED, _EXIT_PIPE_CLOSED = 130, 141
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run the subcommand that `argv` names, and return the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # What a device logged may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -30,6 +31,9 @@ def main(argv: list[str] | None = None) -> int:
         return _EXIT_PIPE_CLOSED
     except (UsageError, OSError) as error:
         print(f"etconform: {error}", file=sys.stderr)
+        return EXIT_REFUSED
+    except MemoryError:
+        print(f"etconform: {OUT_OF_MEMORY}", file=sys.stderr)
         return EXIT_REFUSED
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED

@@ -18,6 +18,8 @@ from targets.boards.chipsets import CHIPSETS, chipset_in
 _OWN_KEYS = {"adb": ("serial",), "ssh": ("host", "port", "ssh_config"), "devicefarm": ()}
 _ANDROID_FOLDER = "/data/local/tmp/etconform"
 _LINUX_FOLDER = ".cache/etconform-board"
+# The time that shlex takes grows with the square of a word's length.
+_MAX_COMMAND_LENGTH = 16_384
 
 
 def _as_text(value: Any) -> Any:
@@ -31,7 +33,11 @@ def _as_text(value: Any) -> Any:
 
 
 def _as_words(value: Any) -> Any:
-    return shlex.split(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if len(value) > _MAX_COMMAND_LENGTH:
+        raise ValueError(f"over the limit of {_MAX_COMMAND_LENGTH:,} characters; name a script")
+    return shlex.split(value)
 
 
 _Text = Annotated[str, BeforeValidator(_as_text)]

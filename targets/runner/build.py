@@ -9,6 +9,7 @@ import shlex
 import shutil
 import sysconfig
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from fvp.process import run_process
@@ -111,11 +112,18 @@ def compile_runner(folder: Path, executorch_root: Path, *options: str) -> Path:
 
 def libraries_of(binary: Path, executorch_root: Path) -> list[Path]:
     """The shared libraries of an ExecuTorch install that a binary names, itself or through them."""
-    unused = sorted(executorch_root.glob("lib*/*.so*"))
+    return linked_libraries(binary, executorch_root.glob("lib*/*.so*"))
+
+
+def linked_libraries(binary: Path, candidates: Iterable[Path]) -> list[Path]:
+    """Those of `candidates` that a binary names, itself or through one of them."""
+    libraries = sorted(path for path in candidates if path.is_file())
     used = [binary]
     for file in used:
         data = file.read_bytes()
-        used += [each for each in unused if each.name.encode() + b"\0" in data and each not in used]
+        used += [
+            path for path in libraries if path.name.encode() + b"\0" in data and path not in used
+        ]
     return used[1:]
 
 

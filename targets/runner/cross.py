@@ -1,6 +1,7 @@
 """`etconform build-runner`: builds the runner for boards."""
 
 import argparse
+import filecmp
 import importlib.metadata
 import importlib.util
 import os
@@ -12,6 +13,8 @@ from pathlib import Path
 from fvp.process import run_process
 from harness.cache import cache_folder
 from harness.errors import UsageError
+from harness.limits import PROGRAM, read_limited
+from harness.ownership import require_replaceable
 from harness.verdicts import Failure
 from targets.runner import build
 
@@ -107,6 +110,7 @@ def _build_for_android(executorch: Path | None, ndk: Path | None, folder: Path) 
 def _build(root: Path, options: list[str], folder: Path) -> None:
     if absent := build.missing_cmake():
         raise UsageError(absent)
+    _require_only_our_runner(root, folder)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         binary = build.compile_runner(Path(scratch), root, *options)
@@ -114,6 +118,25 @@ def _build(root: Path, options: list[str], folder: Path) -> None:
             Path(shutil.copy(library, scratch)).replace(folder / library.name)
         # Last, so that a runner which is there is whole.
         binary.replace(folder / build.BINARY)
+
+
+def _require_only_our_runner(root: Path, folder: Path) -> None:
+    """Refuse a folder in which the runner or one of its libraries would replace another's file."""
+    owner, binary = "from `etconform build-runner`", folder / build.BINARY
+    require_replaceable(folder, [build.BINARY], _is_our_runner, owner)
+    earlier = build.linked_libraries(binary, folder.glob("*.so*")) if binary.exists() else []
+    libraries = {path.name: path for path in root.glob("lib*/*.so*")}
+
+    def is_ours(path: Path) -> bool:
+        # An interrupted build leaves copies of the libraries, and no runner that names them.
+        return path in earlier or filecmp.cmp(path, libraries[path.name], shallow=False)
+
+    require_replaceable(folder, libraries, is_ours, owner)
+
+
+def _is_our_runner(path: Path) -> bool:
+    data = read_limited(path, PROGRAM)
+    return data.startswith(b"\x7fELF") and f"usage: {build.BINARY} ".encode() in data
 
 
 def _package_folder(root: Path) -> Path:

@@ -4,6 +4,8 @@ import contextlib
 from pathlib import Path
 
 from fvp.ethosu.delegate import Delegate
+from harness.errors import UsageError
+from harness.limits import PROGRAM, TENSOR, read_limited
 from harness.values import NO_DATA, Spec, Value, Values
 from harness.verdicts import Failure, Verdict
 from targets.devices.ethosu_delegate import EmulatedNpu
@@ -26,6 +28,8 @@ class Firmware:
         except Failure as failure:
             for line in failure.message.splitlines():
                 _log("E", line)
+        except UsageError as error:
+            _log("F", f"Could not open file {error}")
         except OSError as error:
             _log("F", f"Could not open file {error.filename}: {error.strerror}")
         else:
@@ -36,8 +40,8 @@ class Firmware:
         named = dict(pairs)
         if not {"-m", "-o", "-i"} <= named.keys():
             raise Failure(Verdict.RUNTIME_ERROR, f"Not right number of parameters! Use: {_USAGE}")
-        program = (self._folder / named["-m"]).read_bytes()
-        files = [(self._folder / name).read_bytes() for flag, name in pairs if flag == "-i"]
+        program = read_limited(self._folder / named["-m"], PROGRAM)
+        files = [read_limited(self._folder / name, TENSOR) for flag, name in pairs if flag == "-i"]
 
         with contextlib.closing(Runner(runner_path())) as runner:
             inputs = _inputs(runner.load(program, _DEADLINE), files)
