@@ -5,17 +5,30 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
+
+# As in harness/limits.py, which this package does not import.
+MAX_LOG_BYTES = 256 * 2**10
+MAX_PRINTED_BYTES = 256 * 2**20
+# The tail may start within a line. It follows on this one, so as not to be taken for a whole line.
+_GAP = "\n[The middle of this log is left out.] ..."
+_CHECK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class Finished:
-    # None if the deadline ended it; negative for a signal.
+    """How a command ended, and what it printed."""
+
+    # None if it was stopped; negative for a signal.
     status: int | None
-    # Standard output and standard error together.
+    # Standard output and standard error together. Of a long log, the head and the tail.
     output: str
+    # Whether it printed more than MAX_PRINTED_BYTES, which stops it as the deadline does.
+    printed_too_much: bool = False
 
 
 def run_process(
@@ -24,7 +37,13 @@ def run_process(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    excerpt: Callable[[IO[bytes]], str] = lambda log: "",
 ) -> Finished:
+    """Run `command` for up to `deadline` seconds.
+
+    Where the output is too long to keep, `excerpt` reads it all and returns the lines that must not
+    be lost. They stand between its head and its tail.
+    """
     # A file, not a pipe: a grandchild that holds a pipe open would outlast the deadline.
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
@@ -37,13 +56,38 @@ def run_process(
             start_new_session=True,
         )
         try:
-            status: int | None = process.wait(deadline)
-        except subprocess.TimeoutExpired:
-            status = None
+            status = _wait(process, deadline, output)
         finally:
             kill_group(process)
+        size = _size(output)
+        if size <= MAX_LOG_BYTES:
+            return Finished(status, _text(output, 0, size))
+        too_much, half = size > MAX_PRINTED_BYTES, MAX_LOG_BYTES // 2
         output.seek(0)
-        return Finished(status, output.read().decode(errors="replace"))
+        kept = "" if too_much else excerpt(output)
+        log = (
+            _text(output, 0, half)
+            + (kept and f"\n{kept}")
+            + _GAP
+            + _text(output, size - half, half)
+        )
+        return Finished(None if too_much else status, log, too_much)
+
+
+def _wait(process: subprocess.Popen[bytes], deadline: float, output: IO[bytes]) -> int | None:
+    expiry = time.monotonic() + deadline
+    while (left := expiry - time.monotonic()) > 0 and _size(output) <= MAX_PRINTED_BYTES:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(min(left, _CHECK_SECONDS))
+    return None
+
+
+def _size(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def _text(file: IO[bytes], start: int, size: int) -> str:
+    return os.pread(file.fileno(), size, start).decode(errors="replace")
 
 
 def kill_group(process: subprocess.Popen[bytes]) -> int:

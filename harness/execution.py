@@ -9,10 +9,13 @@ from typing import Any
 
 from harness.bundle import Bundle, Reference
 from harness.judge import judge
+from harness.logs import shortened
 from harness.recording import Evidence
 from harness.settings import mixed_seed
 from harness.target import Device, Execution, Job
 from harness.verdicts import Failure, Stage, Verdict
+
+_MAX_MESSAGE_LENGTH = 16_384
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,12 @@ class Outcome:
 
 
 def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
-    """Raises nothing but Failure, whatever a vendor's device does."""
+    """Run the bundle's program on `device`. The log that comes back is within the limit.
+
+    Raises:
+        Failure: Whatever went wrong in the device, even in a vendor's own code.
+        MemoryError: This process has too little memory, which says nothing of the device.
+    """
     job = Job(
         bundle.program,
         tuple(each.inputs for each in bundle.sets),
@@ -39,12 +47,18 @@ def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
     try:
         if absent := device.missing():
             raise Failure(Verdict.NOT_RUN, f"The device '{device.name}' is not ready: {absent}")
-        return device.run(job)
-    except Failure:
+        execution = device.run(job)
+        return dataclasses.replace(execution, log=shortened(execution.log))
+    except Failure as failure:
+        failure.message = shortened(failure.message, _MAX_MESSAGE_LENGTH)
+        failure.log = shortened(failure.log)
+        raise
+    except MemoryError:
         raise
     except Exception as error:
         message = f"The device '{device.name}' failed with {type(error).__name__}: {error}"
-        raise Failure(Verdict.INFRA_ERROR, message, traceback.format_exc()) from error
+        message = shortened(message, _MAX_MESSAGE_LENGTH)
+        raise Failure(Verdict.INFRA_ERROR, message, shortened(traceback.format_exc())) from error
 
 
 def with_tosa_outputs(

@@ -16,14 +16,15 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any, Generic, NoReturn, TypeVar
 
-from harness.errors import UsageError
+from harness.errors import OUT_OF_MEMORY, UsageError
+from harness.logs import TooMuchOutputError, read_log, wait_for_child
 from harness.verdicts import Failure, Verdict
 
 Subject = TypeVar("Subject")
 Answer = TypeVar("Answer")
 
 _PR_SET_PDEATHSIG = 1
-_LOG_TAIL_BYTES = 256 * 1024
+_MAX_QUOTED_LINE = 1000
 
 
 class Worker(Generic[Subject]):
@@ -50,7 +51,7 @@ class Worker(Generic[Subject]):
 
     @property
     def log(self) -> str:
-        """What the child has printed."""
+        """What the child has printed; of a long log, the head and the tail."""
         return "" if self._log.closed else read_log(self._log, self._log_start)
 
     def forget_log(self) -> None:
@@ -62,11 +63,15 @@ class Worker(Generic[Subject]):
         return self._stop.alive and not self._pipe.poll()
 
     def call(self, action: Callable[[Subject], Answer], deadline: float) -> Answer:
-        """Applies `action`, which must pickle, to the subject. Raises Failure or UsageError."""
+        """Apply `action`, which must pickle, to the subject, within `deadline` seconds.
+
+        Raises:
+            Failure: The action raised one, or the child died, hung or printed without end.
+            UsageError, MemoryError: The action raised one.
+        """
         try:
             self._pipe.send(action)
-            if not self._pipe.poll(deadline):
-                raise Failure(Verdict.TIMEOUT, overran(self._name, deadline), self.log)
+            self._wait(deadline)
             error, answer = self._pipe.recv()
         except (EOFError, ConnectionError):
             log = self.log
@@ -84,12 +89,13 @@ class Worker(Generic[Subject]):
     def close(self) -> None:
         self._stop()
 
-
-def read_log(file: IO[bytes], start: int = 0) -> str:
-    """The end of a file that a child writes to. Leaves the shared file position alone."""
-    size = os.fstat(file.fileno()).st_size
-    start = max(start, size - _LOG_TAIL_BYTES)
-    return os.pread(file.fileno(), size - start, start).decode(errors="replace")
+    def _wait(self, deadline: float) -> None:
+        try:
+            wait_for_child(self._pipe.poll, deadline, self._log, self._log_start)
+        except TimeoutError:
+            raise Failure(Verdict.TIMEOUT, overran(self._name, deadline), self.log) from None
+        except TooMuchOutputError as error:
+            raise Failure(Verdict.TIMEOUT, error.describe(self._name), self.log) from None
 
 
 def overran(name: str, deadline: float) -> str:
@@ -106,7 +112,7 @@ def died(name: str, status: int | None, log: str) -> str:
     else:
         how = f"exited with status {status}"
     last_words = log.partition("Fatal Python error")[0].strip().splitlines()[-3:]
-    return "\n".join([f"{name} {how}", *last_words])
+    return "\n".join([f"{name} {how}", *(line[-_MAX_QUOTED_LINE:] for line in last_words)])
 
 
 def _reap(pid: int, owner: int, pipe: Connection, log: IO[bytes]) -> int | None:
@@ -143,6 +149,8 @@ def _attempt(action: Callable[[Any], object], subject: object) -> tuple[Exceptio
         return None, action(subject)
     except (Failure, UsageError) as error:
         return error, None
+    except MemoryError:
+        return MemoryError(OUT_OF_MEMORY), None
     except Exception as error:
         message = f"etconform failed with {type(error).__name__}: {error}"
         return Failure(Verdict.INFRA_ERROR, message, traceback.format_exc()), None

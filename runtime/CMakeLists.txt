@@ -9,6 +9,7 @@ add_executable(
   etconform_runner
   src/channel.cpp
   src/forwarding.cpp
+  src/linked.cpp
   src/main.cpp
   src/run_once.cpp
   src/serve.cpp

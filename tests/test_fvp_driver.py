@@ -9,6 +9,7 @@ from harness import Tester, check
 from harness.bundle_files import load_bundle
 from harness.cli import main
 from harness.execution import run_and_judge
+from harness.limits import MAX_LOG_BYTES
 from harness.registry import load_target
 from harness.target import Job
 from harness.verdicts import Failure
@@ -137,6 +138,7 @@ def test_a_timed_run_gives_counters_and_a_fast_one_gives_none(devices, bundle_fo
         ('simulate "$@"', "infra_error"),
         (f'simulate "$@"; {DONE}; exit 1', "infra_error"),
         (f'simulate "$@"; truncate -s -4 out-0.bin; {DONE}', "infra_error"),
+        (f"truncate -s 1T out-0.bin; {DONE}", "infra_error"),
         (f'simulate "$@"; cp out-0.bin out-1.bin; {DONE}', "infra_error"),
         (f'simulate "$@"; echo "E [executorch:x] oops" >&2; {DONE}', "runtime_error"),
         (f"head -c 2592 /dev/zero >out-0.bin; {DONE}", "mismatch"),
@@ -147,6 +149,35 @@ def test_a_timed_run_gives_counters_and_a_fast_one_gives_none(devices, bundle_fo
 )
 def test_a_pass_needs_the_marker_no_error_and_right_outputs(devices, bundle_folder, body, verdict):
     assert outcome_on(devices(body)[0], bundle_folder).verdict == verdict
+
+
+CHATTER = "yes 'Output[0][123]: (float) 0.123456' | head -c 2000000; echo"
+
+
+@pytest.mark.parametrize(
+    ("middle", "verdict"),
+    [
+        (PMU, "pass"),
+        ("echo 'E [executorch:x] oops'", "runtime_error"),
+        ("echo 'Hard fault. irq=-13'", "crash"),
+        ("echo etconform fvp-shim", "infra_error"),
+    ],
+)
+def test_a_long_log_is_cut_and_its_middle_still_counts(devices, bundle_folder, middle, verdict):
+    body = f'echo first; simulate "$@"; {CHATTER}; {middle}; {DONE}; {CHATTER}; echo last'
+    outcome = outcome_on(devices(body, "fast = false")[0], bundle_folder)
+    log = outcome.evidence.log
+    assert outcome.verdict == verdict
+    assert log.startswith("first\n") and log.endswith("last\n") and len(log) <= MAX_LOG_BYTES
+    if verdict == "pass":
+        assert outcome.details["counters"] == {"ethosu_pmu_cycle_cntr": 411}
+
+
+def test_a_simulator_that_prints_past_the_limit_never_passes(devices, bundle_folder, monkeypatch):
+    monkeypatch.setattr("fvp.process.MAX_PRINTED_BYTES", 1_000_000)
+    for ending in ("yes", f"{CHATTER}; {DONE}"):
+        outcome = outcome_on(devices(f'simulate "$@"; {DONE}; {ending}')[0], bundle_folder)
+        assert (outcome.verdict, "printed more than" in outcome.message) == ("timeout", True)
 
 
 def test_a_simulator_that_ignores_its_limit_is_killed_with_its_children(

@@ -1,8 +1,11 @@
+import io
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fvp.corstone.log import Fault, diagnose, read_counters
+from fvp.corstone import log as console
+from fvp.corstone.log import Fault, diagnose, notable_lines, read_counters
 from targets.devices.fvp import VERDICTS
 from tests.support import shared_data
 
@@ -16,12 +19,16 @@ GOOD = [
 BAD = {
     "Hard fault. irq=-13, pc=0x10004a2c, lr=0x1000, xpsr=0x0, sp=0x3007": ("crash", "addr2line"),
     "E [executorch:method.cpp:1] Missing operator: [2] aten::{x}.out": (
-        "runtime_error",
+        "infra_error",
         "aten::{x}.out added",
     ),
     "E [executorch:r.cpp:1] Failed to allocate input file size:9": (
         "runtime_error",
         "FILE_ALLOCATOR",
+    ),
+    "E [executorch:method.cpp:1] Backend TOSABackend is not registered.": (
+        "infra_error",
+        "built without TOSABackend",
     ),
     "E: NPU config mismatch. npu.macs_per_cc=7": ("infra_error", "same --target"),
     "E [executorch:r.cpp:1] input size (4) and tensor size (8) mismatch!": (
@@ -44,7 +51,7 @@ def published(name):
 @pytest.mark.parametrize(
     ("name", "verdict", "remedy"),
     [
-        ("missing-operator.log", "runtime_error", "aten::exp.out added to --select_ops_list"),
+        ("missing-operator.log", "infra_error", "aten::exp.out added to --select_ops_list"),
         ("config-mismatch.log", "infra_error", "same --target"),
         ("timeout-u55.log", "timeout", "--pte=semihosting"),
         ("success-u55-add-pmu.log", "infra_error", "never printed 'Program complete"),
@@ -89,6 +96,21 @@ def test_one_error_anywhere_outweighs_the_completion_marker(line, place, newline
     verdict, remedy = BAD[line]
     assert VERDICTS[found.fault] == verdict
     assert remedy in found.message
+
+
+@given(
+    st.sampled_from([*BAD, "harmless", "\x1b[31mE \x1b[0mcoloured"]),
+    st.integers(0, 3000),
+    st.sampled_from(["E", "x\n", " E ", "\0"]),
+    st.sampled_from(["\n", "\r"]),
+)
+def test_the_notable_lines_give_the_diagnosis_of_the_whole_log(line, place, filler, newline):
+    log = newline.join(["x" + filler * place, line, "x" + filler * 700, *GOOD])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(console, "_CHUNK_BYTES", 64)
+        excerpt = notable_lines(io.BytesIO(log.encode()))
+    assert getattr(diagnose(excerpt), "fault", None) == getattr(diagnose(log), "fault", None)
+    assert (diagnose(log) is None) == (line == "harmless")
 
 
 @given(st.text())

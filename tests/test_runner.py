@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import Tester, check
+from harness import Tester, VerdictError, check
 from harness.values import DTYPE_NAMES, Spec, Value, numpy_dtype
 from harness.verdicts import Failure, Verdict
 from targets.runner.build import runner_path
@@ -124,6 +124,61 @@ def test_the_log_holds_the_latest_programs_words_alone(runner, scaled_sum):
     with pytest.raises(Failure) as raised:
         runner.load(scaled_sum[:100], 60)
     assert raised.value.log.startswith("E ")
+
+
+def test_kernels_that_only_the_runner_lacks_are_the_rigs_fault():
+    from executorch.backends.cortex_m.passes.replace_quant_nodes_pass import ReplaceQuantNodesPass
+    from executorch.exir import ExecutorchBackendConfig
+
+    config = ExecutorchBackendConfig(passes=[ReplaceQuantNodesPass()])
+    tester = Tester(*depthwise(), "u55").quantize().export().to_edge().partition()
+    with pytest.raises(VerdictError) as raised:
+        tester.to_executorch(config).run_method_and_compare_outputs()
+    assert raised.value.result.verdict == "infra_error"
+    assert "built without the kernel cortex_m::dequantize_per_tensor.out, " in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("target", "renamed", "verdict", "status"),
+    [
+        ("cpu", {b"aten::abs": b"mine::abs"}, "infra_error", 3),
+        ("cpu", {b"aten::abs": b"aten::abz"}, "runtime_error", 1),
+        ("cpu", {b"aten::abs": b"mine::abs", b"aten::neg": b"aten::nez"}, "runtime_error", 1),
+        ("xnnpack", {b"XnnpackBackend": b"AnotherBackend"}, "infra_error", 3),
+    ],
+)
+def test_a_missing_library_is_the_rigs_fault_and_a_gap_in_executorchs_is_not(
+    runner, tmp_path, target, renamed, verdict, status
+):
+    program = program_of(Call(lambda x: -x.abs()), (randn(2),), target=target)
+    for old, new in renamed.items():
+        program = program.replace(old, new)
+    image = Value.of(np.ones(2, np.float32))
+    runner.load(program, 60)
+    with pytest.raises(Failure) as raised:
+        runner.run((image,), None, 60)
+    assert raised.value.verdict == verdict
+    assert ("built without" in raised.value.message) == (verdict == "infra_error")
+
+    (tmp_path / "p.pte").write_bytes(program)
+    (tmp_path / "x").write_bytes(image.data)
+    words = ["--program", "p.pte", "--input", "x", "--outputs", "out"]
+    assert run(runner_path(), *words, cwd=tmp_path).returncode == status
+
+
+def test_a_delegate_for_another_device_is_the_rigs_fault(runner):
+    module, (image,) = depthwise()
+    runner.load(program_of(module, (image,), target="tosa_fp"), 60)
+    with pytest.raises(Failure, match="cannot execute TOSABackend") as raised:
+        runner.run((Value.of(image.numpy()),), None, 60)
+    assert raised.value.verdict is Verdict.INFRA_ERROR
+
+
+def test_a_runner_without_memory_is_the_rigs_fault(tmp_path):
+    capped = script(tmp_path / "runner", f'ulimit -d 50000; exec {runner_path()} "$@"')
+    with pytest.raises(Failure, match="ran out of memory") as raised:
+        Runner(capped).load(bytes(60_000_000), 60)
+    assert raised.value.verdict is Verdict.INFRA_ERROR
 
 
 def test_a_delegate_that_returns_the_wrong_size_is_refused(runner):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fvp.corstone.boards import MAX_COMMAND_LINE, Board
-from fvp.corstone.log import Diagnosis, Fault, diagnose, read_counters
-from fvp.process import Finished, run_process
+from fvp.corstone.log import Diagnosis, Fault, diagnose, notable_lines, read_counters
+from fvp.process import MAX_PRINTED_BYTES, Finished, run_process
 
 _PROGRAM = "program.pte"
 _OUTPUT = "out"
@@ -58,6 +58,7 @@ class Simulator:
                 deadline + grace,
                 cwd=folder,
                 env=simulator_environment(self.binary),
+                excerpt=notable_lines,
             )
             if diagnosis := _diagnosis(finished, deadline):
                 raise SimulationError(diagnosis, finished.output)
@@ -115,6 +116,12 @@ def _diagnosis(finished: Finished, deadline: float) -> Diagnosis | None:
     found = diagnose(finished.output)
     if found is not None and found.fault is not Fault.INCOMPLETE:
         return found
+    if finished.printed_too_much:
+        message = (
+            f"The simulator was stopped after it printed more than {MAX_PRINTED_BYTES >> 20} MiB. "
+            "If it is verbose and not stuck, build the firmware to print less"
+        )
+        return Diagnosis(Fault.TIME_LIMIT, message)
     if finished.status is None:
         message = f"The simulator ignored its limit of {deadline:g} s. Allow more with --deadline"
         return Diagnosis(Fault.TIME_LIMIT, message)
@@ -129,12 +136,11 @@ def _diagnosis(finished: Finished, deadline: float) -> Diagnosis | None:
 
 def _read_outputs(folder: Path, sizes: Sequence[int], log: str) -> tuple[bytes, ...]:
     expected = {f"{_OUTPUT}-{number}.bin": size for number, size in enumerate(sizes)}
-    written = {path.name: path.read_bytes() for path in folder.glob(f"{_OUTPUT}-*.bin")}
-    found = {name: len(data) for name, data in sorted(written.items())}
+    found = {path.name: path.stat().st_size for path in sorted(folder.glob(f"{_OUTPUT}-*.bin"))}
     if found != expected:
         message = (
             f"The firmware wrote files of these sizes: {found}, where {expected} were due. "
             "Check the free space in the temporary folder"
         )
         raise SimulationError(Diagnosis(Fault.BAD_FILES, message), log)
-    return tuple(written[name] for name in expected)
+    return tuple((folder / name).read_bytes() for name in expected)

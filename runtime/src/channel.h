@@ -16,6 +16,7 @@ enum class Message : uint8_t {
   kValues = 'V',
   kDelegateCall = 'D',
   kRefused = 'E',
+  kUnequipped = 'U',
 };
 
 // The harness closed the pipe.

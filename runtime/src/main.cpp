@@ -33,6 +33,10 @@ int main(int argc, char** argv) {
     return only == "--serve" ? etconform::serve() : etconform::run_once(arguments);
   } catch (const etconform::Refusal& refusal) {
     return fail(refusal, kExitRefused);
+  } catch (const etconform::Unequipped& error) {
+    return fail(error, etconform::kExitUnequipped);
+  } catch (const std::bad_alloc&) {
+    return fail(etconform::Unequipped(etconform::kOutOfMemory), etconform::kExitUnequipped);
   } catch (const etconform::UsageError& error) {
     return fail(error, kExitUsage);
   } catch (const std::filesystem::filesystem_error& error) {

@@ -13,6 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char kRecord[] = "outputs.json";
+constexpr char kRecordStart[] = "{\"format\": 1, \"outputs\": [";
+
 struct InputFile {
   fs::path path;
   std::optional<std::vector<int32_t>> sizes;
@@ -95,17 +98,46 @@ std::string json_record(const std::vector<Value>& outputs) {
                "\", \"shape\": " + json_list(output.sizes) +
                ", \"dim_order\": " + json_list(output.dim_order) + "}";
   }
-  return "{\"format\": 1, \"outputs\": [" + entries + "]}\n";
+  return kRecordStart + entries + "]}\n";
+}
+
+// How many outputs an earlier run's record lists. Nothing if the file is no such record.
+std::optional<size_t> recorded_outputs(const fs::path& record) {
+  if (!fs::is_regular_file(fs::symlink_status(record))) return {};
+  std::ifstream file(record);
+  std::string start(sizeof kRecordStart - 1, '\0');
+  file.read(start.data(), start.size());
+  if (start != kRecordStart) return {};
+  size_t count = 0;
+  for (std::string word; file >> word;)
+    count += word == "{\"scalar\":" || word.rfind("null", 0) == 0;
+  return count;
+}
+
+// Removes an earlier run's outputs. Refuses a folder that has other files under their names.
+void clear_outputs(const fs::path& folder) {
+  fs::create_directories(folder);
+  const auto count = recorded_outputs(folder / kRecord);
+  std::vector<fs::path> earlier;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    const std::string stem = entry.path().stem();
+    const bool is_output = entry.path().extension() == ".bin" && stem.size() <= 9 &&
+                           stem.find_first_not_of("0123456789") == stem.npos;
+    if (!is_output && entry.path().filename() != kRecord) continue;
+    if (!count || !fs::is_regular_file(entry.symlink_status()) ||
+        (is_output && std::stoul(stem) >= *count)) {
+      throw UsageError(entry.path().string() + " is not from an earlier run. Name another folder");
+    }
+    earlier.push_back(entry.path());
+  }
+  for (const auto& path : earlier) fs::remove(path);
 }
 
 }  // namespace
 
 int run_once(const std::vector<std::string>& arguments) {
   const auto request = parse_request(arguments);
-  // The record is written last, so that its presence means this run finished.
-  const auto record = request.outputs / "outputs.json";
-  fs::create_directories(request.outputs);
-  fs::remove(record);
+  clear_outputs(request.outputs);
 
   const Session session(read_file(request.program));
   auto inputs = session.input_signature();
@@ -122,7 +154,8 @@ int run_once(const std::vector<std::string>& arguments) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     write_file(request.outputs / (std::to_string(i) + ".bin"), outputs[i].data);
   }
-  write_file(record, json_record(outputs));
+  // The record is written last, so that its presence means this run finished.
+  write_file(request.outputs / kRecord, json_record(outputs));
   return 0;
 }
 

@@ -51,11 +51,20 @@ int serve() {
       } catch (const Refusal& refusal) {
         channel.write(Message::kRefused);
         channel.write_text(refusal.what());
+      } catch (const Unequipped& error) {
+        channel.write(Message::kUnequipped);
+        channel.write_text(error.what());
       }
       channel.flush();
     }
   } catch (const Hangup&) {
     return 0;
+  } catch (const std::bad_alloc&) {
+    // A request may be half read, so the process cannot go on.
+    channel.write(Message::kUnequipped);
+    channel.write_text(kOutOfMemory);
+    channel.flush();
+    return kExitUnequipped;
   }
 }
 

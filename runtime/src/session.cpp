@@ -8,6 +8,8 @@
 #include <cstring>
 #include <deque>
 
+#include "linked.h"
+
 namespace etconform {
 namespace {
 
@@ -83,6 +85,18 @@ rt::MethodMeta Session::meta() const {
   return unwrap(program_->method_meta(method_name_.c_str()), "Reading the method's metadata");
 }
 
+void Session::require_linked(rt::Error load_error) const {
+  if (load_error != rt::Error::OperatorMissing && load_error != rt::Error::NotFound) return;
+  std::string parts;
+  for (const auto& part : unlinked_parts(bytes_, meta())) {
+    parts += (parts.empty() ? "" : ", ") + part;
+  }
+  if (parts.empty()) return;
+  throw Unequipped("etconform's runner was built without " + parts +
+                   ", so the program was not run and may be sound. Use a device whose firmware "
+                   "or runner is built with them, or lower the model without them");
+}
+
 std::vector<Value> Session::input_signature() const {
   const auto method = meta();
   std::vector<Value> inputs(method.num_inputs());
@@ -124,7 +138,9 @@ std::vector<Value> Session::run(std::vector<Value> inputs) const {
   executorch::extension::MallocMemoryAllocator lasting, temporary;
   rt::MemoryManager memory(&lasting, &planned, &temporary);
   InputViews views;
-  auto method = unwrap(program_->load_method(method_name_.c_str(), &memory), "Loading the method");
+  auto loaded = program_->load_method(method_name_.c_str(), &memory);
+  require_linked(loaded.error());
+  auto method = unwrap(std::move(loaded), "Loading the method");
 
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::string name = "input " + std::to_string(i);

@@ -17,6 +17,15 @@ struct Refusal : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The program may be sound, but it needs something that this build of the runner lacks.
+struct Unequipped : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+inline constexpr int kExitUnequipped = 3;
+inline constexpr char kOutOfMemory[] =
+    "The runner ran out of memory. Free some, or use a device that has more";
+
 class Session {
  public:
   explicit Session(Bytes program);
@@ -31,6 +40,8 @@ class Session {
 
  private:
   executorch::runtime::MethodMeta meta() const;
+  // Throws Unequipped if that explains why the first method did not load.
+  void require_linked(executorch::runtime::Error load_error) const;
 
   Bytes bytes_;
   executorch::extension::BufferDataLoader loader_;

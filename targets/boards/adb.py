@@ -76,7 +76,7 @@ class Adb(Transport):
     def download(self, keeper: Keeper, folder: str, size: int) -> dict[str, bytes]:
         local = new_folder(keeper)
         self._transfer(keeper, [*self._adb, "pull", folder, str(local)], "downloading", size)
-        return files_in(local / posixpath.basename(folder))
+        return files_in(local / posixpath.basename(folder), size)
 
     def connect(self, keeper: Keeper) -> None:
         """adb forgets a board on the network when the server restarts, or the board stays away."""

@@ -126,7 +126,9 @@ class Attempt:
             arguments = dialect.arguments(list(own), inputs, f"{scripts.OUTPUTS}/{number}")
             commands.append([*self._board.launcher, f"{kept}/{dialect.binary}", *arguments])
         script = {
-            scripts.RUN_SCRIPT: scripts.run_script(self._mark, files, kept, commands, job.deadline)
+            scripts.RUN_SCRIPT: scripts.run_script(
+                self._mark, files, kept, commands, job.deadline, dialect.signs
+            )
         }
         self._transport.upload(self._keeper, files | script, self._path())
         line = f"cd {quote(self._path())} && {scripts.intact(script)} && sh {scripts.RUN_SCRIPT}"

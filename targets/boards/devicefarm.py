@@ -52,7 +52,7 @@ class DeviceFarm(Transport):
         self._transfer(keeper, [self.program, "-D", folder, str(local)], "downloading", size)
         if not local.is_dir():
             time.sleep(_SETTLING_SECONDS)
-        return files_in(local / posixpath.basename(folder))
+        return files_in(local / posixpath.basename(folder), size)
 
     def has_device(self, keeper: Keeper) -> bool:
         return self._check(keeper)[0] == "assigned"

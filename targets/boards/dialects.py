@@ -1,19 +1,24 @@
 """How each runner is called, what it leaves behind, and what its exit means."""
 
-import json
+import re
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from harness.isolation import died
+from harness.stored import parse_json
 from harness.target import Job
 from harness.values import NO_DATA, Spec, Value, Values
 from harness.verdicts import Failure, Verdict
 from targets.boards.faults import BoardFault, Unfit, last_lines
 
 PROGRAM = "program.pte"
+_RECORD = "outputs.json"
 _SIGNALLED = 128
+# etconform's runner lacks a library or the memory that the program needs.
+_UNEQUIPPED = 3
 # Linux's numbers. These come from outside the runner: a shutdown, a full disk, no memory left.
 _OUTSIDE_SIGNALS = {1: "SIGHUP", 9: "SIGKILL", 15: "SIGTERM", 25: "SIGXFSZ"}
 _RIG_MARKERS = {
@@ -23,6 +28,13 @@ _RIG_MARKERS = {
     "Backend XnnpackBackend is not registered": "Build it against an ExecuTorch that has XNNPACK",
     "CANNOT LINK EXECUTABLE": "Build the runner for this board",
 }
+_SAMSUNG_REFUSALS = (
+    "failed with status",
+    "Failed to parse model file",
+    "EnnExecuteModel Failed",
+    "Given inputs size is invalid",
+    "Failed to load Enn model from buffer",
+)
 _SCALAR_TYPES = {
     "Byte": "uint8",
     "Char": "int8",
@@ -40,6 +52,8 @@ _SCALAR_TYPES = {
 
 class Dialect(ABC):
     binary: str
+    # Text that fails a run wherever it stands in the log, and so must survive shortening.
+    signs: tuple[str, ...] = tuple(_RIG_MARKERS)
 
     def require(self, job: Job | None, delegate: str | None) -> None:  # noqa: B027 - optional
         """Raises Unfit, or Failure, for what this runner cannot take."""
@@ -55,11 +69,17 @@ class Dialect(ABC):
     def _refused(self, status: int, log: str) -> bool:
         """Whether the runtime would not load or run the program."""
 
+    @abstractmethod
+    def _lacks(self, status: int, log: str) -> str | None:
+        """What this build of the runner lacks for the program, with the remedy."""
+
     def check_exit(self, status: int, log: str) -> None:
-        """Raises Failure if the program is at fault, and BoardFault if the rig is."""
+        """Raise Failure if this program did not run, and BoardFault if no other would either."""
         for marker, remedy in _RIG_MARKERS.items():
             if marker in log:
                 raise BoardFault("broken", f"the runner said '{marker}'. {remedy}", log)
+        if lacking := self._lacks(status, log):
+            raise Failure(Verdict.INFRA_ERROR, lacking, log)
         if self._refused(status, log):
             errors = [line for line in log.splitlines() if line.startswith(("E ", "F "))][:5]
             lines = dict.fromkeys([*log.strip().splitlines()[-1:], *errors])
@@ -92,16 +112,20 @@ class Etconform(Dialect):
 
     def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
         try:
-            entries = json.loads(files["outputs.json"])["outputs"]
+            entries = parse_json(files[_RECORD], Path(_RECORD), "Run again")["outputs"]
             return tuple(
                 _value(entry, files[f"{number}.bin"]) for number, entry in enumerate(entries)
             )
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise BoardFault("broken", f"the runner's outputs are incomplete: {error}") from None
 
     def _refused(self, status: int, log: str) -> bool:
         # A loader that cannot start the runner exits with 1 as well.
         return status == 1 and f"{self.binary}: " in log and "(required by" not in log
+
+    def _lacks(self, status: int, log: str) -> str | None:
+        _, said, reason = log.rpartition(f"{self.binary}: ")
+        return reason.strip() if status == _UNEQUIPPED and said else None
 
 
 def _value(entry: Mapping[str, Any] | None, data: bytes) -> Value:
@@ -117,6 +141,7 @@ def _value(entry: Mapping[str, Any] | None, data: bytes) -> Value:
 
 class Samsung(Dialect):
     binary = "enn_executor_runner"
+    signs = (*_RIG_MARKERS, *_SAMSUNG_REFUSALS)
 
     def require(self, job: Job | None, delegate: str | None) -> None:
         if delegate != "enn":
@@ -147,9 +172,14 @@ class Samsung(Dialect):
 
     def _refused(self, status: int, log: str) -> bool:
         # It aborts on every error, and overlooks one in any run but its last.
-        markers = ("failed with status", "Failed to parse model file", "EnnExecuteModel Failed")
-        others = ("Given inputs size is invalid", "Failed to load Enn model from buffer")
-        return any(marker in log for marker in (*markers, *others))
+        return any(marker in log for marker in _SAMSUNG_REFUSALS)
+
+    def _lacks(self, status: int, log: str) -> str | None:
+        # It has ExecuTorch's portable kernels alone, and only its log tells which are missing.
+        missing = dict.fromkeys(re.findall(r"Missing operator: \[\d+\] (\S+)", log))
+        if not missing or any(name.startswith("aten::") for name in missing):
+            return None
+        return f"{self.binary} was built without {', '.join(missing)}. Use etconform's runner"
 
 
 DIALECTS = (Etconform(), Samsung())

@@ -12,8 +12,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from fvp.process import Finished
+from harness.limits import MAX_PRINTED_BYTES, MIB
+from harness.logs import read_log
 
 _SCRIPT = Path(__file__).with_name("keeper_process.py")
+# More than for a log, since the record of a run, with a line for each output, has to fit in.
+_MAX_OUTPUT_BYTES = 2 * MIB
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Keeper:
     def __init__(self, locks: Sequence[int] = ()) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="etconform-"))
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", _SCRIPT, self.scratch],
+            [sys.executable, "-I", "-S", _SCRIPT, self.scratch, str(MAX_PRINTED_BYTES)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -48,9 +52,14 @@ class Keeper:
         self.close()
 
     def run(self, command: Command, undo: Command | None = None) -> Finished:
-        """`undo` runs at the end, unless the command plainly failed."""
+        """Run `command` now. `undo` runs at the end, unless the command plainly failed."""
         answer = self._ask(command, undo)
-        return Finished(answer["status"], answer["output"].replace("\r\n", "\n"))
+        if "error" in answer:
+            return Finished(answer["status"], answer["error"])
+        path = self.scratch / "log"
+        with path.open("rb") as log:
+            output = read_log(log, limit=_MAX_OUTPUT_BYTES).replace("\r\n", "\n")
+        return Finished(answer["status"], output, path.stat().st_size > MAX_PRINTED_BYTES)
 
     def at_end(self, command: Command) -> None:
         self._ask(None, command)

@@ -1,7 +1,8 @@
 """Runs commands for its parent, and tidies up after it however it ends, SIGKILL included.
 
 Requests and answers are lines of JSON. When standard input closes, the command in progress is
-killed, and those that were put off run, the latest first. keeper.py is the other end.
+killed, and those that were put off run, the latest first. keeper.py is the other end, and reads
+what a command printed from the file `log` in the scratch folder.
 This file runs as a script, and imports only the standard library so as to start quickly.
 """
 
@@ -17,11 +18,12 @@ import subprocess
 import sys
 import time
 
-_OUTPUT_BYTES = 1 << 20
+_CHECK_SECONDS = 0.1
 
 
 class _Keeper:
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, scratch: str, max_printed_bytes: int) -> None:
+        self._max_printed_bytes = max_printed_bytes
         self._scratch = scratch
         self._wakeup, alarm = os.pipe()
         os.set_blocking(alarm, False)
@@ -82,21 +84,24 @@ class _Keeper:
                     start_new_session=True,
                 )
             except OSError as error:
-                return {"status": 127, "output": str(error)}
-            status = self._wait(process, time.monotonic() + deadline, ends_with_parent)
+                return {"status": 127, "error": str(error)}
+            status = self._wait(
+                process, time.monotonic() + deadline, output.fileno(), ends_with_parent
+            )
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-            output.seek(max(0, os.fstat(output.fileno()).st_size - _OUTPUT_BYTES))
-            return {"status": status, "output": output.read().decode(errors="replace")}
+            return {"status": status}
 
     def _wait(
-        self, process: "subprocess.Popen[bytes]", expiry: float, ends_with_parent: bool
+        self, process: "subprocess.Popen[bytes]", expiry: float, log: int, ends_with_parent: bool
     ) -> int | None:
         watched = [self._wakeup, 0] if ends_with_parent else [self._wakeup]
         while process.poll() is None and (left := expiry - time.monotonic()) > 0:
+            if os.fstat(log).st_size > self._max_printed_bytes:
+                break
             # The parent sends nothing while it waits, except to say that it has gone.
-            ready = select.select(watched, [], [], left)[0]
+            ready = select.select(watched, [], [], min(left, _CHECK_SECONDS))[0]
             if 0 in ready:
                 break
             if ready:
@@ -106,5 +111,5 @@ class _Keeper:
 
 if __name__ == "__main__":
     with contextlib.suppress(BrokenPipeError, json.JSONDecodeError):
-        _Keeper(sys.argv[1]).serve()
+        _Keeper(sys.argv[1], int(sys.argv[2])).serve()
     os._exit(0)

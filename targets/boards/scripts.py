@@ -5,11 +5,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from shlex import join, quote
 
+from harness.logs import GAP
+
 RUN_SCRIPT = "run.sh"
 OUTPUTS = "out"
 # Everything of ours in the board's folder starts with this.
 PREFIX = "etconform-"
 _KEPT_DAYS = 7
+_LOG_END_BYTES = 65536
+_HEX = "[0-9a-f]"
 
 
 def intact(files: Mapping[str, bytes]) -> str:
@@ -33,7 +37,8 @@ def sweep(pattern: str) -> str:
 def evict() -> str:
     """Removes runners that nobody has used for days, and what other hosts have abandoned."""
     return (
-        f"for old in {PREFIX}runner-* {PREFIX}attempt-*; do "
+        # The whole names, so that no other folder that starts like ours can match.
+        f"for old in {PREFIX}runner-{_HEX * 16} {PREFIX}attempt-{_HEX * 8}-{_HEX * 8}; do "
         f'[ -z "$(find $old -maxdepth 0 -mtime +{_KEPT_DAYS} 2>/dev/null)" ] || rm -rf $old; done'
     )
 
@@ -44,10 +49,12 @@ def run_script(
     libraries: str,
     commands: Sequence[Sequence[str]],
     deadline: float,
+    signs: Iterable[str],
 ) -> bytes:
     """Runs the commands until one fails. Prints the log, then the completion record.
 
     The deadline is kept on the board, so that a stuck program can be told from a stuck board.
+    Of a long log it prints the head, the tail, and each of `signs` that occurs anywhere in it.
     """
     runs = " && ".join(f"once {number} {join(words)}" for number, words in enumerate(commands))
     return f"""{intact(files)} || exit 0
@@ -70,7 +77,21 @@ once() {{
 {runs}
 # On Android, ExecuTorch and Samsung's libraries may log to logcat.
 [ $status = 0 ] || ! command -v logcat >/dev/null || logcat -d -v raw --pid=$runner | tail -n 100
-tail -c 65536 log
+if [ $(wc -c <log) -le {2 * _LOG_END_BYTES} ]; then
+    cat log
+else
+    head -c {_LOG_END_BYTES} log
+    echo
+    # toybox's grep overlooks whatever follows a zero byte in a line.
+    cat -v log >text || exit 0
+    for sign in {join(signs)}; do
+        grep -q -F -e "$sign" text
+        # Where grep fails, a fatal line might be missed, so no record is printed.
+        case $? in 0) echo "$sign" ;; 1) ;; *) exit 0 ;; esac
+    done
+    printf %s {quote(GAP.lstrip())}
+    tail -c {_LOG_END_BYTES} log
+fi
 echo
 echo {mark} begin
 [ ! -e late ] || echo {mark} late

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from fvp.process import run_process
 from targets.boards.faults import BoardFault, last_lines
 from targets.boards.keeper import Keeper
-from targets.boards.transport import Transport, new_folder
+from targets.boards.transport import Transport, new_folder, require_plausible
 
 # Comes ahead of an archive, and after whatever the start-up files of the account print.
 _START = b"etconform-archive:"
@@ -55,8 +55,12 @@ class Ssh(Transport):
         archive = new_folder(keeper) / "files.tar"
         line = f"cd {shlex.quote(folder)} && printf %s {_START.decode()} && tar cf - ."
         self._transfer(keeper, self.shell_words(line), "downloading", size, stdout=archive)
+        require_plausible(archive.stat().st_size, size)
+        stream = io.BytesIO(archive.read_bytes().partition(_START)[2])
         try:
-            with tarfile.open(fileobj=io.BytesIO(archive.read_bytes().partition(_START)[2])) as tar:
+            with tarfile.open(fileobj=stream, mode="r:") as tar:
+                # A sparse member unpacks to more than the archive holds.
+                require_plausible(sum(member.size for member in tar), size)
                 return {
                     posixpath.normpath(member.name): file.read()
                     for member in tar

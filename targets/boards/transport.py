@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from fvp.process import Finished
+from harness.limits import output_limit, size_text
 from targets.boards.faults import BoardFault, last_lines
 from targets.boards.keeper import Command, Keeper
 from targets.boards.settings import BoardSettings, PoolTable
@@ -57,7 +59,7 @@ class Transport(ABC):
 
     @abstractmethod
     def download(self, keeper: Keeper, folder: str, size: int) -> dict[str, bytes]:
-        """Every file in the folder, by its path within it. `size` is a guess at their bytes."""
+        """Every file in the folder, by its path within it. `size` is the bytes that are due."""
 
     def connect(self, keeper: Keeper) -> None:  # noqa: B027 - most have nothing to do
         """Called before the first command of each attempt."""
@@ -73,7 +75,7 @@ class Transport(ABC):
         finished = keeper.run(Command(words, deadline))
         if found := re.search(rf"^{mark}=(\d+)\.", finished.output, re.MULTILINE):
             return Answer(int(found[1]), finished.output[: found.start()])
-        raise _fault(doing, finished.status, finished.output, deadline)
+        raise _fault(doing, finished, deadline)
 
     def _transfer(
         self,
@@ -87,10 +89,13 @@ class Transport(ABC):
         deadline = self._pool.patience + size / _SLOWEST_BYTES_PER_SECOND
         finished = keeper.run(Command(words, deadline, stdin, stdout))
         if finished.status != 0:
-            raise _fault(doing, finished.status, finished.output, deadline)
+            raise _fault(doing, finished, deadline)
 
 
-def _fault(doing: str, status: int | None, output: str, deadline: float) -> BoardFault:
+def _fault(doing: str, finished: Finished, deadline: float) -> BoardFault:
+    status, output = finished.status, finished.output
+    if finished.printed_too_much:
+        return BoardFault("hung", f"it printed without end while {doing}", output)
     if status is None:
         return BoardFault("hung", f"no answer within {deadline:.3g} s while {doing}", output)
     said = last_lines(output) or f"status {status}"
@@ -108,6 +113,16 @@ def staged(keeper: Keeper, files: Mapping[str, bytes]) -> list[str]:
     return [str(folder / name) for name in files]
 
 
-def files_in(folder: Path) -> dict[str, bytes]:
-    paths = (path for path in folder.rglob("*") if path.is_file())
+def require_plausible(size: int, expected_size: int) -> None:
+    """Raise BoardFault for a download that is far larger than the outputs should be."""
+    limit = output_limit(expected_size)
+    if size > limit.size:
+        text = f"it sent {size:,} bytes, over the limit of {size_text(limit.size)} for {limit.kind}"
+        raise BoardFault("broken", f"{text}. Check the program's outputs with --device host")
+
+
+def files_in(folder: Path, expected_size: int) -> dict[str, bytes]:
+    """Read a downloaded folder. Links are left out: they would lead to this machine's files."""
+    paths = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
+    require_plausible(sum(path.stat().st_size for path in paths), expected_size)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from fvp.ethosu import EmulatorError, NotModelledError
 from fvp.ethosu.delegate import Delegate
 from harness.verdicts import Failure, Verdict
-from targets.runner.client import DelegateCall
+from targets.runner.client import DelegateCall, foreign_delegate
 
 # What ExecuTorch's own EthosUBackend accepts as an input.
 _INPUT_DTYPES = ("int8", "uint8", "int16", "int32", "bool")
@@ -21,7 +21,7 @@ class EmulatedNpu:
 
     def __call__(self, call: DelegateCall) -> Sequence[bytes]:
         if call.backend != "EthosUBackend":
-            raise Failure(Verdict.RUNTIME_ERROR, f"An Ethos-U cannot execute {call.backend}")
+            raise foreign_delegate("An Ethos-U", call.backend)
         try:
             if call.instance not in self._delegates:
                 self._delegates[call.instance] = Delegate(call.blob, seed=self._seed)

@@ -17,7 +17,9 @@ from targets.lab import FvpSettings, Npu
 VERDICTS = {
     Fault.CONFIG_MISMATCH: Verdict.INFRA_ERROR,
     Fault.HARD_FAULT: Verdict.CRASH,
-    Fault.MISSING_OPERATOR: Verdict.RUNTIME_ERROR,
+    # Firmware has only the kernels and back ends that its build selected.
+    Fault.MISSING_OPERATOR: Verdict.INFRA_ERROR,
+    Fault.MISSING_BACKEND: Verdict.INFRA_ERROR,
     Fault.POOL_EXHAUSTED: Verdict.RUNTIME_ERROR,
     Fault.BAD_FILES: Verdict.INFRA_ERROR,
     Fault.REFUSED: Verdict.RUNTIME_ERROR,

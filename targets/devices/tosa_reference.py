@@ -12,7 +12,7 @@ from harness.toolchain import toolchain
 from harness.values import Array, Value
 from harness.verdicts import Failure, Link, Verdict
 from targets.devices.host import Host, run_with_delegate
-from targets.runner.client import DelegateCall
+from targets.runner.client import DelegateCall, foreign_delegate
 
 
 class TosaReference(Host):
@@ -50,7 +50,7 @@ class TosaReference(Host):
         os.environ["TOSA_MODEL_NO_BACKTRACE"] = "1"
         graph = call.blob if call.backend == "TOSABackend" else self._graphs.get(call.blob)
         if graph is None:
-            raise Failure(Verdict.RUNTIME_ERROR, f"The reference model cannot run {call.backend}")
+            raise foreign_delegate("The TOSA reference model", call.backend)
         count = TosaGraph.GetRootAs(graph).Regions(0).Blocks(0).InputsLength()
         try:
             outputs, status = model.run(graph, [_stored(each) for each in call.arguments[:count]])

@@ -1,5 +1,6 @@
 """Drives one runner process over its pipe."""
 
+import contextlib
 import os
 import select
 import subprocess
@@ -12,7 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from fvp.process import kill_group
-from harness.isolation import died, overran, read_log
+from harness.isolation import died, overran
+from harness.logs import TooMuchOutputError, read_log, wait_for_child
 from harness.values import NO_DATA, Spec, Value, Values
 from harness.verdicts import Failure, Verdict
 from targets.runner.wire import Message, Reader, pack_bytes, pack_values
@@ -86,16 +88,21 @@ class Runner:
     def _exchange(self, request: bytes, handler: DelegateHandler, deadline: float) -> Values:
         self._expiry = time.monotonic() + deadline
         try:
-            self._write(request)
+            # A runner that gives up on a request part of the way may still have said why.
+            with contextlib.suppress(BrokenPipeError):
+                self._write(request)
             while (message := self._reader.message()) is Message.DELEGATE_CALL:
                 self._answer_delegate(handler)
             if message is Message.VALUES:
                 return self._reader.values()
             reason = self._reader.text()
             log = self.log
-            raise Failure(Verdict.RUNTIME_ERROR, "\n".join([reason, *_error_lines(log)]), log)
+            verdict = Verdict.RUNTIME_ERROR if message is Message.REFUSED else Verdict.INFRA_ERROR
+            raise Failure(verdict, "\n".join([reason, *_error_lines(log)]), log)
         except TimeoutError:
             failure = Failure(Verdict.TIMEOUT, overran(_NAME, deadline), self.log)
+        except TooMuchOutputError as error:
+            failure = Failure(Verdict.TIMEOUT, error.describe(_NAME), self.log)
         except (EOFError, BrokenPipeError):
             log = self.log
             failure = Failure(Verdict.CRASH, died(_NAME, self._stop(), log), log)
@@ -119,8 +126,8 @@ class Runner:
     def _wait(self, pipe: int, event: int) -> None:
         poller = select.poll()
         poller.register(pipe, event)
-        if not poller.poll(max(0.0, self._expiry - time.monotonic()) * 1000):
-            raise TimeoutError
+        left = self._expiry - time.monotonic()
+        wait_for_child(lambda seconds: poller.poll(seconds * 1000), left, self._log)
 
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -139,8 +146,17 @@ class Runner:
         return bytes(received)
 
 
+def foreign_delegate(device: str, backend: str) -> Failure:
+    """The failure for a program that `device` cannot run, since it is for another back end."""
+    return Failure(
+        Verdict.INFRA_ERROR,
+        f"{device} cannot execute {backend} delegates, so the program may be sound. "
+        "Choose a target whose devices have that back end",
+    )
+
+
 def _no_delegate(call: DelegateCall) -> Sequence[bytes]:
-    raise Failure(Verdict.RUNTIME_ERROR, f"This device cannot execute {call.backend} delegates")
+    raise foreign_delegate("This device", call.backend)
 
 
 def _error_lines(log: str) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Literal
 
+from harness.limits import PROGRAM
 from harness.values import DTYPE_NAMES, NO_DATA, Spec, Value, Values
 
 _KINDS: tuple[Literal["other", "tensor", "scalar"], ...] = ("other", "tensor", "scalar")
@@ -17,6 +18,7 @@ class Message(bytes, Enum):
     VALUES = b"V"
     DELEGATE_CALL = b"D"
     REFUSED = b"E"
+    UNEQUIPPED = b"U"
 
 
 def pack_bytes(data: bytes) -> bytes:
@@ -49,7 +51,10 @@ class Reader:
         return int.from_bytes(self._read(size), "little")
 
     def data(self) -> bytes:
-        return self._read(self.number())
+        """Read a length, and that many bytes. Raises ValueError for an absurd length."""
+        size = self.number()
+        PROGRAM.check(size, f"a message of {size:,} bytes")
+        return self._read(size)
 
     def text(self) -> str:
         return self.data().decode(errors="replace")

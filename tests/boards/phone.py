@@ -14,7 +14,7 @@ from tests.servers import require
 from tests.support import run, script
 
 _ANDROID_TMP = "/data/local/tmp"
-_TOOLS = "cat chmod cut find head mkdir mv rm sha256sum sleep tail touch tr uname"
+_TOOLS = "cat chmod cut find grep head mkdir mv printf rm sha256sum sleep tail touch tr uname wc"
 # What tells each step's command from the others.
 _STEPS = {"identify": "uname", "prepare": "mkdir -p", "install": "chmod", "run": "sh run.sh"}
 

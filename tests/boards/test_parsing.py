@@ -66,6 +66,25 @@ def test_an_android_emulator_is_no_hardware():
         (Samsung(), 134, "F Loading of method forward failed with status 0x14", "runtime_error"),
         (Samsung(), 0, "E EnnExecuteModel Failed", "runtime_error"),
         (Samsung(), 1, "E Failed to parse model file program.pte", "runtime_error"),
+        (
+            Samsung(),
+            134,
+            "E Missing operator: [0] cortex_m::f.out\nF failed with status",
+            "infra_error",
+        ),
+        (
+            Samsung(),
+            134,
+            "E Missing operator: [0] aten::f.out\nF failed with status",
+            "runtime_error",
+        ),
+        (
+            Etconform(),
+            3,
+            "etconform_runner: built without the kernel cortex_m::f.out",
+            "infra_error",
+        ),
+        (Etconform(), 3, "a launcher's own error", "rig"),
         (Samsung(), 139, "", "crash"),
         (Etconform(), 1, "etconform_runner: libc.so.6: version not found (required by x)", "rig"),
         (Etconform(), 1, "E Backend EnnBackend is not registered.\netconform_runner: no", "rig"),
@@ -95,5 +114,6 @@ def test_every_dtype_that_the_runner_can_name_is_understood():
         {"scalar": False, "dtype": name, "shape": [0], "dim_order": [0]} for name in names.split()
     ]
     files = {f"{number}.bin": b"" for number in range(len(entries))}
-    outputs = Etconform().outputs(files | {"outputs.json": json.dumps({"outputs": entries})}, ())
+    files["outputs.json"] = json.dumps({"outputs": entries}).encode()
+    outputs = Etconform().outputs(files, ())
     assert [value.spec.dtype for value in outputs] == list(DTYPE_NAMES.values())

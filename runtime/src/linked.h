@@ -1,0 +1,20 @@
+// Compares what a program calls with what is linked into this runner.
+#pragma once
+
+#include <executorch/runtime/executor/method_meta.h>
+
+#include <string>
+#include <vector>
+
+#include "value.h"
+
+namespace etconform {
+
+// The back ends and kernels that the first method needs from libraries that this runner lacks.
+//
+// Empty if a kernel is missing from a library that it has: no build could run that program.
+// `program` must be one whose first method the runtime has already tried to load.
+std::vector<std::string> unlinked_parts(const Bytes& program,
+                                        const executorch::runtime::MethodMeta& method);
+
+}  // namespace etconform
