@@ -53,11 +53,19 @@ def save_evidence(result: Result, evidence: Evidence, parent: Path) -> Path:
 
 
 def save_attempt(files: Files, parent: Path) -> Path:
+    """Write one attempt's files into a new folder within `parent`, and return that folder."""
+    folder = new_attempt_folder(parent)
+    write_files(files, folder)
+    return folder
+
+
+def new_attempt_folder(parent: Path) -> Path:
+    """Make the first numbered folder that `parent` lacks, even beside other processes."""
+    parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
         with contextlib.suppress(FileExistsError):
-            (folder := parent / str(number)).mkdir(parents=True)
+            (folder := parent / str(number)).mkdir()
             break
-    write_files(files, folder)
     return folder
 
 

@@ -13,6 +13,8 @@ _MOST_NOTES = 10
 
 
 class Summary:
+    """Counts a run's results by target and suite, and lays them out for a terminal."""
+
     def __init__(self) -> None:
         # By target, then suite. Counts only, so that a long run does not grow.
         self._cells: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
@@ -33,6 +35,11 @@ class Summary:
             self._devices[result.target].add(result.device + kind)
         if result.verdict is Verdict.NOT_RUN and len(self._remedies) < _MOST_NOTES:
             self._remedies[result.message.partition("\n")[0]] = None
+
+    @property
+    def has_unrun_cases(self) -> bool:
+        """Whether any result is `not_run`."""
+        return bool(self._remedies)
 
     def lines(self, width: int) -> list[str]:
         if not self._cells:

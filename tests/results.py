@@ -1,5 +1,7 @@
 """Results and runs made to order, for the tests of what reads them."""
 
+import json
+
 from harness import Result
 
 TOOLCHAIN = {"executorch": "1.6.0", "ethos-u-vela": "5.2.0"}
@@ -28,6 +30,16 @@ def result(case="conv", verdict="pass", target="u85", suite="ops", steps=0, **fi
             "errors": {"device vs TOSA graph": [{"max_steps": steps}]},
         }
     return Result(suite=suite, case=case, target=target, verdict=verdict, **(given | fields))
+
+
+def saved_run(folder, *results, finished=True, content=None, **options):
+    """With a run.json. `shard="1/2"` stands for the option --shard."""
+    named = {f"--{name}": value for name, value in ({"seed": 0, "tier": "full"} | options).items()}
+    facts = {"format": 2, "toolchain": TOOLCHAIN, "options": named, "finished": finished}
+    facts |= {"results": len(results) if finished else None, "content": content or {}}
+    saved(folder, *results)
+    (folder / "run.json").write_text(json.dumps(facts))
+    return str(folder)
 
 
 def saved(folder, *results):

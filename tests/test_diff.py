@@ -64,7 +64,7 @@ def differing(count):
         ([GOOD], [result(program_bytes=1040)], 0, []),
         ([GOOD], [result(program_bytes=1060)], 0, ["Drift in program size"]),
         ([cycles(100)], [cycles(200)], 0, ["Drift in cycles"]),
-        ([cycles(100)], [cycles(200, **FVP)], 0, []),
+        ([cycles(100)], [cycles(200, device="another")], 0, []),
         ([GOOD, result(**FVP)], [result(verdict="mismatch", **FVP), GOOD], 1, [NEW]),
         ([GOOD, result(**FVP)], [CRASH], 1, [NEW]),
         ([GOOD, result(**FVP)], [GOOD], 0, ["Cases that went"]),
@@ -102,13 +102,6 @@ def test_long_lists_are_cut_unless_all_is_asked_for(diff):
     many = [result(f"c{n:02}") for n in range(25)]
     assert "and 5 more" in diff([], many)[2]
     assert "c24" in diff([], many, "--all")[2]
-
-
-def test_it_warns_of_a_run_that_did_not_finish(diff, tmp_path):
-    (tmp_path / "new").mkdir()
-    facts = '{"format": 1, "toolchain": {}, "options": {}, "finished": false}'
-    (tmp_path / "new/run.json").write_text(facts)
-    assert "did not finish" in diff([GOOD], [])[2]
 
 
 def test_an_empty_run_is_not_good_news(tmp_path, capsys):

@@ -9,6 +9,7 @@ from harness.bundle_files import load_bundle
 from harness.execution import run_and_judge
 from harness.expectations import load_expectations
 from harness.registry import load_target, pick_devices
+from harness.reports.survey import Survey
 from targets.lab import read_lab
 from tests.support import ROOT
 
@@ -28,6 +29,21 @@ def test_results_lose_nothing():
     assert [result.verdict for result in results] == ["pass", "mismatch"]
     for line, result in zip(lines, results, strict=True):
         assert json.loads(line).items() <= result.model_dump(mode="json").items()
+
+
+@pytest.mark.parametrize(
+    ("folder", "count", "gap"),
+    [
+        ("v1/run", 3, "did not finish"),
+        ("v2/run", 2, "Missing: 1."),
+        ("v2/merged-run", 2, "Missing: 1."),
+    ],
+)
+def test_a_run_keeps_its_results_and_its_gaps(folder, count, gap):
+    survey = Survey()
+    assert len(list(survey.read(V1.parent / folder))) == count
+    (found,) = survey.gaps()
+    assert gap in found
 
 
 def test_a_lab_file():

@@ -1,7 +1,6 @@
 """Shards, resuming, saved bundles and the workflow."""
 
 import fcntl
-import json
 import shutil
 import signal
 
@@ -9,12 +8,24 @@ import pytest
 
 from harness import UsageError
 from harness.plugin.share import shard_of
-from harness.run_folder import RunFolder, gaps, read_run
+from harness.reports.survey import Survey
+from harness.run_folder import RunFolder, read_run
 from tests.replaying_project import CASES, cases, make, results, run_pytest
 from tests.servers import require
 from tests.support import ROOT, run
 
 V1_RUN = ROOT / "tests/formats/v1/run"
+
+
+def gaps(folders):
+    survey = Survey()
+    for folder in folders:
+        assert all(survey.read(folder))
+    return list(survey.gaps())
+
+
+def resume(folder):
+    return folder.resume(lambda result: None, lambda content: content)
 
 
 @pytest.fixture
@@ -98,7 +109,7 @@ def test_a_cut_at_any_place_keeps_only_whole_tests(killed):
             for name, whole in stored.items():
                 (out / name).write_bytes(whole[:length] if name == cut else whole)
             folder = RunFolder(out, options)
-            assert folder.resume(lambda result: None)
+            assert resume(folder)
             owed = {"test_without_a_result": [], "test_two_results": ["", "#2"]}
             tests = [name.partition("::")[2] for name in folder.finished_earlier]
             assert cases(out) == sorted(t + end for t in tests for end in owed.get(t, [""]))
@@ -125,9 +136,9 @@ def test_other_options_are_refused_and_nothing_is_lost(killed):
     ("name", "old", "new", "complaint"),
     [
         ("run.json", '"executorch":"', '"executorch":"0.', 'executorch was "0.'),
-        ("run.json", '"format":1', '"format":2', "run.json has format 2"),
+        ("run.json", '"format":2', '"format":9', "run.json has format 9"),
         ("run.json", "{", "", "run.json is damaged"),
-        ("finished.jsonl", '"format":1', '"format":2', "finished.jsonl, line 1 has format 2"),
+        ("finished.jsonl", '"format":2', '"format":9', "finished.jsonl, line 1 has format 9"),
         ("finished.jsonl", "{", "", "finished.jsonl, line 1 is damaged"),
         ("results.jsonl", "{", "", "results.jsonl, line 1 is damaged"),
     ],
@@ -137,16 +148,14 @@ def test_a_file_that_does_not_fit_is_refused_by_name(killed, name, old, new, com
     options = read_run(out).options
     (out / name).write_text((out / name).read_text().replace(old, new, 1))
     with pytest.raises(UsageError, match=complaint):
-        RunFolder(out, options).resume(lambda result: None)
+        resume(RunFolder(out, options))
 
 
-def test_a_version_1_run_still_resumes(tmp_path, monkeypatch):
+def test_a_run_that_recorded_no_content_is_kept_but_not_resumed(tmp_path):
     out = shutil.copytree(V1_RUN, tmp_path / "out")
-    stored = json.loads((out / "run.json").read_text())
-    monkeypatch.setattr("harness.run_folder.toolchain", lambda: stored["toolchain"])
-    folder, kept = RunFolder(out, stored["options"]), []
-    assert folder.resume(kept.append)
-    assert (len(kept), len(folder.finished_earlier)) == (3, 3)
+    with pytest.raises(UsageError, match="from an older etconform"):
+        resume(RunFolder(out, read_run(out).options))
+    assert results(out) == results(V1_RUN)
 
 
 def test_an_earlier_report_moves_aside_whole(project):

@@ -63,7 +63,7 @@ def test_bad_input_is_refused_before_anything_runs(tmp_path, capsys, monkeypatch
     damaged = shutil.copytree(V1 / "cpu-bundle", tmp_path / "damaged")
     (damaged / "inputs/0/0.bin").write_bytes(b"")
     for arguments, complaint in [
-        ([V1 / "cpu-bundle", damaged], "inputs/0/0.bin has changed"),
+        ([V1 / "cpu-bundle", damaged], "inputs/0/0.bin does not have the size"),
         ([tmp_path / "absent"], "absent is no bundle"),
         ([V1 / "cpu-bundle", "--device=hots"], "Did you mean 'host'?"),
         ([V1 / "u55-bundle", "--device=fvp"], "'fvp' is not ready"),

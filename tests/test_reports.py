@@ -147,26 +147,17 @@ def test_an_earlier_report_survives_a_merge_and_a_refusal(tmp_path, capsys):
     assert [each.case for each in read_results(tmp_path / "out/earlier/1")] == ["earlier"]
 
 
-def test_a_missing_shard_is_said_in_the_reports(tmp_path, capsys):
-    shard = saved(tmp_path / "a", result())
-    facts = {"format": 1, "toolchain": {}, "options": {"--shard": "1/2"}, "finished": True}
-    (tmp_path / "a/run.json").write_text(json.dumps(facts))
-    assert main(["report", shard, "--out", str(tmp_path / "out")]) == 0
-    assert "Missing: 2" in capsys.readouterr().out
-    assert "Missing: 2" in (tmp_path / "out/report.html").read_text()
-
-
 LINE = result().model_dump_json().encode()
 
 
 @pytest.mark.parametrize(
     ("second", "cause"),
     [
-        (LINE.replace(b'"format":1', b'"format":2,"novel":1') + b"\n", "has format 2"),
+        (re.sub(rb'"format":\d', b'"format":9,"novel":1', LINE) + b"\n", "has format 9"),
         (LINE[:50], "is cut off"),
         (LINE[:50] + b"\n" + LINE, "is damaged"),
-        (b"\xff\xfe\x00\n", "is damaged"),
-        (b"[" * 5000 + b"\n", "is damaged"),
+        (b"\xff\xfe\x00\n", "is not UTF-8"),
+        (b"[" * 5000 + b"\n", "levels of nesting"),
         (LINE.replace(b'"pass"', b'"fine"'), "verdict"),
         (LINE.replace(b'"emulator"', b"null"), "a pass needs"),
     ],

@@ -60,15 +60,20 @@ jobs:
           pattern: shard-*
           path: shards
       - name: Merge the shards
+        # A missing or unfinished shard fails this step, which still shows what there is.
         run: |
-          ./run etconform report shards/* --out report
+          status=0
+          ./run etconform report shards/* --out report || status=$?
           cat report/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+          exit "$status"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
         with:
           name: report
           path: report
           overwrite: true
-      - name: Fetch the last run's report
+      - name: Fetch the last report of a whole run
+        if: ${{ !cancelled() }}
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
@@ -76,9 +81,14 @@ jobs:
           runs=$(gh run list --workflow nightly.yml --branch "$GITHUB_REF_NAME" \
             --status completed --limit 10 --json databaseId --jq '.[].databaseId')
           for run in $runs; do
-            if gh run download "$run" --name report --dir last; then break; fi
+            if gh run download "$run" --name report --dir "night-$run" &&
+              ./run etconform report "night-$run"; then
+              mv "night-$run" last
+              break
+            fi
           done
       - name: Compare with it
+        if: ${{ !cancelled() }}
         run: |
           if [ -d last ]; then
             ./run etconform diff last report --markdown >> "$GITHUB_STEP_SUMMARY"

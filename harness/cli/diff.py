@@ -11,7 +11,10 @@ _MOST_LISTED = 20
 
 
 def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
-    """Compare two runs; exits 1 on a regression"""
+    """Compare two runs; exits 1 on a regression
+
+    It also exits 1 if either run is incomplete or mixed, or the two cannot be compared.
+    """
     for name in ("old", "new"):
         parser.add_argument(
             name, metavar=name.upper(), type=Path, help="a --report folder, or its results.jsonl"
@@ -32,29 +35,40 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     parser.add_argument("--markdown", action="store_true", help="for a CI job's page")
     options = parser.parse_args(argv)
 
-    from harness.reports.changes import Snapshot, changed_conditions, find_changes
+    from harness.reports.changes import Snapshot, changed_conditions, find_changes, why_incomparable
     from harness.reports.changes_text import as_markdown, as_text
+    from harness.reports.survey import Survey
     from harness.reports.text import counted
-    from harness.results_file import read_results, reading_progress, results_path
-    from harness.run_folder import gaps
+    from harness.results_file import reading_progress
 
-    runs = [options.old, options.new]
-    with reading_progress(runs) as progress:
-        old, new = (Snapshot(read_results(run, progress=progress)) for run in runs)
+    old_survey, new_survey = Survey(), Survey()
+    with reading_progress([options.old, options.new]) as progress:
+        old = Snapshot(old_survey.read(options.old, progress))
+        new = Snapshot(new_survey.read(options.new, progress))
     common = len(old.cases.keys() & new.cases.keys())
     if not new.cases:
         raise UsageError(f"{options.new} has no results, so it shows nothing. Run it again")
     changes = find_changes(old, new, options.drift / 100)
     regressed = {change.name for change in changes if change.is_regression(options.strict)}
-    outcome = counted(len(regressed), "regression") if regressed else "No regression"
+    doubts = [
+        *(f"{options.old}: {gap}" for gap in old_survey.gaps()),
+        *(f"{options.new}: {gap}" for gap in new_survey.gaps()),
+        *why_incomparable(old, new),
+    ]
+    if old_survey.tiers and new_survey.tiers and old_survey.tiers != new_survey.tiers:
+        was, now = (", ".join(sorted(survey.tiers)) for survey in (old_survey, new_survey))
+        doubts.append(f"The tier went from {was} to {now}.")
+    outcome = "Incomplete comparison" if doubts else "No regression"
+    if regressed:
+        outcome = counted(len(regressed), "regression")
     preamble = [
         f"{outcome} from {options.old} to {options.new}, with {counted(common, 'case')} in common",
         *changed_conditions(old, new),
-        *(f"Warning: {gap}" for run in runs for gap in gaps([results_path(run).parent])),
+        *(f"Warning: {doubt}" for doubt in doubts),
     ]
     write = as_markdown if options.markdown else as_text
     sys.stdout.writelines(write(preamble, changes, None if options.all else _MOST_LISTED))
-    return EXIT_FINDING if regressed else EXIT_GOOD
+    return EXIT_FINDING if regressed or doubts else EXIT_GOOD
 
 
 def _percent(text: str) -> float:

@@ -1,12 +1,18 @@
 """`etconform replay BUNDLE... --device D`."""
 
 import argparse
+import contextlib
 import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD
 from harness.errors import UsageError
 from harness.settings import Settings, parse_deadline
+
+if TYPE_CHECKING:
+    from harness.replay import Planned
+    from harness.run_folder import RunFolder
 
 
 def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
@@ -21,9 +27,9 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     add("--deadline", metavar="SECONDS", help="for each run of a program")
     add("--report", metavar="DIR", type=Path, help="for the results, reports and failures")
     options = parser.parse_args(argv)
-    from harness.replay import find_bundles, plan, replay
-    from harness.run_folder import RunFolder
-    from harness.summary import Summary
+    from harness.replay import find_bundles, plan
+    from harness.run_folder import writing
+    from harness.run_ownership import require_ours
 
     usual = Settings()
     settings = Settings(
@@ -31,29 +37,50 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         lab=options.lab or usual.lab,
         deadline=parse_deadline(options.deadline) if options.deadline else usual.deadline,
     )
+    report: Path | None = options.report
+    if report is not None:
+        require_ours(report)
     planned, left_out = plan(find_bundles(options.bundles), settings)
-    folder = None
-    if options.report is not None:
-        failures = options.report.resolve() / "failures"
-        if any(each.folder.resolve().is_relative_to(failures) for each in planned):
-            raise UsageError(f"The bundles are part of {options.report}. Name another --report")
+    with writing("a report", report) if report else contextlib.nullcontext():
         asked = {"replay": list(map(str, options.bundles)), "--device": sorted(settings.devices)}
-        folder = RunFolder(options.report, asked)
-        if moved_to := folder.begin():
-            print(f"The report that was there before is now in {moved_to}")
+        folder = _begin(report, planned, asked) if report else None
+        all_passed = _replay_all(planned, settings, folder)
+        if left_out:
+            targets = ", ".join(left_out)
+            print(f"Left out, since no device asked for runs them: bundles for {targets}")
+        if folder is not None:
+            folder.close(finished=True)
+            print(f"Report: {folder.page}")
+    return EXIT_GOOD if all_passed else EXIT_FINDING
+
+
+def _begin(report: Path, planned: list["Planned"], asked: dict[str, list[str]]) -> "RunFolder":
+    from harness.evidence import CASES_FOLDER, FAILURES_FOLDER
+    from harness.run_folder import RunFolder
+
+    # An earlier report is about to be moved, and they would go with it.
+    for name in (FAILURES_FOLDER, CASES_FOLDER):
+        if any(entry.folder.resolve().is_relative_to(report.resolve() / name) for entry in planned):
+            raise UsageError(f"The bundles are part of {report}. Name another --report")
+    folder = RunFolder(report, asked)
+    if moved_to := folder.begin():
+        print(f"The report that was there before is now in {moved_to}")
+    return folder
+
+
+def _replay_all(planned: list["Planned"], settings: Settings, folder: "RunFolder | None") -> bool:
+    """Returns whether every result is a pass."""
+    from harness.replay import replay
+    from harness.summary import Summary
+
     summary, all_passed = Summary(), True
-    for number, each in enumerate(planned, 1):
-        results = replay(each, settings, options.report)
+    for number, entry in enumerate(planned, 1):
+        results = replay(entry, settings, folder.path if folder else None)
         for result in results:
             summary.add(result)
             all_passed &= result.is_clean_pass
-            print(f"[{number}/{len(planned)}] {each.folder}: {result}", flush=True)
+            print(f"[{number}/{len(planned)}] {entry.folder}: {result}", flush=True)
         if folder is not None:
-            folder.append(results, None, failed=not all_passed)
+            folder.append(results)
     print("\n".join(["", *summary.lines(shutil.get_terminal_size().columns)]))
-    if left_out:
-        print(f"Left out, since no device asked for runs them: bundles for {', '.join(left_out)}")
-    if folder is not None:
-        folder.close(finished=True)
-        print(f"Report: {folder.page}")
-    return EXIT_GOOD if all_passed else EXIT_FINDING
+    return all_passed

@@ -12,6 +12,7 @@ from harness.plugin.orphans import Orphans
 from harness.plugin.outcomes import Outcomes
 from harness.plugin.remote import RemoteWorkers
 from harness.plugin.report import Report
+from harness.plugin.roster import Roster
 from harness.plugin.selection import Selection
 from harness.plugin.share import Share
 
@@ -41,9 +42,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Orphans(run), "etconform-orphans")
     config.pluginmanager.register(Outcomes(run), "etconform-outcomes")
     config.pluginmanager.register(Share(run), "etconform-share")
+    roster = Roster(config, run)
+    config.pluginmanager.register(roster, "etconform-roster")
     if options.any_given(config):
         config.pluginmanager.import_plugin(HEADER_PLUGIN)
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Report(run), "etconform-report")
+        config.pluginmanager.register(Report(config, run, roster), "etconform-report")
         if config.pluginmanager.has_plugin(HEADER_PLUGIN) and config.getoption("tx", None):
             config.pluginmanager.register(RemoteWorkers(config, run), "etconform-remote")

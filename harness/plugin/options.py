@@ -63,6 +63,8 @@ class Run:
     resume: bool = False
     # Expectations are then left aside, and every attempt's files are kept.
     certifying: bool = False
+    # Why files could not be saved. Raised within a test, that would take its verdict's place.
+    write_errors: list[str] = dataclasses.field(default_factory=list)
 
     @functools.cached_property
     def settings(self) -> Settings:

@@ -8,17 +8,15 @@ import pytest
 
 from harness.errors import UsageError
 from harness.plugin.options import Run
-from harness.plugin.recorder import ItemRecorder, item_identity
+from harness.plugin.recorder import ItemRecorder
 from harness.plugin.selection import suite_case
 from harness.recording import recording
 
 if TYPE_CHECKING:
     from harness.result import Result
 
-# Attributes of a TestReport, which xdist carries to the controller. Both hold Results as JSON.
+# Attributes of a TestReport, which xdist carries to the controller. The first has Results as JSON.
 RESULTS = "etconform_results"
-# What stands if a suite's case ends without a result, as when its worker is killed.
-FALLBACK = "etconform_fallback"
 # From a worker on another machine: the files that belong to each of the results.
 PARCELS = "etconform_parcels"
 
@@ -48,8 +46,6 @@ class Outcomes:
         if self._recorder is None:
             return report
         case = suite_case(item)
-        if case and call.when == "setup":
-            setattr(report, FALLBACK, self._fallback(item, case[1]).model_dump_json())
         error = call.excinfo.value if call.excinfo else None
         if results := self._recorder.take_results(test_is_over=call.when == "teardown"):
             setattr(report, RESULTS, [result.model_dump_json() for result in results])
@@ -64,21 +60,6 @@ class Outcomes:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # pytest keeps every report to the end of the run.
         vars(report).pop(PARCELS, None)
-
-    def _fallback(self, item: pytest.Item, target: str) -> "Result":
-        from harness.result import Result
-        from harness.toolchain import toolchain
-        from harness.verdicts import Stage, Verdict
-
-        return Result(
-            **vars(item_identity(item)),
-            target=target,
-            verdict=Verdict.INFRA_ERROR,
-            stage=Stage.EAGER,
-            message="The test ended without a verdict",
-            seed=self._run.settings.seed,
-            toolchain=toolchain(),
-        )
 
 
 def _show(

@@ -1,10 +1,10 @@
 """The files that go with a result, on their way to the machine that writes the report."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
+from harness.errors import UsageError
 from harness.plugin.options import Run
 from harness.recording import Evidence
 from harness.verdicts import Verdict
@@ -32,19 +32,33 @@ class Parcel:
         )
 
     def deliver(self, result: "Result", run: Run) -> "Result":
-        """Writes the files, and returns the result with the name of their folder."""
-        from harness.bundle_files import write_files
+        """Write the files, and return the result with the name of their folder.
+
+        A failure to write goes into `run.write_errors`, which stops the run.
+        """
+        try:
+            return self._write(result, run)
+        except UsageError as error:
+            run.write_errors.append(str(error))
+            return result
+
+    def _write(self, result: "Result", run: Run) -> "Result":
+        from harness.bundle_files import save_bundle_files
         from harness.evidence import CASES_FOLDER, FAILURES_FOLDER, folder_name, save_attempt
+        from harness.run_folder import writing
 
         for path in map(PurePosixPath, (*self.attempt, *self.bundle)):
             if path.is_absolute() or ".." in path.parts:
-                raise ValueError(f"a worker sent a file for outside its folder: {path}")
+                raise UsageError(f"A worker sent a file for outside its folder: {path}")
         if self.bundle and run.bundles is not None:
             folder = run.bundles / folder_name(result, with_device=False)
-            shutil.rmtree(folder, ignore_errors=True)
-            write_files(self.bundle, folder)
+            if folder.is_symlink():
+                raise UsageError(f"{folder} is a link. Remove it, or save the bundles elsewhere")
+            with writing("bundles", run.bundles):
+                save_bundle_files(self.bundle, folder)
         if not self.attempt or run.report is None:
             return result
         parent = run.report / (CASES_FOLDER if run.certifying else FAILURES_FOLDER)
-        folder = save_attempt(self.attempt, parent / folder_name(result))
+        with writing("a report", run.report):
+            folder = save_attempt(self.attempt, parent / folder_name(result))
         return result.model_copy(update={"evidence": folder.relative_to(run.report).as_posix()})

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from harness.limits import LAB_FILE, read_limited
 from harness.plugin.options import Run
 
 _SELECTING = {
@@ -18,10 +19,9 @@ _SELECTING = {
 
 
 def run_options(config: pytest.Config, run: Run) -> dict[str, Any]:
-    """By their names on the command line. Nothing here depends on where the checkout lies."""
-    from harness.stored import read_bytes
-
+    """Return the options by their names. Nothing here depends on where the checkout lies."""
     settings, here = run.settings, config.invocation_params.dir
+    lab = settings.lab and hashlib.sha256(read_limited(settings.lab, LAB_FILE))
     return {
         "tests": sorted(os.path.relpath(here / word, config.rootpath) for word in config.args),
         **{name: config.getoption(key, None) or None for name, key in _SELECTING.items()},
@@ -30,7 +30,7 @@ def run_options(config: pytest.Config, run: Run) -> dict[str, Any]:
         "--tier": run.tier,
         "--seed": settings.seed,
         "--shard": run.shard and "{}/{}".format(*run.shard),
-        "--lab": settings.lab and f"sha256:{hashlib.sha256(read_bytes(settings.lab)).hexdigest()}",
+        "--lab": lab and f"sha256:{lab.hexdigest()}",
         "--deadline": settings.deadline,
         "--no-lowering-cache": not settings.cache,
         "--no-shortcuts": not settings.shortcuts,

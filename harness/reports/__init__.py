@@ -1,11 +1,12 @@
 """junit.xml, report.html and summary.md, made from results alone. Imports no torch."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.reports.digest import Digest
+    from harness.reports.survey import Gaps
     from harness.result import Result
 
 JUNIT_FILE, PAGE_FILE, SUMMARY_FILE = REPORT_FILES = ("junit.xml", "report.html", "summary.md")
@@ -18,28 +19,33 @@ def write_reports(
     statement: Mapping[str, str] | None = None,
     waivers: Mapping[str, str] | None = None,
     notes: Sequence[str] = (),
+    gaps: Callable[[], "Gaps"] | None = None,
 ) -> "Digest":
-    """Writes REPORT_FILES, in place of any that are there. `results` is read once.
+    """Write REPORT_FILES into `folder`, in place of any that we wrote there before.
 
-    A `statement`, as labels and their texts, makes this a certification, where expectations
-    excuse nothing. `waivers` has the reason for each waived result's id. `notes` are warnings
-    about the run as a whole, such as that it was interrupted.
+    Args:
+        results: Read once.
+        folder: Made if it is absent.
+        statement: Labels and their texts. It makes this a certification, where expectations
+            excuse nothing.
+        waivers: The reason for each waived result's id.
+        notes: Warnings about the run as a whole.
+        gaps: Asked, once the results are read, why they are not one whole run.
+
+    Raises:
+        UsageError: Someone else's file, or a link, has one of the names.
     """
     from harness.reports.digest import Digest
     from harness.reports.junit import junit_xml
     from harness.reports.markdown import markdown_summary
     from harness.reports.page import page
+    from harness.run_ownership import require_ours
+    from harness.stored import write_atomically
 
-    digest = Digest(results, statement, waivers or {}, notes)
+    require_ours(folder, REPORT_FILES)
+    digest = Digest(results, statement, waivers or {}, notes, gaps)
     folder.mkdir(parents=True, exist_ok=True)
     makers = {JUNIT_FILE: junit_xml, PAGE_FILE: page, SUMMARY_FILE: markdown_summary}
     for name, make in makers.items():
-        # So that a reader never finds half a report.
-        unfinished = folder / f".{name}.part"
-        try:
-            with unfinished.open("w", encoding="utf-8", newline="\n") as file:
-                file.writelines(make(digest))
-            unfinished.replace(folder / name)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        write_atomically(folder / name, make(digest))
     return digest

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from harness.demands import tally
 from harness.reports.figures import cycles, differing_shares, largest_errors
 from harness.reports.standing import Standing, standing
-from harness.reports.text import headline
+from harness.reports.text import counted, headline
 from harness.result import Result
 from harness.verdicts import Verdict
 
@@ -50,6 +50,7 @@ class Change(NamedTuple):
 class _Seen(NamedTuple):
     id: str
     device: str | None
+    device_kind: str | None
     verdict: Verdict
     stage: str
     standing: Standing
@@ -95,6 +96,7 @@ def _seen(result: Result) -> _Seen:
     return _Seen(
         result.id,
         result.device,
+        result.device_kind,
         result.verdict,
         result.stage,
         standing(result),
@@ -115,6 +117,24 @@ def changed_conditions(old: Snapshot, new: Snapshot) -> list[str]:
         for name, before in old.conditions.items()
         if (after := new.conditions.get(name, before)) != before
     ]
+
+
+def why_incomparable(old: Snapshot, new: Snapshot) -> Iterator[str]:
+    """Say why a lack of regressions between these runs would show little or nothing."""
+    pairs = [
+        (before, after)
+        for key in old.cases.keys() & new.cases.keys()
+        for before, after in _pairs(old.cases[key], new.cases[key])
+        if before and after
+    ]
+    if not pairs:
+        yield "The runs have no result in common."
+    elif all(before.verdict.is_skip or after.verdict.is_skip for before, after in pairs):
+        yield "No case passed or failed in both runs."
+    moved = Counter((before.device_kind, after.device_kind) for before, after in pairs)
+    for (was, now), count in moved.items():
+        if was and now and was != now:
+            yield f"The kind of device went from {was} to {now} for {counted(count, 'result')}."
 
 
 def find_changes(old: Snapshot, new: Snapshot, drift: float) -> list[Change]:

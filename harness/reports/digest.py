@@ -3,11 +3,12 @@
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from harness.reports.figures import cycles, largest_errors
 from harness.reports.standing import Standing, outcome_word, standing
+from harness.reports.survey import Gaps
 from harness.reports.text import printable
 from harness.result import Result
 
@@ -53,12 +54,15 @@ class Row(NamedTuple):
 
 
 class Digest:
+    """A run's rows, counts and warnings. `write_reports` describes the arguments."""
+
     def __init__(
         self,
         results: Iterable[Result],
         statement: Mapping[str, str] | None,
         waivers: Mapping[str, str],
         notes: Sequence[str],
+        gaps: Callable[[], Gaps] | None,
     ) -> None:
         self.statement = None if statement is None else _pairs(tuple(statement.items()))
         self.waivers = {printable(id): printable(reason) for id, reason in waivers.items()}
@@ -73,7 +77,8 @@ class Digest:
         self.setups: dict[Setup, Counter[Standing]] = defaultdict(Counter)
         for row in self.rows:
             self.setups[row.setup][row.standing] += 1
-        self.notes = [*map(printable, notes), *self._warnings()]
+        self.gaps = gaps() if gaps else Gaps()
+        self.notes = [*map(printable, (*self.gaps, *notes)), *self._warnings()]
 
     @property
     def title(self) -> str:
@@ -82,12 +87,13 @@ class Digest:
     @property
     def tally(self) -> str:
         parts = [f"{self.counts[each]:,} {each}" for each in Standing if self.counts[each]]
-        return ", ".join(parts) or "no results"
+        counts = ", ".join(parts) or "no results"
+        return f"{self.gaps.label}, with {counts}" if self.gaps else counts
 
     def _warnings(self) -> Iterable[str]:
         if not any(setup.device for setup in self.setups):
             yield "No program was executed, so this run shows nothing about any device."
-        if len(self.toolchains) > 1:
+        if len(self.toolchains) > 1 and not self.gaps.mixed:
             yield f"These results come from {len(self.toolchains)} different toolchains."
 
     def _row(self, result: Result) -> Row:

@@ -22,7 +22,7 @@ from junitparser.junitparser import Element
 
 from harness.reports.digest import Digest, Row, Setup
 from harness.reports.standing import Standing
-from harness.reports.text import headline
+from harness.reports.text import headline, printable
 from harness.verdicts import Verdict
 
 # These say nothing about the toolchain, as an error in JUnit says nothing about the subject.
@@ -31,9 +31,14 @@ _CASES_AT_ONCE = 500
 
 
 def junit_xml(digest: Digest) -> Iterator[str]:
-    """In pieces, since the whole tree of a long run would take hundreds of megabytes."""
+    """Yield the file in pieces, since the tree of a long run would take hundreds of megabytes."""
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
-    yield _opening(_with_totals(JUnitXml("etconform"), digest.rows))
+    root = _with_totals(JUnitXml("etconform"), digest.rows)
+    if digest.gaps:
+        root.tests, root.errors = root.tests + 1, root.errors + 1
+    yield _opening(root)
+    if digest.gaps:
+        yield _text(_gaps_suite(digest)) + "\n"
     for name, group in itertools.groupby(digest.rows, lambda row: row.suite):
         rows = list(group)
         suite = _with_totals(TestSuite(name), rows)
@@ -44,6 +49,17 @@ def junit_xml(digest: Digest) -> Iterator[str]:
             yield from _cases(rows[start : start + _CASES_AT_ONCE], names)
         yield "</testsuite>\n"
     yield "</testsuites>\n"
+
+
+def _gaps_suite(digest: Digest) -> TestSuite:
+    """A CI server shows no warnings, so only an error keeps it from calling the run good."""
+    error = Error(f"The run is {digest.gaps.label}", digest.gaps.label)
+    error.text = "\n".join(map(printable, digest.gaps))
+    case = TestCase("the run is whole", "etconform", 0)
+    case.append(error)
+    suite = TestSuite("etconform")
+    suite.add_testcase(case)
+    return suite
 
 
 def _text(element: Element) -> str:

@@ -1,57 +1,113 @@
 """Joins the runs of several shards or machines into one."""
 
-import itertools
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.errors import UsageError
-from harness.evidence import FAILURES_FOLDER
+from harness.evidence import FAILURES_FOLDER, folder_name, new_attempt_folder
 from harness.progress import Progress
+from harness.reports.survey import Survey, run_file_of, shard_in
 from harness.result import Result
-from harness.results_file import RESULTS_FILE, read_results, results_path
+from harness.results_file import RESULTS_FILE, results_path
+from harness.run_file import RUN_FILE
 from harness.verdicts import Verdict
 
 
-def merge_runs(runs: Sequence[Path], folder: Path, progress: Progress) -> Iterator[Result]:
-    """Yields each result as it goes into the empty `folder`, with its evidence."""
-    seen: dict[tuple[str, str | None], tuple[Path, Verdict]] = {}
+class _Origin(NamedTuple):
+    """Where a result came from, and what tells it from another of the same name."""
+
+    run: Path
+    shards: set[tuple[int, int] | None]
+    file: str
+    program: str | None
+    verdict: Verdict
+
+    def is_same_case(self, other: "_Origin") -> bool:
+        """Ids depend on pytest's root folder, and two folders may have test files of one name."""
+        if self.file == other.file:
+            return True
+        if None not in self.shards | other.shards and self.shards.isdisjoint(other.shards):
+            return False
+        shorter, longer = sorted((self.file, other.file), key=len)
+        same_program = self.program is not None and self.program == other.program
+        return not shorter or longer.endswith(f"/{shorter}") or same_program
+
+
+def merge_runs(
+    runs: Sequence[Path], folder: Path, survey: Survey, progress: Progress
+) -> Iterator[Result]:
+    """Yield each result as it goes into the empty `folder` with its evidence, then write run.json.
+
+    Raises:
+        UsageError: Two runs have a result for the same case and device.
+    """
+    seen: dict[tuple[str, str, str, str | None], list[_Origin]] = defaultdict(list)
+    count = 0
     with (folder / RESULTS_FILE).open("w", encoding="utf-8") as file:
         for run in runs:
-            source = results_path(run).parent.resolve()
-            for result in read_results(run, progress=progress):
-                first, verdict = seen.setdefault((result.id, result.device), (run, result.verdict))
-                if first != run:
-                    # Runs on different devices each have the cases that never reach one.
-                    if result.device is None and result.verdict is verdict:
-                        continue
-                    raise UsageError(
-                        f"Both {first} and {run} have a result for {result.id}. Merge the parts "
-                        "of one run; `etconform diff` compares two runs"
-                    )
-                merged = _with_evidence(result, source, folder)
-                file.write(merged.model_dump_json() + "\n")
-                yield merged
+            source, shards = results_path(run).parent.resolve(), _shards(run)
+            for result in survey.read(run, progress):
+                path, _, test = result.id.partition("::")
+                origin = _Origin(run, shards, path, result.program_sha256, result.verdict)
+                namesakes = seen[result.suite, test, result.target, result.device]
+                if not _is_repeat(result, origin, namesakes):
+                    namesakes.append(origin)
+                    merged = _with_evidence(result, source, folder)
+                    file.write(merged.model_dump_json() + "\n")
+                    count += 1
+                    yield merged
+    described = survey.merged_run_file(count).model_dump_json() + "\n"
+    (folder / RUN_FILE).write_text(described, encoding="utf-8")
+
+
+def _shards(run: Path) -> set[tuple[int, int] | None]:
+    stored = run_file_of(run)
+    if stored is None:
+        return {None}
+    return {shard_in(part.options) for part in stored.parts} or {shard_in(stored.options)}
+
+
+def _is_repeat(result: Result, origin: _Origin, namesakes: Sequence[_Origin]) -> bool:
+    for first in namesakes:
+        if first.run != origin.run and first.is_same_case(origin):
+            # Runs on different devices each have the cases that never reach one.
+            if result.device is None and result.verdict is first.verdict:
+                return True
+            raise UsageError(
+                f"Both {first.run} and {origin.run} have a result for {result.id}. Merge the "
+                "parts of one run; `etconform diff` compares two runs"
+            )
+    return False
 
 
 def _with_evidence(result: Result, source: Path, folder: Path) -> Result:
     if result.evidence is None and not result.earlier_attempts:
         return result
-    attempts = tuple(_with_evidence(each, source, folder) for each in result.earlier_attempts)
-    evidence = result.evidence and _copy(result.evidence, source, folder)
+    attempts = tuple(_with_evidence(attempt, source, folder) for attempt in result.earlier_attempts)
+    evidence = _copy_evidence(result, source, folder)
     return result.model_copy(update={"evidence": evidence, "earlier_attempts": attempts})
 
 
-def _copy(evidence: str, source: Path, folder: Path) -> str | None:
+def _copy_evidence(result: Result, source: Path, folder: Path) -> str | None:
     """None if it did not come with its run. Nothing outside the run's failures is ever copied."""
     try:
-        found = (source / evidence).resolve(strict=True)
+        found = (source / (result.evidence or "")).resolve(strict=True)
     except (OSError, ValueError, RuntimeError):
         return None
     if source / FAILURES_FOLDER not in found.parents or not found.is_dir():
         return None
-    wanted = folder / found.relative_to(source)
-    others = (wanted.with_name(f"{wanted.name}-{n}") for n in itertools.count(2))
-    place = next(path for path in itertools.chain([wanted], others) if not path.exists())
-    shutil.copytree(found, place, symlinks=True)
+    place = new_attempt_folder(folder / FAILURES_FOLDER / folder_name(result))
+    _copy_plain_files(found, place)
     return place.relative_to(folder).as_posix()
+
+
+def _copy_plain_files(source: Path, destination: Path) -> None:
+    """Leaves out links, which may lead anywhere, and pipes and devices."""
+    for path in source.rglob("*"):
+        if path.is_file() and not path.is_symlink():
+            copy = destination / path.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)

@@ -1,6 +1,7 @@
 """Makes whatever a device logged fit to be shown."""
 
 import re
+from collections.abc import Iterable
 
 MOST_CHARACTERS = 8000
 
@@ -44,6 +45,13 @@ def markdown_text(text: str) -> str:
 def markdown_table(heads: list[str], rows: list[list[str]]) -> str:
     lines = [heads, ["---"] * len(heads), *rows]
     return "".join(f"| {' | '.join(map(markdown_text, line))} |\n" for line in lines) + "\n"
+
+
+def some_of(names: Iterable[str], most: int = 5) -> str:
+    """List the first few names, and say how many more there are."""
+    listed = list(names)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
 
 
 def counted(number: int, noun: str) -> str:
