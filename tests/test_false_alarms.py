@@ -80,6 +80,25 @@ def test_a_half_precision_operator_may_be_computed_in_half_precision(tmp_path):
     assert judge(bundle, as_outputs(wrong)).verdict == "mismatch"
 
 
+@pytest.mark.parametrize(
+    ("module", "dtype", "target"),
+    [
+        (nn.Softmax(-1), torch.float16, "xnnpack"),
+        (nn.Sigmoid(), torch.float16, "xnnpack"),
+        (nn.UpsamplingBilinear2d((23, 37)), torch.float16, "tosa_fp"),
+        (nn.UpsamplingBilinear2d((23, 37)), torch.float32, "xnnpack"),
+    ],
+)
+def test_the_roundings_inside_an_operator_are_bounded(module, dtype, target, tmp_path):
+    tester = Tester(module, ((randn(1, 4, 16, 16) * 4).to(dtype),), target)
+    tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()
+    tester.save(tmp_path)
+    bundle = load_bundle(tmp_path)
+    right = [input_set.expected[0].array for input_set in bundle.sets]
+    gain = 1.02 if dtype is torch.float16 else 1.0001
+    assert judge(bundle, as_outputs([array * gain for array in right])).verdict == "mismatch"
+
+
 def uneven(*shape):
     """The first row, and so the first image, holds an outlier."""
     values = randn(*shape)

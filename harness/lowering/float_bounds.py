@@ -38,12 +38,7 @@ class FloatBounds(Interpreter):
         narrow = _narrow_results(program)
         self._program = _decomposed(program)
         # PyTorch decomposes a 16-bit operator into float32 steps. A device need not widen them.
-        self._narrowed = {
-            node: narrow[source.name]
-            for node in self._program.graph.nodes
-            for source in node.meta.get("from_node", ())
-            if self._program is not program and source.name in narrow
-        }
+        self._narrowed = _narrowed_steps(self._program, narrow)
         self._precision: torch.dtype | None = None
         super().__init__(self._program.graph_module)
         self._generator = torch.Generator().manual_seed(0)
@@ -161,6 +156,21 @@ def _narrow_results(program: ExportedProgram) -> dict[str, torch.dtype]:
     }
 
 
+def _narrowed_steps(
+    decomposed: ExportedProgram, narrow: dict[str, torch.dtype]
+) -> dict[Node, torch.dtype]:
+    """Return the steps of the `narrow` nodes that work on 16-bit data, unlike coordinates."""
+    steps: dict[Node, torch.dtype] = {}
+    for node in decomposed.graph.nodes:
+        for source in node.meta.get("from_node", ()):
+            if (dtype := narrow.get(source.name)) and any(
+                operand in steps or getattr(operand.meta.get("val"), "dtype", None) is dtype
+                for operand in node.all_input_nodes
+            ):
+                steps[node] = dtype
+    return steps
+
+
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     """So that the operators to be classed are few, and none works in place."""
     nodes = list(calls(program.graph_module))
@@ -199,7 +209,33 @@ def _own_error(call: Call, name: str, native: Any, wide: Any) -> torch.Tensor:
         weight += math.sqrt(_terms_summed(call, name, size))
     # At least a whole epsilon: correct rounding alone averages over a third of half of one.
     relative = max(weight * _roundoff(native), torch.finfo(_real_dtype(native)).eps)
-    return relative * size + _underflow(native)
+    error = relative * size + _underflow(native)
+    if name in ("sigmoid", "_softmax"):
+        return error + _flush_error(call, name, native, wide)
+    if name == "upsample_bilinear2d":
+        return error + _interpolation_error(call, native)
+    return error
+
+
+def _flush_error(call: Call, name: str, native: torch.Tensor, wide: torch.Tensor) -> torch.Tensor:
+    """Bound what is lost where the exponential inside is subnormal, and kernels take it as zero."""
+    tiny = torch.finfo(native.dtype).tiny
+    if name == "sigmoid" or wide.numel() == 0:
+        return table.WEIGHT_OF_A_JUMP * torch.where(wide < tiny, wide, 0.0)
+    axis = call.args[1]
+    lost = torch.where(wide < tiny * wide.amax(axis, keepdim=True), wide, 0.0)
+    # What is missing from the sum makes every other element larger.
+    return table.WEIGHT_OF_A_JUMP * (lost + wide * lost.sum(axis, keepdim=True))
+
+
+def _interpolation_error(call: Call, native: torch.Tensor) -> torch.Tensor:
+    """Bound the effect of rounded weights, which are the fractions of rounded coordinates."""
+    source = call.args[0]
+    neighbours = torch.nn.functional.max_pool2d(source.wide.abs(), 3, stride=1, padding=1)
+    coordinates = torch.empty(0, dtype=torch.promote_types(source.native.dtype, torch.float32))
+    weights = _roundoff(native) + _roundoff(coordinates) * sum(source.wide.shape[-2:])
+    error: torch.Tensor = weights * call.wide({source: neighbours})
+    return error
 
 
 def _with_cast_error(error: torch.Tensor | None, native: Any, wide: Any) -> torch.Tensor | None:
@@ -294,7 +330,7 @@ def _dynamic_error(source: Traced, scales: torch.Tensor) -> torch.Tensor:
     reach = error + stretch
     to_tie = (values - values.floor() - 0.5).abs()
     # The nearer the tie, the likelier the flip.
-    flip = (table.WEIGHT_OF_A_TIE * (1 - to_tie / reach.clamp(max=0.5))).clamp(min=1)
+    flip = (table.WEIGHT_OF_A_JUMP * (1 - to_tie / reach.clamp(max=0.5))).clamp(min=1)
     steps = torch.where(to_tie <= reach, torch.hypot(flip, reach), stretch)
     return steps.reshape(source.wide.shape)
 

@@ -122,10 +122,10 @@ SWAY_HEADROOM = 1.5
 SWAY_DEVIATIONS = 4
 # Where float outputs follow quantized values: how many steps each of those may be off.
 STEPS_AFTER_STATIC_QUANTIZE = 1.0
-# A dynamically quantized value is exact unless its error can carry it over a tie. If it can, it
-# enters the next sum with up to this many steps, since sums add errors in quadrature and a step
-# that really flips must stay within the quarter of a bound that the float rule allows on average.
-WEIGHT_OF_A_TIE = 4.0
+# Some errors either do not happen or happen in full: a dynamically quantized value near a tie
+# flips, or a subnormal one becomes zero. A bound holds this many times such an error, so that it
+# stays within the quarter of a bound that the float rule allows on average.
+WEIGHT_OF_A_JUMP = 4.0
 
 
 def rule_named(name: str) -> Rule:
