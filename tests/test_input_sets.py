@@ -95,10 +95,25 @@ def test_a_module_whose_runs_differ_is_refused(function):
 
 
 def test_randomness_is_the_cases_fault_even_where_the_given_input_hides_it():
-    module = Call(lambda x: nn.functional.dropout(x, training=True))
-    for given in (randn(8), torch.zeros(8)):
-        result = check(module, (given,))
+    for function in (nn.functional.dropout, lambda x: x * (1 + random.random())):
+        result = check(Call(function), (torch.zeros(8),))
         assert (result.verdict, result.stage) == ("invalid_case", "eager")
+
+
+def test_a_graph_that_draws_is_refused_though_a_seed_makes_its_runs_agree():
+    def seeded_noise(x):
+        torch.manual_seed(0)
+        return x + torch.rand(4)
+
+    with torch.random.fork_rng(devices=[]), pytest.raises(Failure, match=r"with aten\.rand"):
+        input_sets(seeded_noise, randn(4))
+
+    def switched_off(x):
+        torch.rand([])
+        x = nn.functional.dropout(nn.functional.dropout(x, 0.0, True), 0.5, False)
+        return nn.functional.scaled_dot_product_attention(x, x, nn.functional.rrelu(x))
+
+    assert len(input_sets(switched_off, randn(1, 2, 4, 4)).examples) == 3
 
 
 class Counter(nn.Module):

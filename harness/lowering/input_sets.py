@@ -7,7 +7,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from harness.lowering.repeatability import repeatable_outputs
+from harness.lowering.repeatability import repeatable_outputs, require_no_random_operator
 from harness.lowering.subject import Arguments, Example, Subject, derived_examples
 from harness.lowering.tensors import leaves, to_value, to_values, with_leaves
 from harness.verdicts import Failure, Stage, Verdict
@@ -29,6 +29,7 @@ class InputSets:
     """
 
     def __init__(self, subject: Subject, exported: ExportedProgram, seed: int) -> None:
+        require_no_random_operator(exported)
         self._module = subject.module
         self._given = subject.examples[0].arguments
         placeholders = exported.graph.find_nodes(op="placeholder")

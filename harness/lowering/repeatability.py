@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.export import ExportedProgram
 
+from harness.lowering.graphs import calls, operator_name
 from harness.lowering.references import call_afresh
 from harness.lowering.subject import Arguments
 from harness.lowering.tensors import to_values
@@ -13,6 +15,12 @@ from harness.verdicts import Failure, Stage, Verdict
 
 # A module that draws random numbers may give one output twice by chance, so it is run this often.
 _RUNS_IF_IT_DRAWS = 24
+# An operator such as dropout or attention draws nothing if one of these arguments is zero or false.
+_SWITCHES = ("train", "training", "p", "dropout", "dropout_p")
+_REMEDY = (
+    "Turn off its randomness, such as dropout with training=True, or pass the random values in as "
+    "inputs"
+)
 
 
 def repeatable_outputs(module: torch.nn.Module, arguments: Arguments) -> list[Any]:
@@ -30,11 +38,32 @@ def repeatable_outputs(module: torch.nn.Module, arguments: Arguments) -> list[An
         if any(to_values(call_afresh(module, arguments)) != values for _ in range(runs - 1)):
             message = (
                 "Two eager runs of the module on the same inputs differ, so no program can be "
-                "compared with it. Turn off its randomness, such as dropout with training=True, or "
-                "pass the random values in as inputs. Keep any state in registered buffers"
+                f"compared with it. {_REMEDY}. Keep any state in registered buffers"
             )
             raise Failure(Verdict.INVALID_CASE, message, stage=Stage.EAGER)
     return first[1]
+
+
+def require_no_random_operator(exported: ExportedProgram) -> None:
+    """Refuse a graph that uses random numbers, even if a seed made the module's runs agree.
+
+    Raises:
+        Failure: An `invalid_case` that names the operator.
+    """
+    for node in calls(exported.graph_module):
+        if node.users and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            given = dict(enumerate(node.args)) | dict(node.kwargs)
+            switches = [
+                given.get(position, given.get(argument.name, argument.default_value))
+                for position, argument in enumerate(node.target._schema.arguments)  # type: ignore[union-attr]
+                if argument.name in _SWITCHES
+            ]
+            if all(switches):
+                message = (
+                    f"The module draws random numbers with {operator_name(node.target)}, and a "
+                    f"device would draw others. {_REMEDY}"
+                )
+                raise Failure(Verdict.INVALID_CASE, message, stage=Stage.EAGER)
 
 
 def _generator_states() -> tuple[object, ...]:
