@@ -96,6 +96,8 @@ def suite(cases: Sequence[Case], *, targets: Sequence[str] = ("*",)) -> Callable
         chain = Chain(
             Trial(loaded, case._subject, identity, case._demands(), settings, case._review)
         )
+        if case.stages is None:
+            chain._trial.run_uninterrupted()
         with chain._verdicts():
             case._take_stages(chain)
         chain.to_executorch().run_method_and_compare_outputs()

@@ -38,6 +38,7 @@ class Chain:
         self._trial = trial
         self._done = [Stage.EAGER]
         self._results: Sequence[Result] = ()
+        trial.note_progress(Stage.EAGER)
 
     def quantize(
         self,
@@ -123,6 +124,7 @@ class Chain:
             raise StageOrderError(f"'{stage}' has not run. These have: {', '.join(self._done)}")
         if len(self._done) == 1:
             raise StageOrderError(f"No stage has run. The order is: {_ORDER}")
+        self._trial.note_graph_check()
         with self._verdicts():
             return self._trial.artifact(Stage(stage or self._done[-1]))
 
@@ -166,6 +168,8 @@ class Chain:
         __tracebackhide__ = True
         self._require(action, *_MAY_FOLLOW)
         stage = self._done[-1]
+        if counts:
+            self._trial.note_graph_check()
         with self._verdicts():
             names = self._trial.operators(stage)
             for pattern, wanted in counts.items():

@@ -16,9 +16,6 @@ class Namespaces:
         self._namespaces = [sys.modules, *_namespaces(watches)]
         self._values = [list(each.values()) for each in self._namespaces]
 
-    def members(self) -> Iterator[object]:
-        return (value for each in self._values[1:] for value in each)
-
     def still_hold(self) -> bool:
         return self._pid == os.getpid() and all(
             len(now) == len(then) and all(map(operator.is_, now.values(), then))

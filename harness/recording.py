@@ -50,6 +50,9 @@ class Recorder:
     def note_progress(self, unfinished: Result) -> None:
         """Takes the result that stands if a chain of stages is never run."""
 
+    def note_graph_check(self, result_id: str) -> None:
+        """Learns that a chain's graph was looked at, which is a test even without a run."""
+
 
 # Not a ContextVar: a test's own threads must reach its recorder too.
 _recorders = [Recorder()]

@@ -93,6 +93,10 @@ class Result(Record):
     def is_clean_pass(self) -> bool:
         return self.verdict is Verdict.PASS and not self.differs_from
 
+    def __bool__(self) -> bool:
+        """True only for a pass on which every device agreed."""
+        return self.is_clean_pass
+
     def __str__(self) -> str:
         where = f"{self.target} on {self.device}" if self.device else self.target
         return f"{self.verdict} ({where}, stage {self.stage}): {self.message}"

@@ -1,7 +1,8 @@
 """Calls on a Lowering, as data, so that they can be sent to its process or made again."""
 
+import contextlib
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ from harness.errors import UsageError
 from harness.verdicts import Failure, Stage, Verdict
 
 _MESSAGE_LIMIT = 1500
-_VERDICTS = {Stage.EAGER: Verdict.INVALID_CASE, Stage.REFERENCE: Verdict.INVALID_CASE}
+_VERDICTS = {Stage.EAGER: Verdict.INVALID_CASE, Stage.REFERENCE: Verdict.INFRA_ERROR}
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,24 @@ class Step:
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, lowering: Any) -> Any:
-        try:
+        with blaming(self.stage):
             return getattr(lowering, self.method)(**self.arguments)
-        except (Failure, UsageError):
-            raise
-        # Vela reports some errors by exiting.
-        except (Exception, SystemExit) as error:
-            raise stage_failure(self.stage, error) from error
+
+
+@contextlib.contextmanager
+def blaming(stage: Stage) -> Iterator[None]:
+    """Turns an exception in the block into a Failure at `stage`.
+
+    The stage says who is at fault: the case at `eager`, etconform at `reference`, and otherwise
+    the toolchain. An inner block's verdict stands.
+    """
+    try:
+        yield
+    except (Failure, UsageError):
+        raise
+    # Vela reports some errors by exiting.
+    except (Exception, SystemExit) as error:
+        raise stage_failure(stage, error) from error
 
 
 def stage_failure(stage: Stage, error: BaseException) -> Failure:
@@ -37,6 +49,8 @@ def stage_failure(stage: Stage, error: BaseException) -> Failure:
         _describe(error) if cause is error else f"{_describe(error)}\nCause: {_describe(cause)}"
     )
     verdict = _VERDICTS.get(stage, Verdict.LOWERING_ERROR)
+    if stage is Stage.REFERENCE:
+        message = f"etconform could not work out the expected outputs. {message}"
     if isinstance(cause, MemoryError):
         verdict = Verdict.INFRA_ERROR
     return Failure(verdict, message, "".join(traceback.format_exception(error)), stage)

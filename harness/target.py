@@ -125,3 +125,11 @@ class Target:
     # The importable packages that decide its programs, beside torch, ExecuTorch and the harness.
     # The lowering cache watches their files. With None, its programs are never cached.
     lowered_by: Sequence[str] | None = None
+    # The operators that its quantizer takes only when they are fused into the one before.
+    quantized_only_fused: Sequence[str] = ()
+
+    def cannot_quantize(self, operator: str) -> str | None:
+        """Returns the declared reason why its quantizer leaves `operator` alone, if it has one."""
+        if operator in self.quantized_only_fused:
+            return f"{self.name} quantizes {operator} only when it is fused into another operator"
+        return self.lacks(operator)

@@ -87,8 +87,13 @@ def check(
     per_channel: bool | None = None,
     **options: Any,
 ) -> Result:
-    """The whole chain. Returns every verdict and raises none. `options` are the Tester's."""
+    """Lowers `module` for `target`, runs it, and compares its outputs with PyTorch's.
+
+    `options` are the Tester's. The result is true only for a pass, so `assert check(...)` works.
+    No verdict is raised.
+    """
     tester = Tester(module, inputs, target, **options)
+    tester._trial.run_uninterrupted()
     with contextlib.suppress(VerdictError):
         tester.quantize(calibration=calibration, per_channel=per_channel).export().to_edge()
         tester.partition().to_executorch().run_method_and_compare_outputs()

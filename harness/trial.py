@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from harness.bundle import Bundle, Provenance
-from harness.demands import Demands
+from harness.demands import Demands, tally
 from harness.execution import Outcome, run_and_judge, with_tosa_outputs
 from harness.lowering.graphs import Delegation
 from harness.lowering.session import Session
-from harness.lowering.stages import Lowered, Lowering
+from harness.lowering.stages import Lowered, Lowering, Program, Quantized
 from harness.lowering.subject import Arguments, Subject
 from harness.recording import Evidence, Identity, current_recorder
 from harness.registry import pick_devices
@@ -58,6 +58,7 @@ class Trial:
         self._operators: tuple[str, ...] = ()
         self._delegation = Delegation(0, ())
         self._must_delegate = False
+        self._chose_partitioner = False
         self.program: bytes | None = None
         # What a kind of case wants in its results.
         self.facts: dict[str, str | bool] = {}
@@ -75,21 +76,30 @@ class Trial:
         with self._stage(stage):
             answer = self._session.take(Step(stage, method or stage.value, arguments))
         if stage is Stage.QUANTIZE:
-            self._session.note(answer)
+            self._require_quantized(answer, own_quantizer=arguments["quantizer"] is not None)
         if stage is Stage.PARTITION:
-            shortcut, absent_compiler = answer
-            self._session.note(shortcut)
-            if absent_compiler:
+            self._chose_partitioner = arguments["partitioner"] is not None
+            if absent_compiler := answer:
                 raise Failure(Verdict.NOT_RUN, absent_compiler, self.log, stage)
         if stage is Stage.EXPORT and method is None:
             self._operators = answer
         if stage is Stage.TO_EXECUTORCH:
-            self.program, self._delegation, self._must_delegate = answer
-            self._session.save()
+            self._accept(answer)
+        self.note_progress(stage)
+
+    def note_progress(self, stage: Stage) -> None:
+        """Tells the recorder which result stands if the test goes no further than `stage`."""
         message = f"The test stopped after {stage}, so no program was run"
-        self._recorder.note_progress(
-            self._result(Outcome(Verdict.NOT_RUN, stage, message, Evidence("")))
-        )
+        unfinished = self._result(Outcome(Verdict.NOT_RUN, stage, message, Evidence("")))
+        self._recorder.note_progress(unfinished)
+
+    def note_graph_check(self) -> None:
+        """Tells the recorder that the test has looked at a graph."""
+        self._recorder.note_graph_check(self._provenance.id)
+
+    def run_uninterrupted(self) -> None:
+        """Promises that no code of the user's runs between the stages."""
+        self._session.may_be_interrupted = False
 
     def operators(self, stage: Stage) -> list[str]:
         with self._stage(stage):
@@ -116,22 +126,34 @@ class Trial:
         return renamed
 
     def run(self, inputs: Arguments | None = None) -> list[Result]:
-        """One recorded result for each device."""
+        """One recorded result for each device.
+
+        A program that leaves work on the CPU runs all the same, and the graver verdict wins.
+        """
+        found, problem = self._delegation, None
         if self._must_delegate:
-            found = self._delegation
-            if problem := self._demands.delegation_problem(found.delegates, found.left_on_cpu):
-                raise Failure(Verdict.NOT_DELEGATED, problem, self.log, Stage.PARTITION)
+            problem = self._demands.delegation_problem(found.delegates, found.left_on_cpu)
+        try:
+            outcomes = self._outcomes(inputs)
+        except Failure as failure:
+            if problem is None or _outranks_delegation(failure.verdict):
+                raise
+            raise Failure(Verdict.NOT_DELEGATED, problem, self.log, Stage.PARTITION) from None
+        if problem is not None:
+            outcomes = [_with_delegation_problem(outcome, problem) for outcome in outcomes]
+        if any(outcome.verdict is not Verdict.PASS for outcome in outcomes):
+            # The exception that follows may be kept, and this trial with it.
+            self._session.rest()
+        return [self._record(outcome, self.log + outcome.evidence.log) for outcome in outcomes]
+
+    def _outcomes(self, inputs: Arguments | None) -> list[Outcome]:
         bundle = self.bundle(inputs)
         devices = pick_devices(self._target, self._settings.devices)
         if not devices:
             own = ", ".join(device.name for device in self._target.devices)
             message = f"None of the devices asked for runs this target. Add --device with: {own}"
             raise Failure(Verdict.NOT_RUN, message, stage=Stage.RUN)
-        outcomes = run_and_judge(bundle, devices, self._settings.deadline)
-        if any(outcome.verdict is not Verdict.PASS for outcome in outcomes):
-            # The exception that follows may be kept, and this trial with it.
-            self._session.rest()
-        return [self._record(outcome, self.log + outcome.evidence.log) for outcome in outcomes]
+        return run_and_judge(bundle, devices, self._settings.deadline)
 
     def failed(self, failure: Failure) -> Result:
         assert failure.stage is not None
@@ -139,6 +161,31 @@ class Trial:
         evidence = Evidence(failure.log, program=self.program)
         outcome = Outcome(failure.verdict, failure.stage, failure.message, evidence)
         return self._record(outcome, failure.log or self.log)
+
+    def _require_quantized(self, quantized: Quantized, *, own_quantizer: bool) -> None:
+        self._session.note(quantized.shortcut)
+        if quantized.untouched is None:
+            return
+        self._operators = quantized.untouched
+        reasons = [self._target.cannot_quantize(name) for name in quantized.untouched]
+        if reasons and all(reasons) and not own_quantizer:
+            raise Failure(Verdict.UNSUPPORTED, ". ".join(map(str, reasons)), stage=Stage.QUANTIZE)
+        message = (
+            f"The quantizer left the whole model in float: {tally(quantized.untouched)}. "
+            "To test it in float, leave out the stage `quantize`"
+        )
+        raise Failure(Verdict.LOWERING_ERROR, message, self.log, Stage.QUANTIZE)
+
+    def _accept(self, program: Program) -> None:
+        self.program, self._delegation = program.data, program.delegation
+        self._must_delegate = program.must_delegate
+        asked = self._target.settings
+        compiled = {**asked, **program.settings}
+        self._provenance = dataclasses.replace(self._provenance, settings=compiled)
+        self._session.save()
+        if not self._chose_partitioner and any(compiled[name] != asked[name] for name in asked):
+            message = f"The program was compiled for {compiled}, not for {dict(asked)} as asked"
+            raise Failure(Verdict.LOWERING_ERROR, message, self.log, Stage.PARTITION)
 
     def _bundled(self, lowered: Lowered) -> tuple[Bundle, tuple[str, ...]]:
         assert self.program is not None
@@ -200,3 +247,18 @@ class Trial:
             "program_bytes": len(self.program),
             **dataclasses.asdict(self._delegation),
         }
+
+
+def _outranks_delegation(verdict: Verdict) -> bool:
+    """A fault of the rig says nothing of the program, whose delegation is known to be wrong."""
+    return verdict.is_failure and verdict is not Verdict.INFRA_ERROR
+
+
+def _with_delegation_problem(outcome: Outcome, problem: str) -> Outcome:
+    if _outranks_delegation(outcome.verdict):
+        return dataclasses.replace(outcome, message=f"{outcome.message}\n{problem}")
+    if outcome.verdict is Verdict.PASS:
+        problem += f"\nThe program ran all the same: {outcome.message}"
+    return dataclasses.replace(
+        outcome, verdict=Verdict.NOT_DELEGATED, stage=Stage.PARTITION, message=problem
+    )

@@ -16,6 +16,10 @@ class Verdict(StrEnum):
     UNSUPPORTED = "unsupported"
     NOT_RUN = "not_run"
 
+    def __bool__(self) -> bool:
+        """True only for a pass, so that `assert result.verdict` cannot accept a failure."""
+        return self is Verdict.PASS
+
     @property
     def is_skip(self) -> bool:
         return self in (Verdict.UNSUPPORTED, Verdict.NOT_RUN)

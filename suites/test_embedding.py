@@ -9,6 +9,7 @@ from torch.nn import functional as fn
 
 from harness import Case, Input, suite
 from harness.chain import Chain
+from harness.lowering.toolchain_state import importing_toolchain
 from suites.parts import Function
 
 ROWS, WIDTH = 11, 64
@@ -48,7 +49,8 @@ def packed(name: str, bits: torch.dtype, group: int, index_dtype: torch.dtype) -
         return model
 
     def stages(chain: Chain) -> None:
-        from executorch.exir import ExecutorchBackendConfig
+        with importing_toolchain():
+            from executorch.exir import ExecutorchBackendConfig
 
         chain.export().to_edge().partition()
         chain.to_executorch(ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True))

@@ -8,7 +8,7 @@ from torch import nn
 
 from harness import Case, Input, suite
 from harness.chain import Chain
-from harness.heavy_imports import heavy_imports
+from harness.lowering.toolchain_state import importing_toolchain
 from harness.verdicts import Failure, Stage, Verdict
 from suites.parts import Function
 
@@ -31,7 +31,7 @@ def mode(name: str, delegates: int, left: Mapping[str, int] | None = None, **opt
     counts = dict.fromkeys([*LINEARS, *SIGMOID, *ADD], 0) | dict(left or {})
 
     def stages(chain: Chain) -> None:
-        with heavy_imports():
+        with importing_toolchain():
             from suites.xnnpack_partitioners import MODES
 
         chain.quantize().export().to_edge().partition(MODES[name]()).check_count(counts)
@@ -49,8 +49,6 @@ def mode(name: str, delegates: int, left: Mapping[str, int] | None = None, **opt
 
 
 def route(name: str, *, legacy: bool) -> Case:
-    """The partitioner keeps linear layers whole, so no shortcut replaces the route."""
-
     def stages(chain: Chain) -> None:
         chain.export().to_edge().partition(legacy_to_backend=legacy)
         if (WARNING in chain.log) != legacy:

@@ -63,6 +63,7 @@ def _xnnpack(name: str, lacks: capabilities.Lacks, lab: Path | None, **precision
         _cpu_devices(lab),
         lacks=lacks,
         lowered_by=_OWN_CODE,
+        quantized_only_fused=("batch_norm", "relu"),
     )
 
 

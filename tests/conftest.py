@@ -41,3 +41,17 @@ def no_lab_from_the_environment(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name in ("PORT", "ADDRESS"):
         monkeypatch.delenv(f"ANDROID_ADB_SERVER_{name}", raising=False)
+
+
+@pytest.fixture
+def entries(tmp_path, monkeypatch):
+    """An empty lowering cache, beside the runner that is built already."""
+    from harness.cache import cache_folder
+    from targets.runner.build import runner_path
+
+    runner_path()
+    for kept in cache_folder().iterdir():
+        if kept.name != "lowering":
+            (tmp_path / kept.name).symlink_to(kept)
+    monkeypatch.setenv("ETCONFORM_CACHE", str(tmp_path))
+    return tmp_path / "lowering"

@@ -1,45 +1,23 @@
-"""The lowering cache and the shortcuts save time, and change no program and no verdict."""
+"""The lowering cache saves time, and changes no program and no verdict."""
 
 import dataclasses
-import fcntl
 import os
-import subprocess
-import sys
-from unittest import mock
 
 import pytest
 import torch
 from torch import nn
 
 from harness import Backend, Execution, Value, check, tester
+from harness.cache import lowering_store, trusted_folder
 from harness.lowering.memory import path_key, toolchain_key
-from harness.lowering.portable import pack
 from harness.lowering.stages import Lowering
 from harness.lowering.subject import Example, Subject
+from harness.lowering.toolchain_state import ToolchainState
 from harness.registry import load_target
 from harness.steps import Step
 from harness.verdicts import Stage
 from targets.devices.host import Host
-from tests.modules import Call, depthwise, randn
-
-GAIN = {"value": 2.0}
-
-
-def amplified(x):
-    return x * GAIN["value"]
-
-
-@pytest.fixture
-def entries(tmp_path, monkeypatch):
-    """An empty lowering cache, beside the runner that is built already."""
-    from harness.cache import cache_folder
-
-    check(nn.ReLU(), randn(3))
-    for kept in cache_folder().iterdir():
-        if kept.name != "lowering":
-            (tmp_path / kept.name).symlink_to(kept)
-    monkeypatch.setenv("ETCONFORM_CACHE", str(tmp_path))
-    return tmp_path / "lowering"
+from tests.modules import Call, randn
 
 
 def key(module, inputs=None, rule=None, **options):
@@ -47,6 +25,7 @@ def key(module, inputs=None, rule=None, **options):
     subject = Subject(module, (example,), derive=True, **options)
     lowering = Lowering(Backend, lambda: subject, 0, rule, True)
     lowering.eager()
+    lowering.first_export()
     return lowering.fingerprint()
 
 
@@ -99,26 +78,21 @@ def test_a_steps_arguments_are_in_its_key():
 def test_the_target_and_the_toolchain_are_in_the_key(monkeypatch):
     target = load_target("u85", None)
     changes = ({}, {"settings": {"npu": "ethos-u85-256"}}, {"lowered_by": ("targets",)})
-    keys = [toolchain_key(dataclasses.replace(target, **each)) for each in changes]
-    monkeypatch.setenv("FLATC_EXECUTABLE", "another")
-    assert len({*keys, toolchain_key(target), None}) == 5
-    assert toolchain_key(dataclasses.replace(target, lowered_by=None)) is None
 
+    def key_of(target, state="as loaded", foreign=False):
+        return toolchain_key(target, ToolchainState(state, foreign, False), lowering_store())
 
-def test_a_new_process_runs_a_cached_case_without_importing_executorch(entries):
-    first = check(*depthwise(), "u85")
-    code = (
-        "import sys; from harness import check; from tests.modules import depthwise\n"
-        "result = check(*depthwise(), 'u85')\n"
-        "print(result.verdict, result.program_sha256, 'executorch.exir' in sys.modules)"
-    )
-    # torch set this one, here, at its first export.
-    fresh = {name: text for name, text in os.environ.items() if name != "TORCHINDUCTOR_CACHE_DIR"}
-    again = subprocess.run(
-        [sys.executable, "-c", code], env=fresh, capture_output=True, text=True, timeout=300
-    )
-    assert "cache" not in first.shortcuts
-    assert again.stdout.split() == ["pass", first.program_sha256, "False"], again.stderr
+    keys = [key_of(dataclasses.replace(target, **change)) for change in changes]
+    keys.append(key_of(target, "changed"))
+    with torch.no_grad():
+        keys.append(key_of(target))
+    # The second is known only from ExecuTorch's source.
+    for name in ("FLATC_EXECUTABLE", "MODEL_CONVERTER_LIB_DIR"):
+        monkeypatch.setenv(name, "another")
+        keys.append(key_of(target))
+    assert len({*keys, None}) == 8
+    assert key_of(dataclasses.replace(target, lowered_by=None)) is None
+    assert key_of(target, foreign=True) is None
 
 
 class Silent(Host):
@@ -161,81 +135,28 @@ def test_with_the_cache_off_it_is_neither_read_nor_written(entries):
     assert "cache" not in check(nn.Tanh(), randn(5), cache=False).shortcuts
 
 
-def test_a_toolchain_that_is_patched_in_memory_is_what_gets_tested(entries):
-    assert check(nn.Tanh(), randn(5)).verdict == "pass"
-    with mock.patch(
-        "executorch.exir.program._program._gen_edge_manager_for_partitioners", side_effect=KeyError
-    ):
-        assert check(nn.Tanh(), randn(5)).verdict == "lowering_error"
-    assert "cache" in check(nn.Tanh(), randn(5)).shortcuts
+def test_only_the_owner_can_read_an_entry(entries):
+    check(nn.Tanh(), randn(5))
+    assert {path.stat().st_mode & 0o077 for path in [entries, *entries.iterdir()]} == {0}
 
 
-def test_a_warm_worker_sees_a_global_that_changed_after_its_fork(monkeypatch):
-    # Twice, since the first case's own imports make for another fork.
-    for _ in range(2):
-        before = check(Call(amplified), randn(5), cache=False)
-    monkeypatch.setitem(GAIN, "value", 3.0)
-    after = check(Call(amplified), randn(5), cache=False)
-    plain = check(Call(amplified), randn(5), cache=False, shortcuts=False)
-    assert "warm_worker" in after.shortcuts
-    assert before.program_sha256 != after.program_sha256 == plain.program_sha256
+@pytest.mark.parametrize("part", ["root", "folder", "entries"])
+@pytest.mark.parametrize("how", ["anyone may write", "another user's"])
+def test_a_cache_that_others_can_write_to_is_not_loaded(entries, part, how):
+    if how == "another user's" and os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    check(nn.Tanh(), randn(5))
+    for path in {"root": [entries.parent], "folder": [entries], "entries": entries.iterdir()}[part]:
+        path.chmod(0o777) if how == "anyone may write" else os.chown(path, 65534, 65534)
+    store = lowering_store()
+    assert store is None or not any(store.read(path.name) for path in entries.iterdir())
 
 
-def test_a_warm_worker_keeps_none_of_the_users_files_open(tmp_path, monkeypatch):
-    with (tmp_path / "lock").open("w") as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
-        monkeypatch.setenv("A_REASON_FOR_A_NEW_WORKER", "1")
-        assert "warm_worker" in check(nn.Tanh(), randn(5)).shortcuts
-    with (tmp_path / "lock").open("w") as again:
-        fcntl.flock(again, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def test_what_might_arrive_changed_is_not_sent_to_a_warm_worker():
-    def imports(x):
-        from tests import modules
-
-        return modules.randn(1) + x
-
-    weights = randn(4)
-    assert pack(Call(amplified)) is not None
-    assert pack(Call(imports)) is None
-    assert pack([weights, weights[1:]]) is None
-    assert pack(torch.fx.symbolic_trace(nn.Tanh())) is None
-
-
-def normed():
-    torch.manual_seed(0)
-    return nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3)), randn(1, 2, 5, 5)
-
-
-@pytest.mark.parametrize(
-    ("make", "target", "taken"),
-    [
-        (depthwise, "u85", {"one_decomposition"}),
-        (depthwise, "tosa_int", {"one_decomposition"}),
-        (lambda: (linear(), randn(2, 4)), "u85", set()),
-        (lambda: (nn.Tanh(), randn(5)), "cpu", {"one_decomposition"}),
-        (depthwise, "xnnpack", {"one_decomposition"}),
-        (depthwise, "xnnpack_int8", {"no_batch_norm_patterns", "one_decomposition"}),
-        (normed, "xnnpack_int8", {"one_decomposition"}),
-    ],
-)
-def test_a_shortcut_makes_the_program_of_the_plain_calls(make, target, taken):
-    module, inputs = make()
-    fast = check(module, inputs, target, cache=False)
-    plain = check(module, inputs, target, cache=False, shortcuts=False)
-    assert (set(fast.shortcuts), plain.shortcuts) == ({"warm_worker", *taken}, ())
-    assert (fast.verdict, fast.program_sha256) == ("pass", plain.program_sha256)
-    assert fast.errors == plain.errors
-
-
-@pytest.mark.parametrize("legacy", [False, True])
-def test_only_a_user_who_chose_the_older_route_is_warned_of_it(legacy):
-    chain = tester.Tester(*depthwise(), target="xnnpack").export().to_edge()
-    assert ("deprecated" in chain.partition(legacy_to_backend=legacy).log) == legacy
-
-
-def test_a_failure_is_reported_only_from_the_plain_calls():
-    with mock.patch("harness.lowering.upstream.to_edge", None):
-        result = check(nn.Tanh(), randn(5), cache=False)
-    assert (result.verdict, result.shortcuts) == ("pass", ())
+@pytest.mark.parametrize("part", [".", "runner", "runner/key", "runner/key/binary"])
+def test_a_runner_that_others_can_replace_is_not_used(tmp_path, monkeypatch, part):
+    monkeypatch.setenv("ETCONFORM_CACHE", str(tmp_path))
+    (trusted_folder("runner") / "key").mkdir()
+    (tmp_path / "runner/key/binary").touch()
+    assert trusted_folder("runner") == tmp_path / "runner"
+    (tmp_path / part).chmod(0o777)
+    assert not trusted_folder("runner").is_relative_to(tmp_path)

@@ -70,6 +70,26 @@ def test_the_size_is_capped_and_what_is_in_use_stays(tmp_path):
     assert (store.read("huge"), store.read("used")) == (None, b"kept")
 
 
+def test_making_room_deletes_only_our_entries(tmp_path):
+    theirs = {"notes.txt": b"mine", "a" * 64: bytes(50_000), "empty": b""}
+    for name, content in theirs.items():
+        (tmp_path / name).write_bytes(content)
+        os.utime(tmp_path / name, (0, 0))
+    (tmp_path / "folder").mkdir()
+    store = Store(tmp_path, 20_000)
+    for number in range(50):
+        store.write(str(number), bytes(1000))
+    assert {name: (tmp_path / name).read_bytes() for name in theirs} == theirs
+    assert (store.read("0"), store.read("48")) == (None, bytes(1000))
+
+
+def test_an_entry_that_others_can_read_is_dropped(tmp_path):
+    Store(tmp_path, 10**6).write("old", b"weights")
+    (tmp_path / "old").chmod(0o644)
+    Store(tmp_path, 10**6).write("new", b"weights")
+    assert [path.name for path in tmp_path.iterdir()] == ["new"]
+
+
 def test_a_full_disk_leaves_nothing_behind(tmp_path):
     def work():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
@@ -81,6 +101,9 @@ def test_a_full_disk_leaves_nothing_behind(tmp_path):
 
 def test_a_read_only_folder_still_serves(tmp_path):
     Store(tmp_path, 10**6).write("old", b"data")
+    if os.geteuid() == 0:
+        for path in (tmp_path, tmp_path / "old"):
+            os.chown(path, 65534, 65534)
     tmp_path.chmod(0o555)
 
     def work():
@@ -118,7 +141,7 @@ def source(tmp_path, monkeypatch):
 
 def digest_in_a_later_process(tmp_path, monkeypatch):
     monkeypatch.setattr(toolchain_files, "_process_start", lambda: time.time() + 1)
-    return Package("some_compiler").digest(Store(tmp_path / "cache", 10**6))
+    return Package("some_compiler").contents(Store(tmp_path / "cache", 10**6))
 
 
 def test_an_edit_counts_even_at_the_same_size_and_time(source, tmp_path, monkeypatch):
@@ -133,7 +156,7 @@ def test_an_edit_counts_even_at_the_same_size_and_time(source, tmp_path, monkeyp
 
 def test_a_file_edited_while_the_process_runs_turns_the_cache_off(source, tmp_path):
     package = Package("some_compiler")
-    assert package.digest(Store(tmp_path / "cache", 10**6)) is None
+    assert package.contents(Store(tmp_path / "cache", 10**6)) is None
     assert package.unchanged()
     source.write_text("LIMIT = 10")
     assert not package.unchanged()

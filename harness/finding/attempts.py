@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from harness.demands import Demands
 from harness.raised import VerdictError
 from harness.recording import Evidence, Identity, Recorder, recording
 from harness.registry import load_target
@@ -15,7 +14,6 @@ from harness.result import Result
 from harness.settings import Settings
 from harness.target import Target
 from harness.tester import Tester
-from harness.verdicts import Stage, Verdict
 
 Arguments = tuple[Any, ...]
 
@@ -37,8 +35,6 @@ class Setup:
     quantize: bool = True
     rule: str | None = None
     on_cpu: tuple[str, ...] = ()
-    # Whether a program that leaves other work on the CPU is run all the same.
-    run_partly_delegated: bool = True
 
     def load_target(self) -> Target:
         return load_target(self.target, self.settings.lab)
@@ -75,25 +71,13 @@ class Keeper(Recorder):
 
 def attempt(model: Model, setup: Setup) -> Attempt:
     keeper = Keeper(setup.settings)
-    # Each operator's name begins with its namespace.
-    anything = ("dim_order_ops", "higher_order", "quantized_decomposed", *torch.ops)
-    allowed = anything if setup.run_partly_delegated else setup.on_cpu
     with recording(keeper), contextlib.suppress(VerdictError):
-        tester = Tester(model.module, model.inputs, setup.target, rule=setup.rule, on_cpu=allowed)
+        tester = Tester(
+            model.module, model.inputs, setup.target, rule=setup.rule, on_cpu=setup.on_cpu
+        )
+        tester._trial.run_uninterrupted()
         if setup.quantize:
             tester.quantize(calibration=model.calibration or None, per_channel=setup.per_channel)
         tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()
     assert keeper.kept is not None
-    return Attempt(_held_to_delegation(keeper.kept.result, setup), keeper.kept.evidence, tester)
-
-
-def _held_to_delegation(result: Result, setup: Setup) -> Result:
-    if result.verdict is not Verdict.PASS or not result.delegates:
-        return result
-    problem = Demands(on_cpu=setup.on_cpu).delegation_problem(result.delegates, result.left_on_cpu)
-    if problem is None:
-        return result
-    message = f"{problem}\nThe program ran all the same: {result.message}"
-    return result.model_copy(
-        update={"verdict": Verdict.NOT_DELEGATED, "stage": Stage.PARTITION, "message": message}
-    )
+    return Attempt(keeper.kept.result, keeper.kept.evidence, tester)

@@ -16,7 +16,7 @@ def is_rigs_fault(result: Result, setup: Setup) -> bool:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         control = Model(torch.nn.Conv2d(4, 4, 3).eval(), (torch.randn(1, 4, 8, 8),))
-    plain = dataclasses.replace(setup, quantize=True, rule=None, run_partly_delegated=True)
+    plain = dataclasses.replace(setup, quantize=True, rule=None)
     return attempt(control, plain).result.verdict is Verdict.INFRA_ERROR
 
 

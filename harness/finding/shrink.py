@@ -85,9 +85,7 @@ def _as_graph(
     result: Result, starts: Iterable[tuple[Model, Setup]]
 ) -> tuple[Graph, Attempt, Setup]:
     """The first of the models that still fails alike once it is a list of calls."""
-    partly = result.verdict is not Verdict.NOT_DELEGATED
-    for model, given in starts:
-        setup = dataclasses.replace(given, run_partly_delegated=partly)
+    for model, setup in starts:
         if runs_eagerly(graph := capture(model)):
             failure = attempt(build(graph), setup)
             if Symptom.of(result).shown_by(failure.result):

@@ -1,7 +1,7 @@
 """The lowering half of a target."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,8 +24,6 @@ class Backend:
     delegates = False
     # Whether convert_pt2e stores the weights quantized, or leaves a quantize step after each.
     folds_weights = True
-    # Whether its partitioner has been shown to make the same programs on the short route.
-    takes_short_route = False
     # Whether its device rounds float32 values to float16, though the graph does not say so.
     computes_in_half = False
 
@@ -65,6 +63,17 @@ class Backend:
         """Held while the delegates are compiled."""
         return contextlib.nullcontext()
 
+    def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
+        """Reads from a program's lowered modules what `Target.settings` only asked for."""
+        return {}
+
     def tosa_graphs(self, blobs: Collection[bytes]) -> TosaGraphs | None:
         """For the delegates' `blobs`."""
         return None
+
+
+def joined_settings(settings: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Makes one table of several delegates' settings. Values that differ are all listed."""
+    tables = list(settings)
+    names = dict.fromkeys(name for table in tables for name in table)
+    return {name: ", ".join(dict.fromkeys(table[name] for table in tables)) for name in names}

@@ -3,7 +3,9 @@
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+from torch import Tensor
 from torch.fx import GraphModule, Node
 
 DELEGATE_CALL = "higher_order.executorch_call_delegate"
@@ -72,10 +74,15 @@ def delegation(module: GraphModule) -> Delegation:
     return Delegation(operators(module).count(DELEGATE_CALL), tuple(left))
 
 
-def delegate_blobs(module: GraphModule) -> list[bytes]:
-    return [
-        bytes(blob) for each in module.modules() if (blob := getattr(each, "processed_bytes", 0))
-    ]
+def lowered_modules(module: GraphModule) -> list[Any]:
+    """Returns each delegate's LoweredBackendModule, with its bytes and its compile specs."""
+    return [part for part in module.modules() if getattr(part, "processed_bytes", None)]
+
+
+def computes_with_floats(module: GraphModule) -> bool:
+    """Says whether any tensor in the graph is of a floating-point dtype."""
+    values = (node.meta.get("val") for node in module.graph.nodes)
+    return any(isinstance(value, Tensor) and value.is_floating_point() for value in values)
 
 
 def _is_work(node: Node) -> bool:

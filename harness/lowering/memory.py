@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.cache import lowering_store
+from harness.cache import Store
 from harness.lowering.fingerprint import OpaqueError, digest
+from harness.lowering.toolchain_state import ToolchainState
 from harness.steps import Step
 from harness.target import Target
 from harness.toolchain import toolchain
@@ -30,20 +31,34 @@ _TOOLCHAIN_VARIABLES = ("TORCH", "PYTORCH", "EXECUTORCH", "ET_", "FLATC", "TOSA"
 _ANSWERS_KEPT = 40
 
 
-def toolchain_key(target: Target) -> str | None:
-    """None where the target's programs must not be cached."""
-    if target.lowered_by is None:
+def toolchain_key(target: Target, state: ToolchainState, store: Store) -> str | None:
+    """Digests all that decides a program but the module. None where that cannot be known."""
+    if target.lowered_by is None or state.has_foreign_code:
         return None
-    files = [package(name).digest(lowering_store()) for name in _packages(target)]
-    if None in files:
+    contents = [package(name).contents(store) for name in _packages(target)]
+    known = [found for found in contents if found is not None]
+    if len(known) < len(contents):
         return None
+    read = {name for found in known for name in found.variables}
     variables = sorted(
-        each for each in os.environ.items() if each[0].startswith(_TOOLCHAIN_VARIABLES)
+        (name, text)
+        for name, text in os.environ.items()
+        if name in read or name.startswith(_TOOLCHAIN_VARIABLES)
     )
+    files = [found.digest for found in known]
     # References are PyTorch's outputs on this kind of processor.
     machine = (platform.machine(), torch.backends.cpu.get_cpu_capability(), sys.version)
     versions = (toolchain(), np.__version__)
-    return digest([target.name, dict(target.settings), files, versions, variables, machine])
+    tools = (files, state.key, versions, variables, _torch_modes())
+    return digest([target.name, dict(target.settings), tools, machine])
+
+
+def _torch_modes() -> list[object]:
+    return [
+        *(torch.get_default_dtype(), torch.is_grad_enabled(), torch.is_inference_mode_enabled()),
+        *(torch.is_autocast_enabled("cpu"), torch.backends.mkldnn.enabled),
+        torch.are_deterministic_algorithms_enabled(),
+    ]
 
 
 def _packages(target: Target) -> tuple[str, ...]:
@@ -59,10 +74,10 @@ def path_key(steps: Sequence[Step]) -> str | None:
 
 
 class Memory:
-    def __init__(self, target: Target, key: str) -> None:
+    def __init__(self, target: Target, key: str, store: Store) -> None:
         self._target = target
         self._key = key
-        self._store = lowering_store()
+        self._store = store
         stored = self._store.read(key)
         self._answers: dict[str, Any] = {} if stored is None else pickle.loads(stored)
         self._changed = False

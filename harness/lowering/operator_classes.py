@@ -34,10 +34,10 @@ CONTRACTIONS = {
 # is among the values summed even where the result is far smaller.
 APPROXIMATED = {
     **dict.fromkeys(
-        _names("""
-            acos acosh asin asinh atan atan2 atanh cos cosh erf exp expm1 log log10 log1p log2 pow
-            rsqrt sigmoid sin sinh sqrt tan tanh
-        """),
+        """
+        acos acosh asin asinh atan atan2 atanh cos cosh erf exp expm1 log log10 log1p log2 pow
+        rsqrt sigmoid sin sinh sqrt tan tanh
+        """.split(),  # noqa: SIM905
         0.0,
     ),
     "elu": 1.0,

@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import functools
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,8 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from harness.bundle import InputSet, OutputRule
-from harness.lowering import graphs, short_route, swaying
+from harness.errors import UsageError
+from harness.lowering import graphs, swaying
 from harness.lowering.backend import Backend, TosaGraphs
 from harness.lowering.fingerprint import digest
 from harness.lowering.input_sets import InputSets
@@ -29,7 +30,8 @@ from harness.lowering.repeatability import repeatable_outputs
 from harness.lowering.subject import Arguments, Example, Subject
 from harness.lowering.tensors import cloned, to_values
 from harness.rules.table import QUANTIZED_SWAYING, rule_named
-from harness.steps import stage_failure
+from harness.steps import blaming, stage_failure
+from harness.toolchain_files import is_released_wheel
 from harness.verdicts import Failure, Stage, Verdict
 
 
@@ -42,6 +44,26 @@ class Lowered:
     tosa: TosaGraphs | None
     # What a reader of the result should know.
     notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """What the quantize stage did."""
+
+    shortcut: str | None = None
+    # The module's operators, if it computes with floats and the quantizer took none of them.
+    untouched: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    """A .pte file, and what was read from it."""
+
+    data: bytes
+    delegation: graphs.Delegation
+    # Whether the back end is one that delegates.
+    must_delegate: bool
+    settings: Mapping[str, str | int]
 
 
 class Lowering:
@@ -65,7 +87,6 @@ class Lowering:
         self._stage = Stage.EAGER
         self._quantized: GraphModule | None = None
         self._edge_passes: list[Any] = []
-        self._notes: list[str] = []
 
     def eager(self) -> None:
         torch.manual_seed(self._seed)
@@ -76,44 +97,54 @@ class Lowering:
             if not any(value.spec.kind != "other" for value in to_values(outputs)):
                 raise Failure(Verdict.INVALID_CASE, "The module returns no tensor and no number")
 
+    def first_export(self) -> None:
+        """Exports the module as it was given. The next stage to need that takes it over."""
+        self._unused_export = self._export_module()
+
     def fingerprint(self) -> str | None:
         """Of all that the module brings to a program and its references. Needs only torch."""
         module = self._subject.module
+        with torch.random.fork_rng(devices=[]), blaming(Stage.EAGER):
+            behaviour = [
+                (each.label, each.in_range, each.arguments, call_afresh(module, each.arguments))
+                for each in self._input_sets.examples
+            ]
         try:
-            with torch.random.fork_rng(devices=[]):
-                self._unused_export = exported = self._export_module()
-                behaviour = [
-                    (each.label, each.in_range, each.arguments, call_afresh(module, each.arguments))
-                    for each in self._input_sets.examples
-                ]
-            return digest([exported, behaviour, self._rule])
-        # If export is what failed, the stage that needs it will say so.
+            return digest([self._unused_export, behaviour, self._rule])
+        # Whatever cannot be digested is lowered afresh.
         except Exception:
             return None
 
     def quantize(
         self, quantizer: Any, calibration: Iterable[Arguments] | None, per_channel: bool | None
-    ) -> str | None:
-        """Returns the shortcut that it took."""
-        from harness.lowering.upstream import convert_pt2e, prepare_pt2e
+    ) -> Quantized:
+        from harness.lowering.upstream import quantize_pt2e
 
         self._stage = Stage.QUANTIZE
-        may_hasten = self._shortcuts and quantizer is None
+        may_hasten = self._shortcuts and quantizer is None and is_released_wheel()
         if quantizer is None and (quantizer := self._backend.quantizer(per_channel)) is None:
-            return None
+            return Quantized()
         # With guards, the graph gains a call_module node that Arm's passes refuse.
         module = self._export_module().module(check_guards=False)
+        has_floats = graphs.computes_with_floats(module)
         shortcut = self._backend.hasten(quantizer, graphs.operators(module)) if may_hasten else None
-        prepared = prepare_pt2e(module, quantizer)
+        prepared = quantize_pt2e.prepare_pt2e(module, quantizer)
         if calibration is None:
             calibration = [each.arguments for each in self._subject.examples if each.in_range]
         with torch.no_grad():
             for arguments in calibration:
-                prepared(*cloned(arguments))
-        self._quantized = convert_pt2e(prepared, fold_quantize=self._backend.folds_weights)
-        if not any("quantize" in name for name in graphs.operators(self._quantized)):
-            self._notes.append("The quantizer left the whole model as it was.")
-        return shortcut
+                try:
+                    prepared(*cloned(arguments))
+                except Exception:
+                    # Data that the module itself refuses is the case's fault.
+                    with blaming(Stage.EAGER):
+                        call_afresh(self._subject.module, arguments)
+                    raise
+        fold = self._backend.folds_weights
+        self._quantized = quantize_pt2e.convert_pt2e(prepared, fold_quantize=fold)
+        if has_floats and not any("quantize" in name for name in graphs.operators(self._quantized)):
+            return Quantized(shortcut, self._own_operators)
+        return Quantized(shortcut)
 
     def export(self) -> tuple[str, ...]:
         self._stage = Stage.EXPORT
@@ -127,71 +158,68 @@ class Lowering:
 
     def passes_the_edge_check(self) -> bool:
         """Whether to_edge, as it is set up by default, takes the exported program."""
-        from harness.lowering.upstream import to_edge
+        from harness.lowering.upstream import exir
 
         try:
-            to_edge(copy.deepcopy(self._exported))
+            exir.to_edge(copy.deepcopy(self._exported))
         except Exception:
             return False
         return True
 
     def run_passes(self, passes: Sequence[Any]) -> None:
-        instances = [each() if isinstance(each, type) else each for each in passes]
-        if self._stage is Stage.TO_EDGE:
-            self._edge_passes += instances
-        else:
-            # Private, but the only way to keep the signature in step with the graph.
-            self._exported = self._exported._transform_do_not_use(*instances)
+        from harness.lowering.passes import for_edge, instantiate
+
+        for given in passes:
+            if self._stage is Stage.TO_EDGE:
+                self._edge_passes.append(for_edge(given))
+            else:
+                # Private, but the only way to keep the signature in step with the graph.
+                instance = instantiate(given, self._exported)
+                self._exported = self._exported._transform_do_not_use(instance)
 
     def to_edge(self, config: Any) -> None:
         """Only takes note: which operators get decomposed depends on the partitioner."""
-        from harness.lowering.upstream import EdgeCompileConfig
+        from harness.lowering.upstream import exir
 
         self._stage = Stage.TO_EDGE
-        config = EdgeCompileConfig(**config) if isinstance(config, dict) else config
+        config = exir.EdgeCompileConfig(**config) if isinstance(config, dict) else config
         self._edge_config = self._backend.edge_config() if config is None else config
         self._exported = self._backend.before_edge(self._exported)
 
-    def partition(self, partitioner: Any, legacy: bool) -> tuple[str | None, str | None]:
-        """Returns the shortcut that it took, and the compiler that it lacked."""
+    def partition(self, partitioner: Any, legacy: bool) -> str | None:
+        """Returns the compiler that it lacked, if any."""
         if partitioner is None and (absent := self._backend.missing_compiler()):
-            try:
+            with blaming(Stage.TO_EDGE):
                 self._lower(self._exported, [])
-            except Exception as error:
-                raise stage_failure(Stage.TO_EDGE, error) from error
-            return None, absent
+            return absent
         chosen = self._backend.partitioner() if partitioner is None else partitioner
         partitioners = [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
-        short = partitioner is None and not legacy and self._has_short_route(partitioners)
         try:
-            with (
-                self._backend.partitioning(),
-                short_route.unannounced(partitioners if short else []),
-            ):
-                if legacy or short:
+            with self._backend.partitioning():
+                if legacy:
                     self._edge = self._lower_by_to_backend(partitioners)
                 else:
                     self._edge = self._lower(self._exported, partitioners)
+        except (Failure, UsageError):
+            raise
         except Exception as error:
-            # After a shortcut the case is lowered again without any, and only that is reported.
-            if self._shortcuts:
-                raise
             if not partitioners or self._fails_alike_without_partitioner(error):
                 raise stage_failure(Stage.TO_EDGE, error) from error
             raise
         self._stage = Stage.PARTITION
-        return short_route.SHORTCUT if short else None, None
+        return None
 
-    def to_executorch(self, config: Any) -> tuple[bytes, graphs.Delegation, bool]:
-        """Returns the program, what it delegates, and whether it was meant to."""
+    def to_executorch(self, config: Any) -> Program:
         if self._stage is Stage.TO_EDGE:
-            self._edge = self._lower(self._exported, [])
+            with blaming(Stage.TO_EDGE):
+                self._edge = self._lower(self._exported, [])
         module = self._edge.exported_program().graph_module
-        delegation = graphs.delegation(module)
-        self._blobs = graphs.delegate_blobs(module)
+        delegation, delegates = graphs.delegation(module), graphs.lowered_modules(module)
+        self._blobs = [bytes(delegate.processed_bytes) for delegate in delegates]
+        settings = self._backend.compiled_settings(delegates)
         self._program = self._edge.to_executorch(config)
         self._stage = Stage.TO_EXECUTORCH
-        return bytes(self._program.buffer), delegation, self._backend.delegates
+        return Program(bytes(self._program.buffer), delegation, self._backend.delegates, settings)
 
     def artifact(self) -> Any:
         """What the latest stage made."""
@@ -228,9 +256,10 @@ class Lowering:
             sets, rules, notes = swaying.allow_for_sway(sets, references.rules, nudged)
         else:
             rules, notes = references.rules, swaying.hints(sets, references.rules, nudged)
-        notes = [*self._notes, *[_STATE_NOTE] * references.mutates_buffers, *notes]
+        if references.mutates_buffers:
+            notes = [_STATE_NOTE, *notes]
         if inputs is None:
-            notes += self._input_sets.notes
+            notes = [*notes, *self._input_sets.notes]
         tosa = self._backend.tosa_graphs(self._blobs)
         return Lowered(sets, rules, tosa, tuple(notes))
 
@@ -267,25 +296,19 @@ class Lowering:
         return torch.export.export(copy_module(module), arguments, dynamic_shapes=shapes)
 
     def _lower(self, exported: ExportedProgram, partitioners: list[Any]) -> Any:
-        from harness.lowering.upstream import to_edge_transform_and_lower
+        from harness.lowering.upstream import exir
 
-        return to_edge_transform_and_lower(
+        return exir.to_edge_transform_and_lower(
             exported,
             transform_passes=self._edge_passes or None,
             partitioner=partitioners or None,
             compile_config=copy.copy(self._edge_config),
         )
 
-    def _has_short_route(self, partitioners: list[Any]) -> bool:
-        allowed = self._shortcuts and (self._backend.takes_short_route or not partitioners)
-        return (
-            allowed and not self._edge_passes and short_route.is_alike(self._exported, partitioners)
-        )
-
     def _lower_by_to_backend(self, partitioners: list[Any]) -> Any:
-        from harness.lowering.upstream import to_edge
+        from harness.lowering.upstream import exir
 
-        edge = to_edge(self._exported, compile_config=copy.copy(self._edge_config))
+        edge = exir.to_edge(self._exported, compile_config=copy.copy(self._edge_config))
         if self._edge_passes:
             edge = edge.transform(self._edge_passes)
         for partitioner in partitioners:
@@ -293,6 +316,7 @@ class Lowering:
         return edge
 
     def _fails_alike_without_partitioner(self, error: Exception) -> bool:
+        """Finds which of two stages to name for `error`. The case has failed either way."""
         frames = traceback.walk_tb(error.__traceback__)
         if any(frame.f_code.co_name == "to_backend" for frame, _ in frames):
             return False
@@ -304,12 +328,8 @@ class Lowering:
 
     def _other_example(self, inputs: Arguments) -> Example:
         self._input_sets.require_fit(inputs)
-        try:
+        with blaming(Stage.EAGER):
             repeatable_outputs(self._subject.module, inputs)
-        except Failure:
-            raise
-        except Exception as error:
-            raise stage_failure(Stage.EAGER, error) from error
         return Example("given at run time", inputs, in_range=False)
 
 

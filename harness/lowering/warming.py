@@ -6,27 +6,29 @@ import importlib
 import torch
 
 from harness.heavy_imports import heavy_imports
-from harness.lowering.backend import Backend
+from harness.lowering.toolchain_state import importing_toolchain, is_global_patched
 from harness.target import Target
+from harness.toolchain_files import is_released_wheel
 
-_warmed: set[type[Backend]] = set()
+_warmed: set[str] = set()
 
 
 @functools.cache
 def warm_export() -> None:
-    """Enough for a cache key, and so for every case that the cache holds."""
+    """Loads torch.export, which is all that a case needs if the cache holds it."""
     with heavy_imports(), torch.random.fork_rng(devices=[]):
         torch.export.export(torch.nn.Linear(1, 1), (torch.zeros(1, 1),))
 
 
 def warm_toolchain(target: Target) -> bool:
-    """Whether it had anything left to do, which children forked before then lack."""
-    with heavy_imports():
+    """Loads a target's toolchain. Returns whether children that were forked before lack it."""
+    # A module that is imported under a patch may copy it, and keep it after it is undone.
+    if target.name in _warmed or is_global_patched():
+        return False
+    with importing_toolchain(), torch.random.fork_rng(devices=[]):
         backend = target.load_backend()
-        if type(backend) in _warmed:
-            return False
         importlib.import_module("harness.lowering.upstream")
-        with torch.random.fork_rng(devices=[]):
-            backend.warm_up()
-    _warmed.add(type(backend))
+        backend.warm_up()
+    is_released_wheel()
+    _warmed.add(target.name)
     return True

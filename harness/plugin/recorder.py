@@ -42,6 +42,7 @@ class ItemRecorder(Recorder):
         self._unreported: list[Result] = []
         self._unfinished: dict[str, Result] = {}
         self._finished: set[str] = set()
+        self._graph_checked: set[str] = set()
 
     @property
     def settings(self) -> Settings:
@@ -69,6 +70,14 @@ class ItemRecorder(Recorder):
 
     def note_progress(self, unfinished: "Result") -> None:
         self._unfinished[unfinished.id] = unfinished
+
+    def note_graph_check(self, result_id: str) -> None:
+        self._graph_checked.add(result_id)
+
+    def idle_chain(self) -> "Result | None":
+        """Returns the result of a chain that has reached no verdict and checked no graph."""
+        busy = self._finished | self._graph_checked
+        return next((result for key, result in self._unfinished.items() if key not in busy), None)
 
     def take_results(self, *, test_is_over: bool) -> list["Result"]:
         results, self._unreported = self._unreported, []

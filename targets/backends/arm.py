@@ -1,7 +1,8 @@
 """Arm's back ends: TOSA, and Ethos-U, which is TOSA compiled on by Vela."""
 
+import argparse
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
@@ -14,7 +15,10 @@ from executorch.backends.arm.quantizer import (
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 
-from harness.lowering.backend import Backend, TosaGraphs
+from fvp.ethosu import EmulatorError
+from fvp.ethosu.blob import Blob
+from fvp.ethosu.stream.payload import unpack_payload
+from harness.lowering.backend import Backend, TosaGraphs, joined_settings
 from harness.rules.table import EXACT
 from targets.backends import sources
 from targets.backends.vela_inputs import VelaInputs
@@ -24,7 +28,6 @@ from targets.lab import Npu
 
 class Tosa(Backend):
     delegates = True
-    takes_short_route = True
 
     def __init__(self, *, integer: bool) -> None:
         self._integer = integer
@@ -42,7 +45,6 @@ class Tosa(Backend):
 
 class EthosU(Backend):
     delegates = True
-    takes_short_route = True
 
     def __init__(self, npu: Npu, *, wide_activations: bool) -> None:
         self._npu = npu
@@ -65,11 +67,29 @@ class EthosU(Backend):
     def partitioning(self) -> contextlib.AbstractContextManager[object]:
         return self._vela_inputs.watching()
 
+    def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
+        ours = [delegate for delegate in delegates if delegate.backend_id == "EthosUBackend"]
+        return joined_settings(map(_vela_settings, ours))
+
     def tosa_graphs(self, blobs: Collection[bytes]) -> TosaGraphs | None:
         if not blobs:
             return None
         graphs = {blob: self._vela_inputs.graph_of(blob) for blob in blobs}
         return TosaGraphs(TosaReference(graphs), EXACT.name)
+
+
+def _vela_settings(delegate: Any) -> dict[str, str]:
+    """Reads Vela's options from the compile specs, and the NPU from the command stream itself."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--accelerator-config", dest="npu")
+    parser.add_argument("--memory-mode")
+    parser.add_argument("--system-config")
+    flags = b" ".join(spec.value for spec in delegate.compile_specs if spec.key == "compile_flags")
+    settings = vars(parser.parse_known_args(flags.decode().split())[0])
+    # The device will say what is wrong with a stream that cannot be read.
+    with contextlib.suppress(EmulatorError):
+        settings["npu"] = unpack_payload(Blob(delegate.processed_bytes).block("cmd_data"))[0]
+    return {name: str(value) for name, value in settings.items()}
 
 
 def _configured(quantizer: Any, per_channel: bool | None, wide_activations: bool = False) -> Any:

@@ -1,15 +1,14 @@
 """Samsung's ENN back end, in float16 and in int8. It has never met the real compiler."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from executorch.backends.samsung._passes.enn_pass_manager import EnnPassManager
 from executorch.backends.samsung.quantizer import EnnQuantizer, Precision
-from executorch.backends.samsung.serialization.compile_options import (
-    gen_samsung_backend_compile_spec,
-)
+from executorch.backends.samsung.serialization import compile_options
 from executorch.exir import EdgeCompileConfig
 
-from harness.lowering.backend import Backend
+from harness.lowering.backend import Backend, joined_settings
 from targets import samsung_sdk
 
 
@@ -46,7 +45,15 @@ class Exynos(Backend):
     def partitioner(self) -> Any:
         from executorch.backends.samsung.partition.enn_partitioner import EnnPartitioner
 
-        return EnnPartitioner([gen_samsung_backend_compile_spec(self._chipset)])
+        return EnnPartitioner([compile_options.gen_samsung_backend_compile_spec(self._chipset)])
+
+    def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
+        return joined_settings(
+            {"chipset": compile_options.deserialize_compile_options(spec.value).chipset.name}
+            for delegate in delegates
+            for spec in delegate.compile_specs
+            if spec.key == compile_options.ENN_COMPILE_OPTION_TITLE
+        )
 
     def edge_config(self) -> Any:
         if self.missing_compiler():

@@ -16,7 +16,6 @@ from targets.backends import sources
 
 class Xnnpack(Backend):
     delegates = True
-    takes_short_route = True
 
     def __init__(self, *, quantized: bool = False, dynamic: bool = False) -> None:
         self._quantized = quantized

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fvp.process import run_process
-from harness.cache import cache_folder
+from harness.cache import spare_folder, trusted_folder
 from harness.verdicts import Failure, Verdict
 
 SOURCES = Path(__file__).resolve().parents[2] / "runtime"
@@ -49,7 +49,7 @@ def runner_path() -> Path:
     if root is None or compiler is None:
         raise Failure(Verdict.NOT_RUN, f"The runner cannot be built: {missing_tools()}")
     within = Path(_toolchain_key(root, compiler), BINARY)
-    binary = cache_folder() / "runner" / within
+    binary = trusted_folder("runner") / within
     if os.access(binary, os.X_OK):
         return binary
     if binary not in _unwritable:
@@ -63,7 +63,7 @@ def runner_path() -> Path:
                 raise
         _unwritable.add(binary)
     try:
-        spare = _spare_folder() / within
+        spare = spare_folder() / "runner" / within
         _build_once(spare, root)
     except OSError as error:
         raise Failure(
@@ -72,16 +72,6 @@ def runner_path() -> Path:
             f"{error}. Name a writable folder in ETCONFORM_CACHE",
         ) from None
     return spare
-
-
-def _spare_folder() -> Path:
-    """For when the cache is read-only or full. All this user's processes share it."""
-    folder = Path(tempfile.gettempdir(), f"etconform-runner-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & 0o077:
-        raise PermissionError(f"{folder} is not private to this user")
-    return folder
 
 
 def _build_once(binary: Path, executorch_root: Path) -> None:

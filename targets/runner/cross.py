@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from fvp.process import run_process
-from harness.cache import cache_folder
+from harness.cache import trusted_folder
 from harness.errors import UsageError
 from harness.limits import PROGRAM, read_limited
 from harness.ownership import require_replaceable
@@ -58,12 +58,12 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
 def built_runner(platform: str) -> Path:
     """Where the runner goes by default. One of other sources or another release is not found."""
     name = f"{platform}-{_executorch_version()}-{build.sources_digest()[:8]}"
-    return cache_folder() / "board-runner" / name / build.BINARY
+    return trusted_folder("board-runner") / name / build.BINARY
 
 
 def wheel_folder() -> Path:
     """Where the aarch64 wheel's `executorch` folder is kept."""
-    return cache_folder() / "aarch64-wheel" / _executorch_version() / "executorch"
+    return trusted_folder("aarch64-wheel") / _executorch_version() / "executorch"
 
 
 def _build_for_linux(executorch: Path | None, folder: Path) -> None:

@@ -1,0 +1,109 @@
+"""Identifies the toolchain as it is in this process's memory, where a test may have patched it."""
+
+import contextlib
+import operator
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from harness.heavy_imports import heavy_imports
+from harness.installed import OURS, TOOLCHAIN
+from harness.lowering.snapshot import Snapshot
+
+# The rest of torch shows in the exported graph and the eager outputs, which a cache key holds.
+_TORCH_PARTS = (
+    *("torch.export", "torch._export", "torch._decomp", "torch._refs", "torch._prims"),
+    *("torch.fx", "torch.nn", "torch.ao.quantization.fx._decomposed"),
+)
+_OUR_PARTS = ("harness.lowering", "harness.rules", "targets.backends")
+# Our devices keep state, and import the generated readers of TOSA's schema late.
+_NEVER_WATCHED = (*OURS, "tosa")
+# These change as they go about watching the others.
+_UNWATCHED = (__name__, "harness.lowering.warming")
+
+
+@dataclass(frozen=True)
+class ToolchainState:
+    """What the toolchain's loaded modules hold.
+
+    Attributes:
+        key: Equal in any two processes that would lower alike, given the same files.
+        has_foreign_code: Whether it holds a patch, a mock or a plugin's class. The key then says
+            nothing about other processes, nor about what that code does.
+        is_untouched: Whether only etconform has imported it, and nothing has changed it since.
+    """
+
+    key: str
+    has_foreign_code: bool
+    is_untouched: bool
+
+
+class _Watcher:
+    """Keeps the latest snapshot, and the states that our own imports have led to.
+
+    A process that has yet to import a back end lowers just as one that has. So the state after
+    one of our imports is filed under the state before it, and both give the same cache key.
+    """
+
+    def __init__(self) -> None:
+        self.packages = {*TOOLCHAIN, *_TORCH_PARTS, *_OUR_PARTS}
+        self.modules: dict[str, types.ModuleType] = {}
+        self.states: dict[str, ToolchainState] = {}
+        self._snapshot: Snapshot | None = None
+
+    def snapshot(self) -> Snapshot:
+        prefixes = tuple(f"{name}." for name in self.packages)
+        modules = {
+            name: module
+            for name, module in list(sys.modules.items())
+            if (name == "torch" or f"{name}.".startswith(prefixes))
+            and name not in _UNWATCHED
+            and _has_code(module)
+        }
+        same_modules = len(modules) == len(self.modules) and all(
+            map(operator.is_, modules.values(), self.modules.values())
+        )
+        if self._snapshot is None or not same_modules or not self._snapshot.is_current():
+            with heavy_imports():
+                self._snapshot, self.modules = Snapshot(modules, self.packages), modules
+        return self._snapshot
+
+
+_watcher = _Watcher()
+
+
+def toolchain_state(packages: Iterable[str] = ()) -> ToolchainState:
+    """Returns the state now. `packages` are a target's own, which are watched from here on."""
+    _watcher.packages.update(name for name in packages if name not in _NEVER_WATCHED)
+    snapshot = _watcher.snapshot()
+    unloaded = not any(name.partition(".")[0] in TOOLCHAIN for name in _watcher.modules)
+    foreign = snapshot.has_foreign_code
+    seen_first = ToolchainState(snapshot.digest, foreign, unloaded and not foreign)
+    return _watcher.states.get(snapshot.digest, seen_first)
+
+
+def is_global_patched() -> bool:
+    """Says whether foreign code stands under a module's own name, where an import could copy it."""
+    snapshot = _watcher.snapshot()
+    return snapshot.has_foreign_code and any(
+        snapshot.is_foreign(value)
+        for module in _watcher.modules.values()
+        for name, value in vars(module).items()
+        if callable(value) and not name.startswith("__")
+    )
+
+
+@contextlib.contextmanager
+def importing_toolchain() -> Iterator[None]:
+    """Marks a block that only imports parts of the toolchain, so that the cache key stays."""
+    before = toolchain_state()
+    with heavy_imports():
+        yield
+    _watcher.states.setdefault(_watcher.snapshot().digest, before)
+
+
+def _has_code(module: object) -> bool:
+    """Leaves out namespace packages, which merely looking for a submodule imports."""
+    namespace = getattr(module, "__dict__", None)
+    return namespace is not None and not ("__path__" in namespace and not namespace.get("__file__"))
