@@ -7,6 +7,8 @@ import zipfile
 from tests.support import ROOT
 
 V1 = ROOT / "tests/formats/v1/certification"
+# Made by the release that shipped list 1, like V1's. The attempts are from a standard-tier package.
+LIST_1 = ROOT / "tests/formats/list1"
 
 
 class Package(dict):
@@ -42,6 +44,16 @@ class Package(dict):
             files[int(index)]["sha256"] = hashlib.sha256(new).hexdigest()
             self[f"{folder}/bundle.json"] = json.dumps(bundle).encode()
 
+    def replace_program(self, case, program):
+        """Replaces an attempt's .pte, with all that its bundle and its result record of it."""
+        result, sha256 = self.result(case), hashlib.sha256(program).hexdigest()
+        self[f"{result['evidence']}/program.pte"] = program
+        self.edit_bundle(case, lambda bundle: bundle.update(program_sha256=sha256))
+        result.update(program_sha256=sha256, program_bytes=len(program))
+
+    def program(self, case):
+        return self[f"{self.result(case)['evidence']}/program.pte"]
+
     def reseal(self, *, unsign=True):
         """Writes the manifest and the results back, and makes the checksums fit."""
         if unsign:
@@ -49,6 +61,9 @@ class Package(dict):
             self.pop("SHA256SUMS.sig", None)
         self["manifest.json"] = json.dumps(self.manifest).encode()
         self["results.jsonl"] = "".join(json.dumps(each) + "\n" for each in self.results).encode()
+        return self.checksum()
+
+    def checksum(self):
         self["SHA256SUMS"] = "".join(
             f"{hashlib.sha256(data).hexdigest()}  {name}\n"
             for name, data in self.items()

@@ -12,6 +12,7 @@ import pytest
 
 from harness import UsageError
 from harness.certification import must_pass
+from harness.certification.contradictions import BACKEND_IDS
 from harness.certification.fingerprint import fingerprint
 from harness.certification.packing import Submission, pack
 from harness.certification.vendor_files import parse_waivers
@@ -39,7 +40,10 @@ def test_a_signed_package_from_a_real_run(tmp_path):
     assert found.problems == []
     assert [result.id for result in found.results] == sorted(must_pass.newest("u85", "smoke").cases)
     assert len(found.manifest.devices[0].identity["runner_sha256"]) == 64
-    assert b"Example Silicon" in Package(tmp_path / "u85.zip")["report.html"]
+    package = Package(tmp_path / "u85.zip")
+    assert b"Example Silicon" in package["report.html"]
+    paths = [str(path).encode() for path in (tmp_path, ROOT, sys.prefix)]
+    assert [name for name, data in package.items() if any(path in data for path in paths)] == []
 
 
 @pytest.mark.parametrize("waivers", ["", WAIVER])
@@ -57,7 +61,7 @@ def test_a_failure_is_packed_and_only_a_waiver_excuses_it(tmp_path, waivers):
             "harness.certification.packing.toolchain", lambda: stored.manifest["toolchain"]
         )
         patch.setattr("harness.certification.packing.installed_limits", lambda: listed.limits)
-        submission = Submission(cpu, "smoke", listed, 60, None, parsed, documents, None)
+        submission = Submission(cpu, "host", "smoke", listed, 60, None, parsed, documents, None)
         pack(submission, tmp_path, tmp_path / "new.zip")
     problems = [] if waivers else ["embedding/small: mismatch at compare: Wrong"]
     assert verify(tmp_path / "new.zip").problems == problems
@@ -119,6 +123,12 @@ def test_every_limit_that_a_list_states_is_applied(version):
     listed = must_pass.must_pass(version, "u85", "smoke")
     for name, limits in listed.limits.items():
         assert limits.items() <= dataclasses.asdict(listed.rules[name]).items()
+
+
+@pytest.mark.parametrize("version", must_pass.versions())
+def test_each_listed_target_has_a_known_back_end(version):
+    targets = {name for case in must_pass.read_stored(version)["cases"] for name in case["on"]}
+    assert {name.partition("_")[0] for name in targets} <= BACKEND_IDS.keys()
 
 
 def test_rules_that_are_not_the_lists_are_refused_before_any_case(tmp_path, monkeypatch, capsys):

@@ -12,10 +12,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.certification import archive
+from harness import Result
+from harness.certification import must_pass
+from harness.certification.assessment import Assessment, Assessor, Mark
 from harness.cli import main
 from harness.rules.table import RULES
-from tests.packages import V1, Package
+from tests.packages import LIST_1, V1, Package
 from tests.servers import require
 from tests.support import BIN, run
 
@@ -53,6 +55,16 @@ def test_a_version_1_package_verifies_without_torch(name, where):
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "numpy" in imported
     assert not {"torch", "executorch", "pytest"} & imported
+
+
+def test_dynamic_quantization_under_list_1_keeps_the_bounds_that_it_had():
+    assert verify(LIST_1 / "xnnpack_dynamic.zip")[0] == 0
+    package = Package(LIST_1 / "xnnpack_dynamic_attempts.zip")
+    listed = must_pass.must_pass(1, "xnnpack_dynamic", "standard")
+    assert listed.sha256 == package.manifest["must_pass"]["sha256"]
+    assessor = Assessor(listed, {name: len(package[name]) for name in package}, package.get, ())
+    found = [assessor.assess(listed.cases[r["id"]], Result(**r)) for r in package.results]
+    assert found == [Assessment(Mark.PASSED)] * 3
 
 
 def test_the_lists_limits_hold_whatever_the_installed_ones_are(u85, path, monkeypatch):
@@ -148,7 +160,52 @@ def grid(**changes):
     return in_bundle(lambda bundle: bundle["rules"][0]["grid"].update(changes))
 
 
+def in_program(edit):
+    return lambda package: package.replace_program(CONV, edit(package.program(CONV)))
+
+
+def program_of(target, case, **changes):
+    def forge(package):
+        package.replace_program(CONV, Package(V1 / f"{target}.zip").program(case))
+        package.result(CONV).update(changes)
+
+    return forge
+
+
+def no_kind_of_device(package):
+    package.manifest["devices"][0]["kind"] = None
+    for result in package.results:
+        result["device_kind"] = None
+
+
+ERROR_MAP = {"output": 0, "label": "", "shape": [1], "planes": [["9"]], "cell": [1, 1, 1]}
 FORGERIES = [
+    ("u85", in_result(delegates=0), "Nothing was delegated|has 0 delegate calls, expected"),
+    ("u85", in_result(delegates=2), "has 1 delegate calls, not 2"),
+    ("u85", in_result(delegates=None), "has 1 delegate calls, not None"),
+    ("cpu", in_result(delegates=1), "has 0 delegate calls, not 1"),
+    ("u85", in_result(left_on_cpu=["aten.convolution.default"]), "Left on the CPU"),
+    ("u85", in_result(differs_from=["fvp"]), "its outputs differ from those of: fvp"),
+    ("u85", in_result(stage="export"), "it ended at the stage export"),
+    ("u85", in_result(link="device"), "it names a broken link"),
+    ("u85", in_result(error_map=ERROR_MAP | {"largest": 1, "unit": None}), "a map of errors"),
+    ("u85", in_result(facts={"target_did": "crash"}), "its facts give the verdict crash"),
+    ("u85", in_result(errors={"device": [{"max_steps": 200}]}), "it states 200 for max_steps"),
+    ("cpu", in_result(errors={"device": [{"max_abs": None}]}), "it states inf for max_abs"),
+    ("u85", in_result(program_bytes=1), "bytes, not 1"),
+    ("u85", no_kind_of_device, "what kind of device"),
+    ("u85", in_program(lambda data: b""), "is no ExecuTorch program"),
+    ("cpu", in_program(lambda data: b"junk" * 500), "is no ExecuTorch program"),
+    ("cpu", in_program(lambda data: data[:8] + b"junk" * 500), "is no ExecuTorch program"),
+    ("u85", in_program(lambda data: data[:-1]), "is no ExecuTorch program"),
+    ("u85", in_program(lambda data: data.replace(b"forward", b"reverse")), "no method 'forward'"),
+    ("u85", in_program(lambda data: data.replace(b"EthosU", b"Others")), "calls OthersBackend"),
+    ("cpu", in_program(lambda data: data.replace(b"::conv", b"::xonv")), "runs aten::xonv"),
+    ("u85", program_of("u85", "add"), "its program has 2 inputs, and its bundle 1"),
+    ("u85", program_of("u85", "1d_1x3x14_k7_p3"), "input 0 is float32[1, 3, 14], not"),
+    ("u85", program_of("cpu", CONV), "has 0 delegate calls, not 1"),
+    ("u85", program_of("cpu", CONV, delegates=0), "did not delegate what the list demands"),
+    ("cpu", program_of("u85", CONV, delegates=1), "which is not cpu's back end"),
     ("u85", lambda p: p.results.pop(), "missing: a result for"),
     ("u85", lambda p: p.results.append(p.results[0]), "repeated: 2 results"),
     ("u85", lambda p: p.results.append(p.results[0] | {"id": "mine"}), "extra: a result for mine"),
@@ -263,25 +320,22 @@ def test_a_path_that_escapes_is_refused(u85, path, name):
     assert (status, "could escape" in text) == (2, True)
 
 
-def test_links_other_methods_and_great_sizes_are_refused(u85, path, monkeypatch):
+def test_links_and_other_methods_are_refused(u85, path):
     link = zipfile.ZipInfo("link")
     link.external_attr = 0o120777 << 16
     for entry, data, method, complaint in [
         (link, b"target", zipfile.ZIP_STORED, "is a link"),
         ("x", b"x", zipfile.ZIP_BZIP2, "other than deflate"),
-        ("x", bytes(archive.MOST_BYTES_IN_A_FILE + 1), zipfile.ZIP_DEFLATED, "limit of 64 MiB"),
     ]:
         with zipfile.ZipFile(u85.save(path), "a") as package:
             package.writestr(entry, data, method, 1)
         status, text = verify(path)
         assert (status, complaint in text) == (2, True)
-    monkeypatch.setattr(archive, "MOST_BYTES", (V1 / "u85.zip").stat().st_size)
-    assert "its content is over the size limit" in verify(V1 / "u85.zip")[1]
 
 
 def test_a_newer_or_damaged_package_is_refused_by_name(u85, path):
-    u85.results[0]["format"] = 2
-    assert "package.zip/results.jsonl, line 1 has format 2" in verify(u85.reseal().save(path))[1]
+    u85.results[0]["format"] = 99
+    assert "package.zip/results.jsonl, line 1 has format 99" in verify(u85.reseal().save(path))[1]
     u85["manifest.json"] = json.dumps({"format": 2}).encode()
     status, text = verify(u85.save(path))
     assert (status, "package.zip/manifest.json has format 2" in text) == (2, True)

@@ -1,5 +1,7 @@
 """Reads a zip file that nobody has vouched for. Nothing is ever unpacked to disk."""
 
+import contextlib
+import io
 import stat
 import zipfile
 import zlib
@@ -7,36 +9,61 @@ from collections import Counter
 from pathlib import Path
 
 from harness.errors import UsageError
+from harness.limits import MAX_ARCHIVE_MEMBERS, MIB, PACKAGE, PACKAGE_MEMBER, SizeLimit
 
-MIB = 2**20
-MOST_BYTES, MOST_BYTES_IN_A_FILE, MOST_FILES = 1024 * MIB, 64 * MIB, 500_000
+_DIRECTORY = SizeLimit("a certification package's list of files", 128 * MIB)
+_DIRECTORY_ENTRY = b"PK\x01\x02"
 # zipfile cannot limit how much the other methods unpack in one step.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
 
 
+class _ZipFileSource(io.FileIO):
+    """Refuses a huge directory, of which ZipFile would make objects before they can be counted."""
+
+    is_opening = True
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        """Read as any file does. While it opens, ZipFile reads the directory in one call."""
+        if not self.is_opening:
+            return super().read(size)
+        _DIRECTORY.check(size or 0, str(self.name))
+        data = super().read(size)
+        if data.count(_DIRECTORY_ENTRY) > MAX_ARCHIVE_MEMBERS:
+            raise UsageError(
+                f"{self.name} is over the limit of {MAX_ARCHIVE_MEMBERS:,} files. "
+                "Name the zip file that `certify` wrote"
+            )
+        return data
+
+
 class Archive:
-    """Raises UsageError for one that is damaged, too large, or unsafe to unpack."""
+    """An open zip file. Raises UsageError if it is damaged, too large or unsafe to unpack."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         if not path.is_file():
             raise UsageError(f"There is no file {path}. Name the zip file that `certify` wrote")
-        self._require_within(path.stat().st_size, MOST_BYTES, "it")
-        try:
-            self._zip = zipfile.ZipFile(path)
-        except (*_DAMAGE, OSError) as error:
-            raise UsageError(f"{path} is damaged, or no zip file: {error}. Get it again") from None
-        try:
+        PACKAGE.check(path.stat().st_size, path)
+        with contextlib.ExitStack() as stack:
+            source = stack.enter_context(_ZipFileSource(path))
+            try:
+                self._zip = stack.enter_context(zipfile.ZipFile(source))
+            except UsageError:
+                raise
+            except (*_DAMAGE, OSError) as error:
+                message = f"{path} is damaged, or no zip file: {error}. Get it again"
+                raise UsageError(message) from None
+            source.is_opening = False
             self._check_entries()
-        except UsageError:
-            self.close()
-            raise
-        files = [each for each in self._zip.infolist() if each.file_size or not each.is_dir()]
-        self.sizes = {each.filename: each.file_size for each in files}
+            self._open = stack.pop_all()
+        files = [entry for entry in self._zip.infolist() if entry.file_size or not entry.is_dir()]
+        self.sizes = {entry.filename: entry.file_size for entry in files}
         self.repeated = [name for name, n in Counter(e.filename for e in files).items() if n > 1]
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, limit: SizeLimit = PACKAGE_MEMBER) -> bytes:
+        """Unpack one file into memory. Raises UsageError if it is damaged or over `limit`."""
+        limit.check(self.sizes[name], self.path / name)
         try:
             with self._zip.open(name) as file:
                 # With a count, no more is unpacked than was declared.
@@ -45,23 +72,16 @@ class Archive:
             raise UsageError(f"{self.path / name} is damaged: {error}. Get it again") from None
 
     def close(self) -> None:
-        self._zip.close()
+        """Close the zip file."""
+        self._open.close()
 
     def _check_entries(self) -> None:
         entries = self._zip.infolist()
-        if len(entries) > MOST_FILES:
-            raise UsageError(f"{self.path} is refused: it has more than {MOST_FILES:,} files")
         for entry in entries:
             if flaw := _flaw(entry):
                 raise UsageError(f"{self.path} is refused: {entry.orig_filename!r} {flaw}")
-            self._require_within(entry.file_size, MOST_BYTES_IN_A_FILE, repr(entry.filename))
-        self._require_within(sum(each.file_size for each in entries), MOST_BYTES, "its content")
-
-    def _require_within(self, size: int, limit: int, what: str) -> None:
-        if size > limit:
-            raise UsageError(
-                f"{self.path} is refused: {what} is over the size limit of {limit // MIB} MiB"
-            )
+            PACKAGE_MEMBER.check(entry.file_size, f"{self.path}/{entry.filename}")
+        PACKAGE.check(sum(entry.file_size for entry in entries), f"{self.path}, once unpacked,")
 
 
 def _flaw(entry: zipfile.ZipInfo) -> str | None:

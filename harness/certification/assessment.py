@@ -9,19 +9,22 @@ from pathlib import Path
 
 from harness.bundle import Bundle
 from harness.bundle_files import MANIFEST, PROGRAM, parse_bundle
-from harness.certification.archive import MIB, MOST_BYTES_IN_A_FILE
+from harness.certification.contents import require_small_manifest
+from harness.certification.contradictions import contradictions, figure_contradictions
 from harness.certification.departures import departure
 from harness.certification.must_pass import Listed, MustPass
 from harness.certification.vendor_files import Waiver
 from harness.errors import UsageError
 from harness.evidence import CASES_FOLDER, LOG, OUTPUTS
 from harness.judge import judge
+from harness.limits import BUNDLE_MANIFEST, PACKAGE_MEMBER
 from harness.result import Result
 from harness.values import Value, Values
 from harness.verdicts import Stage, Verdict
 
 _ATTEMPT_FILE = re.compile(rf"({CASES_FOLDER}/[^/]+/[^/]+)/(.+)")
 _OUTPUT_FILE = re.compile(rf"{OUTPUTS}/\d+/\d+\.bin")
+_ATTEMPT = replace(PACKAGE_MEMBER, kind="the files of one attempt")
 
 
 class Mark(StrEnum):
@@ -46,7 +49,10 @@ class _Flaw(Exception):
 
 
 class Assessor:
-    """Takes each attempt's folder once. Those that no result names are left in `unclaimed`."""
+    """Judges listed cases from their files, under the list's own limits.
+
+    It takes each attempt's folder once. Those that no result names are left in `unclaimed`.
+    """
 
     def __init__(
         self,
@@ -64,6 +70,7 @@ class Assessor:
                 self.unclaimed[found[1]][found[2]] = size
 
     def assess(self, listed: Listed, result: Result) -> Assessment:
+        """Decide how `result` counts. Raises UsageError if its files are past a size limit."""
         found = Assessment()
         for attempt in result.earlier_attempts:
             if attempt.verdict is not Verdict.INFRA_ERROR or attempt.earlier_attempts:
@@ -83,7 +90,7 @@ class Assessor:
             found.mark = Mark.PASSED
         elif declined and listed.may_decline:
             found.mark = Mark.DECLINED
-        elif waiver := next((each for each in self._waivers if _excuses(each, result)), None):
+        elif waiver := next((w for w in self._waivers if _excuses(w, result)), None):
             found.mark, found.excuse = Mark.WAIVED, waiver.reason
         return found
 
@@ -94,6 +101,8 @@ class Assessor:
             return f"{result.verdict} at {result.stage}: {first_line}"
         if bundle is None:
             raise _Flaw(f"missing: {result.evidence}/{MANIFEST}")
+        if found := list(dict.fromkeys(contradictions(listed, result, bundle))):
+            raise _Flaw(f"recorded as a pass, but {'; '.join(found)}")
         bundle = replace(bundle, rule_overrides=self._rules)
         try:
             if problem := departure(listed, bundle):
@@ -107,6 +116,8 @@ class Assessor:
             raise _Flaw(f"recorded as a pass, but its outputs are a {judgement.verdict}: {details}")
         if result.rules != tuple(rule.name for rule in bundle.rules):
             raise _Flaw("changed: its result and its bundle name different rules")
+        if found := list(figure_contradictions(result, judgement)):
+            raise _Flaw(f"changed: {'; '.join(found)}")
         return ""
 
     def _load(self, attempt: Result) -> tuple[Bundle | None, list[Values]]:
@@ -119,10 +130,11 @@ class Assessor:
         if folder not in self.unclaimed:
             raise _Flaw(f"missing, or another attempt's: {folder}")
         unread = self.unclaimed.pop(folder)
-        if sum(unread.values()) > MOST_BYTES_IN_A_FILE:
-            raise UsageError(
-                f"{folder} is over the size limit of {MOST_BYTES_IN_A_FILE // MIB} MiB"
-            )
+        _ATTEMPT.check(sum(unread.values()), folder)
+        # Here, since a bundle that does not load is a finding, and one past a limit is refused.
+        if MANIFEST in unread:
+            BUNDLE_MANIFEST.check(unread[MANIFEST], where := f"{folder}/{MANIFEST}")
+            require_small_manifest(self._read(where), where)
 
         def read(name: str) -> bytes:
             if unread.pop(name, None) is None:
@@ -137,8 +149,8 @@ class Assessor:
         elif bundle is None:
             return None, []
         else:
-            for number, each in enumerate(bundle.sets):
-                specs = enumerate(value.spec for value in each.expected)
+            for number, input_set in enumerate(bundle.sets):
+                specs = enumerate(value.spec for value in input_set.expected)
                 outputs.append(
                     tuple(Value(spec, read(f"{OUTPUTS}/{number}/{n}.bin")) for n, spec in specs)
                 )
@@ -151,7 +163,7 @@ def _bundle_of(attempt: Result, read: Callable[[str], bytes]) -> Bundle:
     try:
         bundle = parse_bundle(read, Path(attempt.evidence or ""))
     except UsageError as error:
-        raise _Flaw(f"changed: {str(error).removesuffix('. Save the bundle again')}") from None
+        raise _Flaw(f"changed: its bundle does not load. {error}") from None
     claimed = vars(bundle.provenance) | {"program_sha256": bundle.program_sha256}
     for name, value in claimed.items():
         if getattr(attempt, name) != value:

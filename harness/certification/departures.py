@@ -3,7 +3,7 @@
 import numpy as np
 
 from harness.bundle import Bundle, OutputRule, Reference
-from harness.certification.fingerprint import fingerprint, total_bound
+from harness.certification.fingerprint import fingerprint, input_digest, total_bound
 from harness.certification.must_pass import Listed, Terms
 from harness.rules.table import QUANTIZED_SWAYING, Exact, Rule, Steps
 from harness.values import Spec, is_inexact
@@ -15,12 +15,13 @@ _FINEST, _LARGEST_ZERO_POINT = 2.0**-10, 2**32
 
 
 def departure(listed: Listed, bundle: Bundle) -> str | None:
+    """Return the first way in which `bundle` is not on the list's terms, if there is one."""
     if listed.fingerprint is None:
         return None
-    found = fingerprint(bundle.sets)
-    if found.digest != listed.fingerprint.digest:
+    # First, since it shows that the tensors are no larger than the list's.
+    if input_digest(bundle.sets) != listed.fingerprint.digest:
         return "changed case: its inputs, or its outputs' dtypes or shapes, are not the list's"
-    if not listed.fingerprint.has_outputs_of(found):
+    if not listed.fingerprint.has_outputs_of(fingerprint(bundle.sets)):
         return "swapped reference: the float model's outputs are not the list's"
     problem = listed.terms and _loosening(listed.terms, bundle)
     return f"loosened rule: {problem}" if problem else None

@@ -31,19 +31,26 @@ class Fingerprint:
         return all(abs(a - b) <= limit for a, b in zip(self.sketch, other.sketch, strict=True))
 
 
-def fingerprint(sets: Sequence[InputSet]) -> Fingerprint:
+def input_digest(sets: Sequence[InputSet]) -> str:
+    """Hash the inputs' bytes, and the dtypes and shapes of the float model's outputs."""
     digest = hashlib.sha256()
-    for each in sets:
-        digest.update(repr((each.in_range, _kinds(each.inputs), _kinds(_model(each)))).encode())
-        for value in each.inputs:
+    for input_set in sets:
+        kinds = (input_set.in_range, _kinds(input_set.inputs), _kinds(_model(input_set)))
+        digest.update(repr(kinds).encode())
+        for value in input_set.inputs:
             digest.update(value.array.tobytes())
-    outputs = [value for each in sets for value in _model(each)]
+    return digest.hexdigest()[:16]
+
+
+def fingerprint(sets: Sequence[InputSet]) -> Fingerprint:
+    """Work out the fingerprint of a case from its input sets."""
+    outputs = [value for input_set in sets for value in _model(input_set)]
     flat = np.concatenate([_squashed(value) for value in outputs])
     sums = [float(flat @ _signs(number, flat.size)) for number in range(_PROJECTIONS)]
     narrow = any(value.spec.dtype in ("float16", "bfloat16") for value in outputs)
     return Fingerprint(
-        digest.hexdigest()[:16],
-        [rounded(each, 5) for each in (math.sqrt(flat @ flat), *sums)],
+        input_digest(sets),
+        [rounded(figure, 5) for figure in (math.sqrt(flat @ flat), *sums)],
         _TOLERANCE_OF_16_BITS if narrow else _TOLERANCE,
     )
 

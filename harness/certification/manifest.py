@@ -5,7 +5,7 @@ from typing import Literal
 
 from harness.certification.must_pass import Limits
 from harness.result import Result
-from harness.stored import Record
+from harness.stored import Items, Record
 from harness.target import DeviceKind
 
 FORMAT = 1
@@ -36,6 +36,8 @@ class RanOn(Record):
 
 
 class Manifest(Record):
+    """The content of manifest.json."""
+
     format: Literal[1]
     # In UTC, by the vendor's clock.
     created: str
@@ -47,7 +49,7 @@ class Manifest(Record):
     toolchain: dict[str, str]
     # The machine that lowered the programs.
     host: str
-    devices: tuple[RanOn, ...]
+    devices: Items[RanOn]
     # The numbers of the rules that the vendor's installation judged by.
     limits: Limits
     # The reason, for each case that a waiver excused.

@@ -2,7 +2,9 @@
 
 import hashlib
 import platform
+import tempfile
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,10 +12,15 @@ from pathlib import Path
 from harness.certification import manifest as names
 from harness.certification import signature
 from harness.certification.assessment import Assessment, Assessor, Mark
+from harness.certification.disclosure import disclosed
 from harness.certification.manifest import ListName, Manifest, Options, attempts, devices_of
 from harness.certification.must_pass import MustPass, installed_limits
 from harness.certification.progress import progress
 from harness.certification.vendor_files import Statement, Waiver
+from harness.certification.work_folder import attempt_files
+from harness.errors import UsageError
+from harness.evidence import LOG
+from harness.limits import PACKAGE_MEMBER, read_limited
 from harness.reports import REPORT_FILES, write_reports
 from harness.result import Result
 from harness.results_file import RESULTS_FILE, read_results
@@ -27,6 +34,7 @@ class Submission:
     """What was asked for, checked before any case runs."""
 
     target: Target
+    device: str
     tier: str
     listed: MustPass
     deadline: float
@@ -38,21 +46,58 @@ class Submission:
 
 
 def pack(submission: Submission, folder: Path, package: Path) -> None:
+    """Write the package of the run in `folder`, with only what `disclosure` lets out.
+
+    Raises:
+        UsageError: Something has the name `package`. It is left alone, and so is the run.
+    """
     listed = submission.listed
-    results = sorted(read_results(folder), key=lambda result: result.id)
+    results = [
+        disclosed(result, submission.tier, submission.device)
+        for result in sorted(read_results(folder), key=lambda result: result.id)
+    ]
+    by_folder = {attempt.evidence: attempt for result in results for attempt in attempts(result)}
     # A run that was killed may have left folders that no result names.
-    kept = [folder / each.evidence for one in results for each in attempts(one) if each.evidence]
-    paths = sorted(path for each in kept for path in each.rglob("*") if path.is_file())
-    sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
-    assessor = Assessor(
-        listed, sizes, lambda name: (folder / name).read_bytes(), submission.waivers
-    )
+    files = {name: owner for name, owner in attempt_files(folder).items() if owner in by_folder}
+    # A log holds what tools and devices printed, so the package's has the verdict alone.
+    made = {f"{owner}/{LOG}": f"{by_folder[owner]}\n".encode() for owner in files.values()}
+
+    def read(name: str) -> bytes:
+        return made[name] if name in made else read_limited(folder / name, PACKAGE_MEMBER)
+
+    sizes = {
+        name: len(made[name]) if name in made else (folder / name).stat().st_size for name in files
+    }
+    assessor = Assessor(listed, sizes, read, submission.waivers)
     assessments = {
         result.id: assessor.assess(listed.cases[result.id], result)
         for result in progress(results, "Judging", "case")
         if result.id in listed.cases
     }
-    manifest = Manifest(
+    manifest = _manifest(submission, results, assessments)
+    with tempfile.TemporaryDirectory(prefix=".packing-", dir=folder) as name:
+        staging = Path(name)
+        _write_reports(submission, manifest, results, assessments, staging)
+        top_level = submission.documents | {
+            names.MANIFEST: manifest.model_dump_json(indent=1).encode() + b"\n",
+            RESULTS_FILE: "".join(result.model_dump_json() + "\n" for result in results).encode(),
+            **{report: (staging / report).read_bytes() for report in REPORT_FILES},
+        }
+        made |= top_level
+        _write_zip(staging / "package.zip", [*top_level, *files], read, submission.key)
+        try:
+            # Claims the name, which something may have taken during a long run.
+            package.touch(exist_ok=False)
+        except FileExistsError:
+            raise UsageError(f"{package} exists. Move it away, and add --resume") from None
+        (staging / "package.zip").replace(package)
+
+
+def _manifest(
+    submission: Submission, results: list[Result], assessments: dict[str, Assessment]
+) -> Manifest:
+    listed = submission.listed
+    return Manifest(
         format=1,
         created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         must_pass=ListName(version=listed.version, sha256=listed.sha256),
@@ -66,23 +111,23 @@ def pack(submission: Submission, folder: Path, package: Path) -> None:
         host=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         devices=devices_of(results),
         limits=installed_limits(),
-        waived={id: each.excuse for id, each in assessments.items() if each.mark is Mark.WAIVED},
+        waived={id: found.excuse for id, found in assessments.items() if found.mark is Mark.WAIVED},
         signed=submission.key is not None,
     )
-    _write_reports(submission, manifest, results, assessments, folder)
-    made = submission.documents | {
-        names.MANIFEST: manifest.model_dump_json(indent=1).encode() + b"\n",
-        RESULTS_FILE: "".join(each.model_dump_json() + "\n" for each in results).encode(),
-    }
-    with zipfile.ZipFile(package, "w", zipfile.ZIP_DEFLATED) as archive:
+
+
+def _write_zip(
+    path: Path, members: list[str], read: Callable[[str], bytes], key: Path | None
+) -> None:
+    with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
         sums = []
-        for name in progress([*made, *REPORT_FILES, *sizes], "Packing", "file"):
-            data = made[name] if name in made else (folder / name).read_bytes()
+        for name in progress(members, "Packing", "file"):
+            data = read(name)
             sums.append(f"{hashlib.sha256(data).hexdigest()}  {name}\n")
             _add(archive, name, data)
         _add(archive, names.CHECKSUMS, checksums := "".join(sums).encode())
-        if submission.key is not None:
-            _add(archive, names.SIGNATURE, signature.sign(checksums, submission.key))
+        if key is not None:
+            _add(archive, names.SIGNATURE, signature.sign(checksums, key))
 
 
 def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:

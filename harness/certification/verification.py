@@ -1,32 +1,22 @@
 """Checks a package against this installation's own copy of the list that it names."""
 
 import contextlib
-import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.certification import contents, must_pass, signature
 from harness.certification import manifest as names
-from harness.certification import must_pass, signature
 from harness.certification.archive import Archive
 from harness.certification.assessment import Assessment, Assessor, Mark
 from harness.certification.manifest import Manifest, attempts, devices_of
 from harness.certification.must_pass import MustPass
 from harness.certification.progress import progress
 from harness.certification.vendor_files import Statement, Waiver, parse_statement, parse_waivers
-from harness.errors import UsageError
-from harness.evidence import CASES_FOLDER
-from harness.reports import REPORT_FILES
+from harness.limits import VENDOR_FILE, read_limited
 from harness.result import Result
-from harness.results_file import RESULTS_FILE, parse_result
 from harness.settings import TIERS
-from harness.stored import parse_json, read_bytes, refuse_newer, validated
-
-_REQUIRED = (names.MANIFEST, RESULTS_FILE, *REPORT_FILES)
-_TOP_LEVEL = {*_REQUIRED, names.CHECKSUMS, names.SIGNATURE, names.STATEMENT, names.WAIVERS}
-_CHECKSUM_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 
 
 @dataclass
@@ -46,20 +36,28 @@ class Verification:
 def verify(
     path: Path, *, devices: Sequence[str] = (), allowed_signers: Path | None = None
 ) -> Verification:
-    """`devices` are the names or kinds, if any, that all programs must have run on."""
+    """Check the package at `path`, and return all that was found.
+
+    Args:
+        path: The zip file.
+        devices: The names or kinds, if any, that all programs must have run on.
+        allowed_signers: If given, a key in this file must have signed the package.
+
+    Raises:
+        UsageError: The package is damaged, of a later format or past a limit.
+    """
     if allowed_signers is not None:
-        read_bytes(allowed_signers)
+        read_limited(allowed_signers, VENDOR_FILE)
     with contextlib.closing(Archive(path)) as archive:
-        _require_a_package(archive)
-        found = Verification(list(_file_problems(archive)))
+        contents.require_a_package(archive)
+        found = Verification(list(contents.file_problems(archive)))
         if found.problems:
             return found
-        found.manifest = manifest = _read_manifest(archive)
+        found.manifest = manifest = contents.read_manifest(archive)
         if names.STATEMENT in archive.sizes:
-            found.statement = parse_statement(archive.read(names.STATEMENT), path / names.STATEMENT)
-        for number, line in enumerate(archive.read(RESULTS_FILE).split(b"\n"), 1):
-            if line.strip():
-                found.results.append(parse_result(line, f"{path / RESULTS_FILE}, line {number}"))
+            statement = archive.read(names.STATEMENT, VENDOR_FILE)
+            found.statement = parse_statement(statement, path / names.STATEMENT)
+        found.results = contents.read_package_results(archive)
         _check_signature(archive, manifest, allowed_signers, found)
         found.problems += _device_problems(manifest, found.results, devices)
         found.listed = _known_list(manifest)
@@ -75,51 +73,6 @@ def verify(
     return found
 
 
-def _require_a_package(archive: Archive) -> None:
-    if not {names.MANIFEST, names.CHECKSUMS} & archive.sizes.keys():
-        raise UsageError(
-            f"{archive.path} is no certification package: it has no {names.MANIFEST}. "
-            "Name the zip file that `certify` wrote"
-        )
-    # A later format may have other files, which are then no finding.
-    content, where = None, archive.path / names.MANIFEST
-    if names.MANIFEST in archive.sizes:
-        with contextlib.suppress(UsageError):
-            content = parse_json(archive.read(names.MANIFEST), where, "")
-    refuse_newer(content, where, names.FORMAT)
-
-
-def _read_manifest(archive: Archive) -> Manifest:
-    where = archive.path / names.MANIFEST
-    content = parse_json(archive.read(names.MANIFEST), where, "Ask for a new package")
-    return validated(Manifest, content, where, names.FORMAT)
-
-
-def _file_problems(archive: Archive) -> Iterator[str]:
-    yield from (f"repeated: {name}" for name in archive.repeated)
-    if names.CHECKSUMS not in archive.sizes:
-        yield f"missing: {names.CHECKSUMS}"
-        return
-    sums: dict[str, str] = {}
-    for line in archive.read(names.CHECKSUMS).decode(errors="replace").splitlines():
-        if (parts := _CHECKSUM_LINE.fullmatch(line)) is None:
-            yield f"changed: {names.CHECKSUMS} has the line {line[:100]!r}"
-            return
-        if parts[2] in sums:
-            yield f"repeated: {parts[2]}, in {names.CHECKSUMS}"
-        sums[parts[2]] = parts[1]
-    for name in sorted({*sums, *_REQUIRED} - archive.sizes.keys()):
-        yield f"missing: {name}"
-    for name in progress(archive.sizes, "Checking", "file"):
-        if name in (names.CHECKSUMS, names.SIGNATURE):
-            continue
-        in_an_attempt = name.startswith(f"{CASES_FOLDER}/") and name.count("/") >= 3
-        if name not in sums or not (in_an_attempt or name in _TOP_LEVEL):
-            yield f"extra: {name}"
-        elif hashlib.sha256(archive.read(name)).hexdigest() != sums[name]:
-            yield f"changed: {name}"
-
-
 def _check_signature(
     archive: Archive, manifest: Manifest, allowed: Path | None, found: Verification
 ) -> None:
@@ -129,7 +82,7 @@ def _check_signature(
     elif allowed is None and not signature.can_check():
         found.signature = "NOT CHECKED, since ssh-keygen was not found"
     else:
-        signed, made = archive.read(names.CHECKSUMS), archive.read(names.SIGNATURE)
+        signed, made = archive.read(names.CHECKSUMS), archive.read(names.SIGNATURE, VENDOR_FILE)
         try:
             found.signature = signature.signer(signed, made, allowed)
         except signature.BadSignature as bad:
@@ -143,7 +96,7 @@ def _device_problems(
     used = devices_of(results)
     if used != manifest.devices:
         yield "changed: the manifest and the results name different devices"
-    for name, kind in dict.fromkeys((each.name, each.kind) for each in used) if required else ():
+    for name, kind in dict.fromkeys((ran.name, ran.kind) for ran in used) if required else ():
         if name not in required and kind not in required:
             yield f"wrong device: programs ran on {name} ({kind}), not on {' or '.join(required)}"
 
@@ -174,7 +127,8 @@ def _check_cases(
 ) -> None:
     waivers: Sequence[Waiver] = ()
     if names.WAIVERS in archive.sizes:
-        waivers = parse_waivers(archive.read(names.WAIVERS), archive.path / names.WAIVERS)
+        written = archive.read(names.WAIVERS, VENDOR_FILE)
+        waivers = parse_waivers(written, archive.path / names.WAIVERS)
     assessor = Assessor(listed, archive.sizes, archive.read, waivers)
     counts = Counter(result.id for result in found.results)
     problems = found.problems
@@ -193,10 +147,10 @@ def _check_cases(
             texts = filter(None, [assessment.shortfall, *assessment.flaws])
             problems += [f"{entry.suite}/{entry.case}: {text}" for text in texts]
     problems += [f"extra: {folder}" for folder in assessor.unclaimed]
-    marks = {id: each for id, each in found.assessments.items() if each.mark is Mark.WAIVED}
-    if {id: each.excuse for id, each in marks.items()} != manifest.waived:
+    excuses = {id: a.excuse for id, a in found.assessments.items() if a.mark is Mark.WAIVED}
+    if excuses != manifest.waived:
         problems.append("changed: the manifest does not name the cases that the waivers excuse")
-    if not problems and all(each.mark is not Mark.PASSED for each in found.assessments.values()):
+    if not problems and all(a.mark is not Mark.PASSED for a in found.assessments.values()):
         problems.append("no case passed, so the package shows nothing")
 
 

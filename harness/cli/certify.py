@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     The lowering cache and every shortcut are off. Exits 1 if the package does not verify.
     """
     options = _parse(parser, argv)
-    from harness.certification import must_pass
+    from harness.certification import must_pass, work_folder
     from harness.certification.findings import lines
     from harness.certification.packing import pack
     from harness.certification.verification import verify
@@ -31,17 +30,22 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         return EXIT_GOOD
     package: Path = options.out
     work = package.with_name(f"{package.name}.work")
-    if package.exists():
+    if os.path.lexists(package):
         raise UsageError(f"{package} exists. Move it away, or name another file")
-    if work.exists() and not options.resume:
-        raise UsageError(f"{work} is left from an earlier run. Add --resume, or delete it")
+    work_folder.require_usable(work, resume=options.resume)
     submission = _submission(options)
     _run_cases(options, submission, work)
-    pack(submission, work, work / "package.zip")
-    (work / "package.zip").replace(package)
-    shutil.rmtree(work)
+    pack(submission, work, package)
     found = verify(package)
-    print("\n".join(["", f"{'Package:':<11}{package}", *lines(found)]))
+    print(f"\n{'Package:':<11}{package}")
+    if found.problems or any(r.verdict.is_failure or r.earlier_attempts for r in found.results):
+        kept = work_folder.keep(work, package)
+        print(f"{'Logs:':<11}{kept} has the messages and logs that the package leaves out")
+    else:
+        work_folder.remove(work)
+        if work.exists():
+            print(f"{'Note:':<11}{work} is left, since it holds files that are not the run's")
+    print("\n".join(lines(found)))
     return EXIT_FINDING if found.problems else EXIT_GOOD
 
 
@@ -75,9 +79,9 @@ def _submission(options: argparse.Namespace) -> "Submission":
     from harness.certification.manifest import STATEMENT, WAIVERS
     from harness.certification.packing import Submission
     from harness.certification.vendor_files import parse_statement, parse_waivers
+    from harness.limits import VENDOR_FILE, read_limited
     from harness.plugin.options import Run, require_what_was_named
     from harness.registry import load_target, pick_devices
-    from harness.stored import read_bytes
 
     options.lab = options.lab or Settings().lab
     target = load_target(options.target, options.lab)
@@ -88,7 +92,7 @@ def _submission(options: argparse.Namespace) -> "Submission":
             "Install etconform again or, in a checkout, run: python -m suites.must_pass --help"
         )
     given = {STATEMENT: options.statement, WAIVERS: options.waivers}
-    documents = {name: read_bytes(path) for name, path in given.items() if path}
+    documents = {name: read_limited(path, VENDOR_FILE) for name, path in given.items() if path}
     statement = options.statement and parse_statement(documents[STATEMENT], options.statement)
     waivers = parse_waivers(documents[WAIVERS], options.waivers) if options.waivers else ()
     _require_named_cases(waivers, target.name, options.waivers)
@@ -100,7 +104,15 @@ def _submission(options: argparse.Namespace) -> "Submission":
     chosen = {"devices": (options.device,), "lab": options.lab}
     require_what_was_named(Run((target.name,), options.tier, None, chosen))
     return Submission(
-        target, options.tier, listed, deadline, statement, waivers, documents, options.sign
+        target,
+        options.device,
+        options.tier,
+        listed,
+        deadline,
+        statement,
+        waivers,
+        documents,
+        options.sign,
     )
 
 

@@ -10,7 +10,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     """Check a certification package, offline
 
     Judges the raw outputs again, and demands exactly one final result for each listed case.
-    It refuses a package of more than 1 GiB, packed or unpacked, or 64 MiB in one file or attempt.
+    Each pass is also held to its program. A package past a size limit is refused.
     """
     parser.add_argument("package", metavar="FILE.zip", type=Path)
     parser.add_argument(

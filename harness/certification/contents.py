@@ -1,0 +1,117 @@
+"""Reads a package's own files, within limits, and checks them against its checksums."""
+
+import contextlib
+import hashlib
+import io
+import re
+from collections.abc import Iterator
+
+from harness.certification import manifest as names
+from harness.certification.archive import Archive
+from harness.certification.manifest import Manifest
+from harness.certification.progress import progress
+from harness.errors import UsageError
+from harness.evidence import CASES_FOLDER
+from harness.limits import MAX_ARCHIVE_MEMBERS, PACKAGE_MANIFEST
+from harness.reports import REPORT_FILES
+from harness.result import Result
+from harness.results_file import RESULTS_FILE, parse_result
+from harness.stored import parse_json, refuse_newer, validated
+
+# The longest list has 5,000 cases. A result has about 100 values, or 1,000 with a map of errors.
+MAX_ATTEMPTS, MAX_VALUES_IN_A_RESULT, MAX_VALUES_IN_RESULTS = 50_000, 50_000, 5_000_000
+# In manifest.json or a bundle.json. Each wrong one takes 500 bytes to report.
+MAX_VALUES_IN_A_MANIFEST = 200_000
+
+_REQUIRED = (names.MANIFEST, RESULTS_FILE, *REPORT_FILES)
+_TOP_LEVEL = {*_REQUIRED, names.CHECKSUMS, names.SIGNATURE, names.STATEMENT, names.WAIVERS}
+_CHECKSUM_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
+
+
+def require_a_package(archive: Archive) -> None:
+    """Raise UsageError if `archive` is no package, or one of a later format."""
+    if not {names.MANIFEST, names.CHECKSUMS} & archive.sizes.keys():
+        raise UsageError(
+            f"{archive.path} is no certification package: it has no {names.MANIFEST}. "
+            "Name the zip file that `certify` wrote"
+        )
+    # A later format may have other files, which are then no finding.
+    content, where = None, archive.path / names.MANIFEST
+    if names.MANIFEST in archive.sizes:
+        data = archive.read(names.MANIFEST, PACKAGE_MANIFEST)
+        with contextlib.suppress(UsageError):
+            content = parse_json(data, where, "")
+    refuse_newer(content, where, names.FORMAT)
+
+
+def file_problems(archive: Archive) -> Iterator[str]:
+    """Yield each file that is changed, missing, repeated or extra."""
+    yield from (f"repeated: {name}" for name in archive.repeated)
+    if names.CHECKSUMS not in archive.sizes:
+        yield f"missing: {names.CHECKSUMS}"
+        return
+    data = archive.read(names.CHECKSUMS)
+    lines = max(data.count(b"\n"), data.count(b"\r"))
+    _require_at_most(lines, MAX_ARCHIVE_MEMBERS, "lines", f"{archive.path / names.CHECKSUMS}")
+    sums: dict[str, str] = {}
+    for line in (line.decode(errors="replace") for line in data.splitlines()):
+        if (parts := _CHECKSUM_LINE.fullmatch(line)) is None:
+            yield f"changed: {names.CHECKSUMS} has the line {line[:100]!r}"
+            return
+        if parts[2] in sums:
+            yield f"repeated: {parts[2]}, in {names.CHECKSUMS}"
+        sums[parts[2]] = parts[1]
+    for name in sorted({*sums, *_REQUIRED} - archive.sizes.keys()):
+        yield f"missing: {name}"
+    for name in progress(archive.sizes, "Checking", "file"):
+        if name in (names.CHECKSUMS, names.SIGNATURE):
+            continue
+        in_an_attempt = name.startswith(f"{CASES_FOLDER}/") and name.count("/") >= 3
+        if name not in sums or not (in_an_attempt or name in _TOP_LEVEL):
+            yield f"extra: {name}"
+        elif hashlib.sha256(archive.read(name)).hexdigest() != sums[name]:
+            yield f"changed: {name}"
+
+
+def read_manifest(archive: Archive) -> Manifest:
+    """Read the manifest. Raises UsageError if it is damaged or past a limit."""
+    where = archive.path / names.MANIFEST
+    data = archive.read(names.MANIFEST, PACKAGE_MANIFEST)
+    require_small_manifest(data, f"{where}")
+    return validated(
+        Manifest, parse_json(data, where, "Ask for a new package"), where, names.FORMAT
+    )
+
+
+def require_small_manifest(data: bytes, where: str) -> None:
+    """Raise UsageError if the package's or a bundle's manifest has too many values."""
+    _require_at_most(_value_count(data), MAX_VALUES_IN_A_MANIFEST, "values", where)
+
+
+def read_package_results(archive: Archive) -> list[Result]:
+    """Read every result. Raises UsageError if one is damaged, or they are past a limit."""
+    path, data = f"{archive.path / RESULTS_FILE}", archive.read(RESULTS_FILE)
+    _require_at_most(_value_count(data), MAX_VALUES_IN_RESULTS, "values", path)
+    results, attempts = [], 0
+    for number, line in enumerate(io.BytesIO(data), 1):
+        where = f"{path}, line {number}"
+        _require_at_most(_value_count(line), MAX_VALUES_IN_A_RESULT, "values", where)
+        if not line.isspace():
+            results.append(parse_result(line, where))
+            attempts += _attempt_count(results[-1])
+        _require_at_most(max(number, attempts), MAX_ATTEMPTS, "lines or attempts", path)
+    return results
+
+
+def _value_count(text: bytes) -> int:
+    """An upper bound for JSON, found without the memory that parsing takes."""
+    return sum(map(text.count, b",[{"))
+
+
+def _attempt_count(result: Result) -> int:
+    return 1 + sum(map(_attempt_count, result.earlier_attempts))
+
+
+def _require_at_most(count: int, limit: int, unit: str, where: str) -> None:
+    if count > limit:
+        raise UsageError(f"{where} is over the limit of {limit:,} {unit}. Ask for a new package")

@@ -1,0 +1,113 @@
+"""Finds what contradicts a recorded pass: in the result's own fields, and in its program."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from harness.bundle import Bundle
+from harness.certification.must_pass import Listed
+from harness.judge import Judgement
+from harness.programs.flatbuffer import FormatError
+from harness.programs.pte import Method, read_methods
+from harness.result import Result
+from harness.verdicts import Stage, Verdict
+
+# The back end that a listed target delegates to, by the part of its name before any underscore.
+BACKEND_IDS = {
+    "cpu": None,
+    "exynos": "EnnBackend",
+    "tosa": "TOSABackend",
+    "u55": "EthosUBackend",
+    "u85": "EthosUBackend",
+    "xnnpack": "XnnpackBackend",
+}
+# Kernels that a result need not count as work left on the CPU: they convert or keep books.
+_UNCOUNTED_KERNELS = (
+    "quantized_decomposed::quantize_",
+    "quantized_decomposed::dequantize_",
+    "executorch_prim::",
+    "aten::sym_",
+    "aten::_local_scalar_dense",
+    "aten::copy_",
+)
+# The figures that mean the same under every list.
+_LARGEST_ERRORS = ("max_steps", "max_abs", "max_share_of_bound")
+
+_Errors = Mapping[str, Sequence[Mapping[str, float | None]]]
+
+
+def contradictions(listed: Listed, result: Result, bundle: Bundle) -> Iterator[str]:
+    """Yield each reason why `result`, which is recorded as a pass, cannot be one."""
+    yield from _field_contradictions(result)
+    backend = BACKEND_IDS[result.target.partition("_")[0]]
+    if backend and listed.demands and result.delegates is not None:
+        problem = listed.demands.delegation_problem(result.delegates, result.left_on_cpu)
+        if problem:
+            yield f"it did not delegate what the list demands. {problem}"
+    if result.program_bytes != len(bundle.program):
+        yield f"its program has {len(bundle.program)} bytes, not {result.program_bytes}"
+    try:
+        method = read_methods(bundle.program).get("forward")
+    except FormatError as error:
+        yield f"its program.pte is no ExecuTorch program: {error}"
+        return
+    if method is None:
+        yield "its program has no method 'forward'"
+        return
+    yield from _signature_contradictions(method, bundle)
+    yield from _call_contradictions(method, result, backend)
+
+
+def figure_contradictions(result: Result, judgement: Judgement) -> Iterator[str]:
+    """Yield each largest error that `result` states otherwise than its outputs show."""
+    for name in _LARGEST_ERRORS:
+        stated, found = _largest(result.errors, name), _largest(judgement.errors, name)
+        if not math.isclose(stated, found, rel_tol=1e-6):
+            yield f"it states {stated:.3g} for {name}, and its outputs give {found:.3g}"
+
+
+def _largest(errors: _Errors, name: str) -> float:
+    figures = (output[name] for outputs in errors.values() for output in outputs if name in output)
+    return max((math.inf if figure is None else figure for figure in figures), default=0.0)
+
+
+def _field_contradictions(result: Result) -> Iterator[str]:
+    if result.differs_from:
+        yield f"its outputs differ from those of: {', '.join(result.differs_from)}"
+    if result.stage is not Stage.COMPARE:
+        yield f"it ended at the stage {result.stage}"
+    if result.link is not None:
+        yield f"it names a broken link: {result.link}"
+    if result.error_map is not None:
+        yield "it has a map of errors"
+    if result.device_kind is None:
+        yield "it does not say what kind of device ran it"
+    if (observed := result.facts.get("target_did", Verdict.PASS)) != Verdict.PASS:
+        yield f"its facts give the verdict {observed}"
+
+
+def _signature_contradictions(method: Method, bundle: Bundle) -> Iterator[str]:
+    for input_set in bundle.sets:
+        for side, declared, values in (
+            ("input", method.inputs, input_set.inputs),
+            ("output", method.outputs, input_set.expected),
+        ):
+            if len(declared) != len(values):
+                yield f"its program has {len(declared)} {side}s, and its bundle {len(values)}"
+                continue
+            for number, (own, value) in enumerate(zip(declared, values, strict=True)):
+                if not own.admits(value.spec):
+                    yield f"its program's {side} {number} is {own.spec}, not {value.spec}"
+
+
+def _call_contradictions(method: Method, result: Result, backend: str | None) -> Iterator[str]:
+    if len(method.delegate_calls) != result.delegates:
+        yield f"its program has {len(method.delegate_calls)} delegate calls, not {result.delegates}"
+    for call in method.delegate_calls:
+        if call.backend != backend:
+            yield f"its program calls {call.backend}, which is not {result.target}'s back end"
+        if not call.blob_bytes:
+            yield "a delegate of its program is empty"
+    stated = {"::".join(name.split(".")[:2]) for name in result.left_on_cpu}
+    for kernel in sorted(method.kernels - stated):
+        if not kernel.startswith(_UNCOUNTED_KERNELS):
+            yield f"its program runs {kernel} on the CPU, which the result does not say"

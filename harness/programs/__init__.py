@@ -1,0 +1,1 @@
+"""Reads an ExecuTorch program, a .pte file, without torch or ExecuTorch."""
