@@ -31,10 +31,11 @@ def package_digests() -> Content:
     }
     # One release has other files on another platform, and a run may span several.
     platform = f"{sysconfig.get_platform()}, {sys.implementation.cache_tag}"
-    return {
-        f"{PACKAGE_PREFIX}{name} ({platform})": package(name).digest(lowering_store())
-        for name in sorted({*_PACKAGES, *added})
-    }
+    digests: Content = {}
+    for name in sorted({*_PACKAGES, *added}):
+        contents = package(name).contents(lowering_store())
+        digests[f"{PACKAGE_PREFIX}{name} ({platform})"] = contents.digest if contents else None
+    return digests
 
 
 def content_now(recorded: Content, root: Path) -> Content:
