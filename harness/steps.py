@@ -1,6 +1,7 @@
 """Calls on a Lowering, as data, so that they can be sent to its process or made again."""
 
 import contextlib
+import errno
 import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from harness.errors import UsageError
 from harness.verdicts import Failure, Stage, Verdict
 
 _MESSAGE_LIMIT = 1500
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _VERDICTS = {Stage.EAGER: Verdict.INVALID_CASE, Stage.REFERENCE: Verdict.INFRA_ERROR}
 
 
@@ -53,6 +55,12 @@ def stage_failure(stage: Stage, error: BaseException) -> Failure:
         message = f"etconform could not work out the expected outputs. {message}"
     if isinstance(cause, MemoryError):
         verdict = Verdict.INFRA_ERROR
+    if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+        verdict = Verdict.INFRA_ERROR
+        message = (
+            f"Cannot write a temporary file: {cause.strerror}. "
+            "Free some space, set TMPDIR, or raise the limit on the size of files (ulimit -f)"
+        )
     return Failure(verdict, message, "".join(traceback.format_exception(error)), stage)
 
 

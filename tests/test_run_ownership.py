@@ -11,6 +11,8 @@ from harness.plugin.options import Run
 from harness.plugin.parcel import Parcel
 from harness.reports import REPORT_FILES
 from harness.results_file import read_results
+from harness.steps import blaming
+from harness.verdicts import Failure, Stage
 from tests.replaying_project import BUNDLE, make, run_pytest
 from tests.results import result, saved, saved_run
 from tests.support import BIN, ROOT, run
@@ -192,3 +194,10 @@ def test_a_command_that_cannot_write_says_so(command):
     finished = with_small_files(BIN / "etconform", *command)
     assert finished.returncode == 2
     assert "Cannot write a report in" in finished.stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no /dev/full")
+def test_a_full_disk_during_lowering_is_not_the_toolchains_fault():
+    with pytest.raises(Failure, match="Free some space") as raised, blaming(Stage.PARTITION):
+        Path("/dev/full").write_bytes(b"a compiler's temporary file")
+    assert raised.value.verdict == "infra_error"
