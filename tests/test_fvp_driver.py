@@ -1,5 +1,6 @@
 """The driver, end to end: through the shim, and against scripts that misbehave as an FVP can."""
 
+import dataclasses
 import shlex
 
 import pytest
@@ -73,6 +74,14 @@ def test_the_driver_runs_on_the_shim_which_is_never_recorded_as_an_fvp(target, s
     result = check(*depthwise(), target, device="fvp")
     assert result.verdict == "pass", result.message
     assert (result.device, result.device_kind, result.counters) == ("shim", "emulated", {})
+
+
+def test_a_kernel_that_the_firmware_lacks_is_the_rigs_fault(bundle_folder, shim_in_use):
+    bundle = load_bundle(bundle_folder)
+    program = bundle.program.replace(b"quantized_decomposed::", b"a_library_of_our_own::")
+    fvp = load_target("u85", None).devices[0]
+    (outcome,) = run_and_judge(dataclasses.replace(bundle, program=program), [fvp], 60)
+    assert (outcome.verdict, "a_library_of_our_own::" in outcome.message) == ("infra_error", True)
 
 
 def test_the_shim_says_what_it_is(shim):

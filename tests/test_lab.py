@@ -64,6 +64,7 @@ def test_it_reads_as_people_save_it(saved, tmp_path):
         ('[board.a]\nserial = "x"\nfolder = "tmp"', "board.a.folder: 'tmp' is relative"),
         ('[board.a]\nserial = "x"\nlauncher = "\'"', "board.a.launcher: No closing quotation"),
         ('[board.a]\nserial = "x"\n[board.b]\nserial = "x"', "board.b: this is board.a again"),
+        ('[board.a]\nserial = "x"\nlauncher = "nice\\u00a0-5"', "launcher: U+00A0 is not a plain"),
         ("[pool]\nwait = 0", "pool.wait: Input should be greater than 0"),
         ("format = 2", "Upgrade etconform"),
         ("[npu", "is not valid TOML"),

@@ -37,6 +37,9 @@ def _as_words(value: Any) -> Any:
         return value
     if len(value) > _MAX_COMMAND_LENGTH:
         raise ValueError(f"over the limit of {_MAX_COMMAND_LENGTH:,} characters; name a script")
+    # A shell would not split at a no-break space, which pasted text often has.
+    if space := re.search(r"[^\S \t\r\n]", value):
+        raise ValueError(f"U+{ord(space[0]):04X} is not a plain space; type it again")
     return shlex.split(value)
 
 
