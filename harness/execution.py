@@ -39,8 +39,8 @@ def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
     """
     job = Job(
         bundle.program,
-        tuple(each.inputs for each in bundle.sets),
-        tuple(tuple(value.spec for value in each.expected) for each in bundle.sets),
+        tuple(input_set.inputs for input_set in bundle.sets),
+        tuple(tuple(value.spec for value in input_set.expected) for input_set in bundle.sets),
         mixed_seed(bundle.provenance.seed, bundle.program_sha256),
         deadline,
     )
@@ -70,11 +70,11 @@ def with_tosa_outputs(
         raise Failure(Verdict.RUNTIME_ERROR, "The program and the module differ in output count")
     sets = tuple(
         dataclasses.replace(
-            each,
+            input_set,
             expected=outputs,
-            references={**each.references, Reference.PYTORCH_GRAPH: each.expected},
+            references={**input_set.references, Reference.PYTORCH_GRAPH: input_set.expected},
         )
-        for each, outputs in zip(bundle.sets, output_sets, strict=True)
+        for input_set, outputs in zip(bundle.sets, output_sets, strict=True)
     )
     return dataclasses.replace(bundle, sets=sets, tosa_rule=rule)
 

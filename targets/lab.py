@@ -105,8 +105,8 @@ def _read(path: Path | None) -> tuple[dict[str, EthosLab], BoardLab]:
 
 
 def _ethos_labs(file: _LabFile, folder: Path) -> dict[str, EthosLab]:
-    npus = {_spelled(f"npu.{key}", key, list(BOARDS)): each for key, each in file.npu.items()}
-    fvps = {_spelled(f"fvp.{key}", key, list(BOARDS)): each for key, each in file.fvp.items()}
+    npus = {_spelled(f"npu.{key}", key, list(BOARDS)): table for key, table in file.npu.items()}
+    fvps = {_spelled(f"fvp.{key}", key, list(BOARDS)): table for key, table in file.fvp.items()}
     if len(npus) < len(file.npu) or len(fvps) < len(file.fvp):
         raise UsageError("a table is there twice, in different letter case. Remove one")
     return {

@@ -25,7 +25,7 @@ _DAMAGED = "arrived cut off or changed. Check the board's free space and its con
 
 
 @dataclass(frozen=True)
-class Record:
+class CompletionRecord:
     """What the board says of a run that reached its end."""
 
     # The last input set that was started, and the runner's exit status for it.
@@ -37,7 +37,7 @@ class Record:
     log: str
 
 
-def parse_record(mark: str, output: str) -> Record:
+def parse_record(mark: str, output: str) -> CompletionRecord:
     """Only lines that carry this attempt's mark count, so no earlier run's record can."""
     log, _, record = output.partition(f"{mark} begin\n")
     lines = re.findall(rf"^{mark} (.*)\n", record, re.MULTILINE)
@@ -47,7 +47,9 @@ def parse_record(mark: str, output: str) -> Record:
         raise BoardFault("dropped", text if output.strip() else f"the program {_DAMAGED}", output)
     files = (re.fullmatch(r"file (\S+) (.+)", line) for line in lines)
     hashes = {file[2]: file[1] for file in files if file}
-    return Record(int(ended[1]), int(ended[2]), "late" in lines, "full" in lines, hashes, log)
+    return CompletionRecord(
+        int(ended[1]), int(ended[2]), "late" in lines, "full" in lines, hashes, log
+    )
 
 
 class Attempt:
@@ -117,11 +119,11 @@ class Attempt:
         if answer.status != 0:
             raise BoardFault("dropped", f"the runner {_DAMAGED}", answer.output)
 
-    def _execute(self, job: Job) -> Record:
+    def _execute(self, job: Job) -> CompletionRecord:
         dialect, kept = self._runner.dialect, f"../{self._runner_folder}"
         files, commands = {PROGRAM: job.program}, []
         for number, inputs in enumerate(job.input_sets):
-            own = {f"input_{number}_{place}.bin": each.data for place, each in enumerate(inputs)}
+            own = {f"input_{number}_{place}.bin": value.data for place, value in enumerate(inputs)}
             files |= own
             arguments = dialect.arguments(list(own), inputs, f"{scripts.OUTPUTS}/{number}")
             commands.append([*self._board.launcher, f"{kept}/{dialect.binary}", *arguments])
@@ -136,7 +138,7 @@ class Attempt:
         answer = self._transport.shell(self._keeper, line, "running the program", deadline)
         return parse_record(self._mark, answer.output)
 
-    def _check(self, record: Record, job: Job) -> None:
+    def _check(self, record: CompletionRecord, job: Job) -> None:
         if record.disk_is_full:
             # Samsung's runner does not notice, and would leave short outputs that look wrong.
             text = f"its disk is full. Free some space in {self._board.folder}"

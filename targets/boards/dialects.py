@@ -149,8 +149,8 @@ class Samsung(Dialect):
             raise Unfit("unfit", text)
         if job is None:
             return
-        inputs = [tuple(value.spec for value in each) for each in job.input_sets]
-        if any(spec.kind != "tensor" for each in (*inputs, *job.output_specs) for spec in each):
+        inputs = [tuple(value.spec for value in values) for values in job.input_sets]
+        if any(spec.kind != "tensor" for specs in (*inputs, *job.output_specs) for spec in specs):
             message = f"{self.binary} takes and gives only tensors. Use etconform's runner"
             raise Failure(Verdict.UNSUPPORTED, message)
         if len(set(inputs)) > 1:

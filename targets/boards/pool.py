@@ -56,7 +56,9 @@ class Search:
             left, unusable = members(self._lab)
         except BoardFault as fault:
             raise Failure(Verdict.INFRA_ERROR, fault.text, fault.log) from None
-        self._reasons |= {name: Unfit(each.state, each.text) for name, each in unusable.items()}
+        self._reasons |= {
+            name: Unfit(reason.state, reason.text) for name, reason in unusable.items()
+        }
         left = [member for member in left if self._may_fit(member)]
         expiry = time.monotonic() + self._lab.pool.wait
         while left:
@@ -156,8 +158,10 @@ class Search:
         return isinstance(self._reasons.get(member.board.name), BoardFault | Unfit)
 
     def _failure(self, verdict: Verdict, heading: str) -> Failure:
-        lines = [f"{name} ({each.state}): {each.text}" for name, each in self._reasons.items()]
-        log = "".join(each.log for each in self._reasons.values())
+        lines = [
+            f"{name} ({reason.state}): {reason.text}" for name, reason in self._reasons.items()
+        ]
+        log = "".join(reason.log for reason in self._reasons.values())
         return Failure(verdict, "\n".join([heading + ":" * bool(lines), *lines]), log)
 
 

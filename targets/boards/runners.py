@@ -58,12 +58,12 @@ def runner_for(named: Path | None, board_platform: str) -> BoardRunner:
 def _named(path: Path) -> BoardRunner:
     """A binary or its folder. The shared libraries beside it go along."""
     choices = [path / dialect.binary for dialect in DIALECTS] if path.is_dir() else [path]
-    binary = next((each for each in choices if each.is_file()), None)
+    binary = next((file for file in choices if file.is_file()), None)
     if binary is None:
         text = f"there is no runner at {path}. Correct `runner` in the lab file, or build it"
         raise BoardFault("no runner", text)
     beside = sorted({*binary.parent.glob("*.so"), *binary.parent.glob("*.so.*")})
-    return _load(binary, *(each for each in beside if each.is_file()))
+    return _load(binary, *(file for file in beside if file.is_file()))
 
 
 def _load(*paths: Path) -> BoardRunner:
@@ -91,9 +91,9 @@ def _read(paths: tuple[Path, ...], versions: object) -> BoardRunner:
 
 def _dialect(binary: Path, data: bytes) -> Dialect:
     """Each runner holds its own name, so a renamed one is known too."""
-    by_name = [each for each in DIALECTS if each.binary in binary.name]
-    found = by_name or [each for each in DIALECTS if each.binary.encode() in data]
+    by_name = [dialect for dialect in DIALECTS if dialect.binary in binary.name]
+    found = by_name or [dialect for dialect in DIALECTS if dialect.binary.encode() in data]
     if not found:
-        names = " nor ".join(each.binary for each in DIALECTS)
+        names = " nor ".join(dialect.binary for dialect in DIALECTS)
         raise BoardFault("no runner", f"{binary} is neither {names}. Name one of those")
     return found[0]

@@ -53,7 +53,7 @@ class TosaReference(Host):
             raise foreign_delegate("The TOSA reference model", call.backend)
         count = TosaGraph.GetRootAs(graph).Regions(0).Blocks(0).InputsLength()
         try:
-            outputs, status = model.run(graph, [_stored(each) for each in call.arguments[:count]])
+            outputs, status = model.run(graph, [_stored(value) for value in call.arguments[:count]])
         except (ValueError, RuntimeError) as error:
             raise Failure(Verdict.RUNTIME_ERROR, f"The TOSA graph was refused: {error}") from None
         if status != model.GraphStatus.TOSA_VALID:
