@@ -21,9 +21,9 @@ SDK = ROOT / "tests/doubles/samsung_sdk"
 DEPTHWISE = ("suites/test_depthwise_conv.py", "--tier=smoke")
 
 
-def pytest_run(report, *words, **environment):
+def pytest_run(report, *words, status=0, **environment):
     finished = run(BIN / "pytest", *words, f"--report={report}", cwd=ROOT, **environment)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert finished.returncode == status, finished.stdout + finished.stderr
     return list(map(json.loads, (report / "results.jsonl").read_text().splitlines()))
 
 
@@ -40,7 +40,7 @@ def saved(tmp_path_factory, adb_server):
     words = (*DEPTHWISE, "-k", "exynos and 2d_")
     # A module's fixture is made before those that clear the user's variables.
     variables = adb_server | {"ETCONFORM_CHIPSET": "e9965", "ETCONFORM_LAB": ""}
-    results = pytest_run(report, *words, PYTHONPATH=SDK, **variables)
+    results = pytest_run(report, *words, status=1, PYTHONPATH=SDK, **variables)
     assert [(each["verdict"], each["stage"]) for each in results] == [("not_run", "run")] * 2
     assert all(each["settings"] == {"chipset": "E9965"} for each in results)
     return {each["target"]: load_bundle(report / each["evidence"]) for each in results}
@@ -50,7 +50,7 @@ def saved(tmp_path_factory, adb_server):
 def test_without_the_sdk_the_earlier_stages_run_and_adb_is_left_alone(tmp_path):
     adb = script(tmp_path / "bin/adb", f"touch {tmp_path}/called")
     path = f"{adb.parent}:{BIN}:/usr/bin:/bin"
-    results = pytest_run(tmp_path / "out", *DEPTHWISE, "-k", "exynos and 2d_", PATH=path)
+    results = pytest_run(tmp_path / "out", *DEPTHWISE, "-k", "exynos and 2d_", status=1, PATH=path)
     assert [(each["verdict"], each["stage"]) for each in results] == [("not_run", "partition")] * 2
     assert all("LiteCore SDK" in each["message"] and each["operators"] for each in results)
     named = run(BIN / "pytest", *DEPTHWISE, "--target=exynos_int8", cwd=ROOT, PATH=path)
