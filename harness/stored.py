@@ -46,13 +46,6 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-def read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-
-
 def write_atomically(path: Path, content: bytes | Iterable[str]) -> None:
     """Write bytes, or pieces of text as UTF-8, so that a kill leaves the old file or the new one.
 
