@@ -145,6 +145,7 @@ ARITHMETIC = [
     op("add_broadcast", "add", torch.add, Input((2, 1, 7, 1)), Input((3, 1, 5))),
     op("add_unequal_scales", "add", torch.add, STRONG, FAINT),
     op("add_relu", "add relu", lambda x, y: torch.relu(x + y), ROWS, ROWS),
+    op("add_alpha", "add add_alpha", lambda x, y: torch.add(x, y, alpha=-2), ROWS, ROWS),
     full("add_itself", "add", lambda x: x + x, ROWS),
     full("add_scalar", "add", lambda x: x + 1.5, ROWS),
     full("add_rank0", "add", torch.add, ROWS, Input(())),
@@ -213,6 +214,12 @@ PRODUCTS = [
     layer("conv2d_grouped", "conv2d", lambda: nn.Conv2d(6, 8, 3, groups=2), IMAGE),
     layer("conv2d_dilated", "conv2d", lambda: nn.Conv2d(6, 8, 3, padding=2, dilation=2), IMAGE),
     layer(
+        "conv2d_unequal_axes",
+        "conv2d",
+        lambda: nn.Conv2d(6, 4, (3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2)),
+        IMAGE,
+    ),
+    layer(
         "conv2d_sliced_batch",
         "conv2d",
         lambda: nn.Conv2d(4, 8, 3, stride=3, padding=1),
@@ -252,11 +259,16 @@ FUSIONS = [
     layer("conv_bn", "conv2d batch_norm", conv_block(batch_norm), IMAGE, tier="full"),
     layer("conv_bn_relu", "conv2d batch_norm relu", conv_block(batch_norm, nn.ReLU), IMAGE),
     layer(
+        "conv_bn_large_epsilon",
+        "conv2d batch_norm",
+        conv_block(lambda: trained_norm(nn.BatchNorm2d(8, eps=0.5))),
+        IMAGE,
+    ),
+    layer(
         "conv_relu6",
         "conv2d hardtanh",
         conv_block(nn.ReLU6),
         Input((1, 6, 9, 11), low=-9, high=12),
-        tier="full",
     ),
     layer("conv_hardswish", "conv2d hardswish", conv_block(nn.Hardswish), IMAGE, tier="full"),
     layer(
@@ -265,6 +277,16 @@ FUSIONS = [
         conv_block(lambda: nn.MaxPool2d(2)),
         IMAGE,
         tier="full",
+    ),
+    layer(
+        "conv_cat",
+        "conv2d cat",
+        lambda: Function(
+            lambda first, second, x: torch.cat([first(x), second(x)], 1),
+            nn.Conv2d(6, 3, 1),
+            nn.Conv2d(6, 5, 3, padding=1),
+        ),
+        IMAGE,
     ),
     layer(
         "residual",
@@ -276,6 +298,18 @@ FUSIONS = [
 
 POOLS = [
     op("max_pool", "max_pool2d", lambda x: fn.max_pool2d(x, 3, 2, 1), IMAGE),
+    op(
+        "max_pool_unequal_axes_ceil",
+        "max_pool2d",
+        lambda x: fn.max_pool2d(x, (2, 3), (2, 3), ceil_mode=True),
+        IMAGE,
+    ),
+    op(
+        "avg_pool_unequal_axes",
+        "avg_pool2d",
+        lambda x: fn.avg_pool2d(x, (2, 3), count_include_pad=False),
+        EVEN_IMAGE,
+    ),
     full("max_pool_nhwc", "max_pool2d", lambda x: fn.max_pool2d(x, 2), NHWC_IMAGE),
     op(
         "avg_pool", "avg_pool2d", lambda x: fn.avg_pool2d(x, 2, count_include_pad=False), EVEN_IMAGE
@@ -298,6 +332,7 @@ ACTIVATIONS = [
     op("rsqrt", "rsqrt", torch.rsqrt, POSITIVE),
     full("clamp", "clamp", lambda x: x.clamp(-0.7, 1.3), ROWS),
     full("elu", "elu", fn.elu, ROWS),
+    op("elu_alpha", "elu", lambda x: fn.elu(x, 0.3), ROWS),
     full("expm1", "expm1", torch.expm1, Input((5, 24), low=-1, high=1.5)),
     full("erf", "erf", torch.erf, ROWS),
     full(
@@ -314,6 +349,12 @@ ACTIVATIONS = [
 
 NORMS_AND_REDUCTIONS = [
     layer("layer_norm", "layer_norm", lambda: trained_norm(nn.LayerNorm(24)), ROWS),
+    layer(
+        "layer_norm_large_epsilon",
+        "layer_norm",
+        lambda: trained_norm(nn.LayerNorm(24, eps=0.5)),
+        ROWS,
+    ),
     layer("group_norm", "group_norm", lambda: trained_norm(nn.GroupNorm(2, 6)), IMAGE, tier="full"),
     op("sum", "sum", lambda x: x.sum(-1), Input((40, 6))),
     full("mean", "mean", lambda x: x.mean((2, 3), keepdim=True), Input((2, 20, 2, 3))),
@@ -332,6 +373,7 @@ MOVEMENT = [
     full("cat_unequal_scales", "cat", lambda x, y: torch.cat([x, y]), STRONG, FAINT),
     full("cat_empty", "cat", lambda x, y, z: torch.cat([x, y, z]), ROWS, Input((0, 24)), ROWS),
     op("slice", "slice", lambda x: x[:, 1:5, :, 2:-1], IMAGE),
+    op("slice_from_the_end", "slice", lambda x: x[:, -7:-2], ROWS),
     op("pad", "pad", lambda x: fn.pad(x, (1, 2, 0, 1), value=0.5), IMAGE),
     op(
         "pad_nhwc",
