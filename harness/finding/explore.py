@@ -52,13 +52,13 @@ def explore(setup: Setup, minutes: float, cases: int | None, out: Path, expectat
             exploration.run(case)
             bar.set_description_str(exploration.status(), refresh=False)
             bar.update(min(exploration.elapsed, seconds) - bar.n)
-            if exploration.elapsed >= seconds or exploration.rigs_fault:
+            if exploration.elapsed >= seconds or exploration.rigs_fault is not None:
                 break
             if bar.disable and exploration.elapsed >= next_line:
                 next_line = int(exploration.elapsed) + _LINE_SECONDS
                 print(f"{exploration.elapsed:4.0f} s  {exploration.status()}", flush=True)
     print(exploration.summary())
-    if exploration.rigs_fault:
+    if exploration.rigs_fault is not None:
         raise UsageError(f"Stopped early. {describe_rigs_fault(exploration.rigs_fault)}")
     if not exploration.causes.new and not exploration.compared:
         raise UsageError("No case was run and compared. Allow more --minutes or --cases")

@@ -55,7 +55,8 @@ class Outcomes:
         elif case and isinstance(error, UsageError):
             report.longrepr = str(error)
         is_whole_test = call.when == "call" and not isinstance(report, pytest.SubtestReport)
-        if is_whole_test and report.passed and (idle := self._recorder.idle_chain()):
+        idle = self._recorder.idle_chain()
+        if is_whole_test and report.passed and idle is not None:
             reason = f"{idle.verdict}: {idle.message}. Call run_method_and_compare_outputs()"
             report.outcome = "skipped"
             report.longrepr = (str(item.path), (item.location[1] or 0) + 1, reason)
