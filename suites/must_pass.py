@@ -35,6 +35,7 @@ from harness.registry import load_target
 from harness.rules.table import EXACT
 from harness.settings import TIERS, mixed_seed
 from harness.target import Target
+from harness.toolchain import toolchain
 from harness.verdicts import Failure, Stage
 from suites.dtypes.cells import Cell
 
@@ -44,6 +45,10 @@ Entry = dict[str, Any]
 
 class _Exports(Exception):
     pass
+
+
+class _CannotQuantize(Exception):
+    """The quantizer left the whole model in float, as the target declares that it does."""
 
 
 class _Rehearsal:
@@ -87,13 +92,17 @@ class _Survey:
             sets.append(InputSet(each.label, each.in_range, to_values(each.arguments), outputs))
         return fingerprint(sets)
 
-    def terms(self, backend: Backend) -> Entry:
-        asked = self.quantizing
+    def terms(self, target: Target) -> Entry:
+        """Work out how the case is judged on `target`, and whether a pass would prove anything."""
+        asked, backend = self.quantizing, target.load_backend()
         if asked and (asked["quantizer"] or backend.quantizer(asked["per_channel"])):
-            bundle = self._bundle(backend, asked)
+            try:
+                bundle = self._bundle(target, backend, asked)
+            except _CannotQuantize:
+                return {"terms": None, "proves_nothing": True}
         else:
             if backend.computes_in_half not in self.float_bundles:
-                self.float_bundles[backend.computes_in_half] = self._bundle(backend, None)
+                self.float_bundles[backend.computes_in_half] = self._bundle(target, backend, None)
             bundle = self.float_bundles[backend.computes_in_half]
         if bundle is None:
             return {"terms": None, "proves_nothing": False}
@@ -108,29 +117,39 @@ class _Survey:
             rounded(total_bound(bundle.sets), 3),
         )
         faultless = judge(bundle, [each.expected for each in bundle.sets])
-        verdict = _reviewed(self.case, faultless.verdict, faultless.message)
+        verdict = _reviewed(self.case, target, faultless.verdict, faultless.message)
         return {"terms": dataclasses.asdict(terms), "proves_nothing": verdict.is_skip}
 
-    def _bundle(self, backend: Backend, quantizing: dict[str, Any] | None) -> Bundle | None:
-        """Without a program. None if the toolchain fails this early."""
+    def _bundle(
+        self, target: Target, backend: Backend, quantizing: dict[str, Any] | None
+    ) -> Bundle | None:
+        """Make a bundle without a program. Returns None if the toolchain fails this early."""
         lowering = Lowering(lambda: backend, lambda: self.subject, self.seed, self.case.rule, True)
         try:
             lowering.eager()
-            if quantizing:
-                lowering.quantize(**quantizing)
+            if quantizing and (untouched := lowering.quantize(**quantizing).untouched) is not None:
+                declared = untouched and all(map(target.cannot_quantize, untouched))
+                if declared and not quantizing["quantizer"]:
+                    raise _CannotQuantize
+                raise Failure(Verdict.LOWERING_ERROR, "The quantizer left the model in float")
             lowering.export()
             references = lowering._references or lowering._read_references(lowering.artifact())
             sets = [references.input_set(each, Layouts((), ())) for each in self.subject.examples]
+        except _CannotQuantize:
+            raise
         except Exception as error:
-            tqdm.write(f"{self.case.id}: no rule is fixed, after {error!r:.200}", sys.stderr)
+            tqdm.write(
+                f"{self.case.id}, {target.name}: no rule is fixed, after {error!r:.200}", sys.stderr
+            )
             return None
         return Bundle(b"", tuple(sets), references.rules, Provenance("", "", "", "", SEED, {}, {}))
 
 
-def _reviewed(case: Case, verdict: Verdict, message: str = "") -> Verdict:
-    """What the case makes of a verdict. A cell of the dtype matrix restates some."""
+def _reviewed(case: Case, target: Target, verdict: Verdict, message: str = "") -> Verdict:
+    """Return what the case makes of a verdict. A cell of the dtype matrix restates some."""
     unchecked: Any = Result.model_construct
-    return case._review(unchecked(verdict=verdict, stage=Stage.COMPARE, message=message)).verdict
+    fields = {"target": target.name, "toolchain": toolchain(), "delegates": 1, "message": message}
+    return case._review(unchecked(verdict=verdict, stage=Stage.COMPARE, **fields)).verdict
 
 
 def _cases() -> Iterator[tuple[str, str, Case, tuple[str, ...]]]:
@@ -166,10 +185,10 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
         alike = before and found and before.digest == found.digest and before.has_outputs_of(found)
         if alike or before == found:
             earlier, entry["fingerprint"] = known["on"], known["fingerprint"]
-    declines = _reviewed(case, Verdict.NOT_DELEGATED) is Verdict.UNSUPPORTED
     for target in targets:
+        declines = _reviewed(case, target, Verdict.NOT_DELEGATED) is Verdict.UNSUPPORTED
         entry["on"][target.name] = {
-            **(earlier.get(target.name) or survey.terms(target.load_backend())),
+            **(earlier.get(target.name) or survey.terms(target)),
             "tier": TIERS[-1] if target.is_variant and not case.on_variants else case.tier,
             "may_decline": declines and _delegates(target.name),
         }

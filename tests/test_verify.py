@@ -200,7 +200,7 @@ FORGERIES = [
     ("u85", in_program(lambda data: data[:-1]), "is no ExecuTorch program"),
     ("u85", in_program(lambda data: data.replace(b"forward", b"reverse")), "no method 'forward'"),
     ("u85", in_program(lambda data: data.replace(b"EthosU", b"Others")), "calls OthersBackend"),
-    ("cpu", in_program(lambda data: data.replace(b"::conv", b"::xonv")), "runs aten::xonv"),
+    ("cpu", in_result(left_on_cpu=[]), "runs aten::convolution on the CPU"),
     ("u85", program_of("u85", "add"), "its program has 2 inputs, and its bundle 1"),
     ("u85", program_of("u85", "1d_1x3x14_k7_p3"), "input 0 is float32[1, 3, 14], not"),
     ("u85", program_of("cpu", CONV), "has 0 delegate calls, not 1"),

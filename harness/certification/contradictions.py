@@ -24,6 +24,7 @@ BACKEND_IDS = {
 _UNCOUNTED_KERNELS = (
     "quantized_decomposed::quantize_",
     "quantized_decomposed::dequantize_",
+    "dim_order_ops::",
     "executorch_prim::",
     "aten::sym_",
     "aten::_local_scalar_dense",
@@ -107,7 +108,7 @@ def _call_contradictions(method: Method, result: Result, backend: str | None) ->
             yield f"its program calls {call.backend}, which is not {result.target}'s back end"
         if not call.blob_bytes:
             yield "a delegate of its program is empty"
-    stated = {"::".join(name.split(".")[:2]) for name in result.left_on_cpu}
-    for kernel in sorted(method.kernels - stated):
-        if not kernel.startswith(_UNCOUNTED_KERNELS):
-            yield f"its program runs {kernel} on the CPU, which the result does not say"
+    # Names cannot be matched one to one, since to_executorch fuses operators and adds copies.
+    kernels = sorted(name for name in method.kernels if not name.startswith(_UNCOUNTED_KERNELS))
+    if kernels and not result.left_on_cpu:
+        yield f"its program runs {kernels[0]} on the CPU, where the result says that nothing runs"

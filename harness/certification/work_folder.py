@@ -11,9 +11,10 @@ from harness.errors import UsageError
 from harness.evidence import CASES_FOLDER, LOG, OUTPUTS
 from harness.reports import REPORT_FILES
 from harness.results_file import RESULTS_FILE
-from harness.run_folder import JOURNAL_FILE, RUN_FILE, read_run
+from harness.run_file import JOURNAL_FILE, RUN_FILE, read_run
+from harness.run_ownership import LOCK_FILE
 
-_RUN_FILES = (RUN_FILE, JOURNAL_FILE, RESULTS_FILE, *REPORT_FILES, ".lock")
+_RUN_FILES = (RUN_FILE, JOURNAL_FILE, RESULTS_FILE, *REPORT_FILES, LOCK_FILE)
 _ATTEMPT_FILE = re.compile(
     rf"(?P<attempt>{CASES_FOLDER}/[^/]+/\d+)/"
     rf"({'|'.join(map(re.escape, (LOG, MANIFEST, PROGRAM)))}"
