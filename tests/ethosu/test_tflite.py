@@ -1,5 +1,6 @@
 """Commands that only Vela's TFLite front end emits, against LiteRT's reference kernels."""
 
+import math
 import re
 
 import numpy as np
@@ -48,6 +49,43 @@ def test_leaky_relu(npu):
     x = Tensor(EVERY_INT16, "int16", 0.001)
     model = Model("LEAKY_RELU", [x], x, "LeakyReluOptions", alpha=0.13)
     assert "elementwise leaky_relu" in run(model, npu)
+
+
+def scaled(values, factor):
+    """TFLite's fixed-point product, for a factor of at least a half."""
+    fraction, exponent = math.frexp(factor)
+    return (values.astype(np.int64) << exponent) * round(fraction * 2**31) + 2**30 >> 31
+
+
+def leaky_relu(npu, scales, alpha):
+    """Returns negative inputs, the emulator's and LiteRT's outputs for them, and the listing."""
+    x, y = (Tensor(EVERY_INT16, "int16", scale) for scale in scales)
+    model = Model("LEAKY_RELU", [x], y, "LeakyReluOptions", alpha=alpha)
+    blob, (values,) = compile_graph(model, npu), model.input_values
+    unclamped = (values > -10_000) & (values < 0)
+    arrays = values, emulate(model, blob)[0], model.reference()
+    return *(array[unclamped] for array in arrays), "\n".join(disassemble(blob))
+
+
+@on_both
+def test_vela_computes_a_leaky_relus_factor_in_float32_where_litert_uses_float64(npu):
+    scale_in, scale_out, alpha = map(np.float32, (0.00022, 0.00014, 1.5))
+    narrow = float(scale_in * alpha / scale_out)
+    wide = float(scale_in) * float(alpha) / float(scale_out)
+    values, emulated, litert, listing = leaky_relu(npu, (scale_in, scale_out), alpha)
+    assert f"{round(narrow * 2**29)} >> 29" in listing
+    np.testing.assert_array_equal(emulated, scaled(values, narrow))
+    np.testing.assert_array_equal(litert, scaled(values, wide))
+    assert np.abs(emulated - litert).max() == 1
+
+
+@on_both
+def test_vela_negates_before_it_rounds_a_negative_slope_and_litert_after(npu):
+    values, emulated, litert, listing = leaky_relu(npu, (0.001, 0.001), -0.5)
+    assert re.search(r"int16 scalar -1\n +scale +1073741824 >> 31", listing)
+    np.testing.assert_array_equal(emulated, scaled(-values, 0.5))
+    np.testing.assert_array_equal(litert, -scaled(values, 0.5))
+    assert np.abs(emulated - litert).max() == 1
 
 
 @on_both

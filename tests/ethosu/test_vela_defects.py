@@ -14,7 +14,15 @@ import tosa_serializer as ts
 from fvp.ethosu import StreamError
 from fvp.ethosu.listing import disassemble
 from tests.ethosu import kernel_layers, layers
-from tests.ethosu.toolchain import U55, U85, VELA_5_1, compile_graph, emulate, reference
+from tests.ethosu.toolchain import (
+    U55,
+    U85,
+    VELA_5_1,
+    assert_bit_exact,
+    compile_graph,
+    emulate,
+    reference,
+)
 from tests.ethosu.tosa_graph import PROPAGATE, Graph
 
 since_5_2 = pytest.mark.skipif(VELA_5_1, reason="Vela 5.1 compiles this correctly")
@@ -124,6 +132,37 @@ def test_matrix_product_ignores_its_place_in_a_concatenation():
     start = int(re.search(r"output 0: .* at r1\+(\w+)", listing)[1], 16)
     first_column = addresses("output", listing[listing.index("channel_sum") :])[0]
     assert first_column == start
+
+
+def product(g, left):
+    zero, (batch, rows, columns) = g.constant([0], "int8"), left.shape
+    operands = [left, g.input((batch, columns, 2), "int8"), zero, zero]
+    return g.output(g.rescale(g.op("MATMUL", operands, (batch, rows, 2), "int32"), "int8", 0.003))
+
+
+@pytest.mark.parametrize("npu", [U55, U85], ids=str)
+def test_product_of_a_sliced_batch_reads_the_first_matrix_for_all(npu):
+    g = Graph()
+    heads = g.slice(g.input((2, 1, 2, 6, 4), "int8"), [0] * 5, (1, 1, 2, 6, 4))
+    listing = miscompiled(product(g, g.reshape(heads, (2, 6, 4))), npu)
+    start = int(re.search(r"input 0: .* at r1\+(\w+)", listing)[1], 16)
+    # The second matrix lies 24 bytes on. The U55 takes a step for each column of the result.
+    read = addresses("(?:input|operand a) +1x6x4 int8", listing)
+    assert read == [start] * (4 if npu is U55 else 2)
+
+    g = Graph()
+    assert_bit_exact(product(g, g.input((2, 6, 4), "int8")), npu)
+
+
+def test_product_of_sliced_columns_on_the_u55_multiplies_them_all_and_overruns_its_buffer():
+    g = Graph()
+    product(g, g.slice(g.input((1, 8, 96), "int8"), (0, 0, 0), (1, 8, 32)))
+    blob = compile_graph(g, U55)
+    # A row of 96 products takes 384 bytes, and the rows are laid out for 33.
+    assert re.search(r"output +1x8x96 int32 NHWC .* x 132\n", "\n".join(disassemble(blob)))
+    with pytest.raises(StreamError, match="ELEMENTWISE: writes bytes"):
+        emulate(g, blob)
+    assert_bit_exact(g, U85)
 
 
 @since_5_2
