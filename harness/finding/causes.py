@@ -3,11 +3,9 @@
 from dataclasses import dataclass, field
 
 from harness.finding.attempts import Attempt, Setup
-from harness.finding.cuts import cuts
 from harness.finding.graph import Graph
 from harness.finding.known import KnownDefects
 from harness.finding.shrinker import Shrinker
-from harness.finding.simplifications import plainer, random_values
 from harness.finding.symptoms import Symptom
 from harness.finding.traits import traits
 from harness.verdicts import Verdict
@@ -21,17 +19,20 @@ class Cause:
     failure: Attempt
     setup: Setup
     count: int = 1
+    # False if the time ran out, or the rig failed, before every edit was tried.
+    is_cut_down: bool = True
 
     @property
     def symptom(self) -> Symptom:
         return Symptom.of(self.failure.result)
 
     def explains(self, graph: Graph, failure: Attempt) -> bool:
+        """Say whether another failure, which is cut down if it is a mismatch, has this cause."""
         if Symptom.of(failure.result) != self.symptom:
             return False
         # An error's message names its cause. All mismatches read alike.
         return self.symptom.verdict is not Verdict.MISMATCH or (
-            graph.operators == self.graph.operators and traits(self.graph) <= traits(graph)
+            graph.operators == self.graph.operators and traits(self.graph) == traits(graph)
         )
 
     def __str__(self) -> str:
@@ -41,6 +42,8 @@ class Cause:
 
 @dataclass
 class Causes:
+    """The failures of a run: the new causes, and counts of the known ones."""
+
     known: KnownDefects
     # On the monotonic clock: when to stop cutting failures down.
     until: float
@@ -49,23 +52,25 @@ class Causes:
     expected: dict[str, int] = field(default_factory=dict)
 
     def add(self, graph: Graph, failure: Attempt, setup: Setup) -> Cause | None:
-        """Returns the cause if this is its first failure."""
-        shrinker = Shrinker(graph, failure, setup, self.until)
-        if failure.result.verdict is not Verdict.MISMATCH and self._place(shrinker):
+        """Count a failure under its cause, and return that cause if it is new."""
+        if failure.result.verdict is not Verdict.MISMATCH and self._count_again(graph, failure):
             return None
-        for editors in ([cuts], [random_values, plainer]):
-            shrinker.apply(*editors)
-            if self._place(shrinker):
-                return None
-        self.new.append(Cause(shrinker.graph, shrinker.failure, setup))
+        # Until it is cut down, a failure has operators and traits that it does not need, and any
+        # of those could make it look like a known defect.
+        shrinker = Shrinker(graph, failure, setup, self.until)
+        is_cut_down = shrinker.isolate()
+        graph, failure = shrinker.graph, shrinker.failure
+        if self._count_again(graph, failure):
+            return None
+        if is_cut_down and (reason := self.known.reason(graph, failure.result)):
+            self.expected[reason] = self.expected.get(reason, 0) + 1
+            return None
+        self.new.append(Cause(graph, failure, setup, is_cut_down=is_cut_down))
         return self.new[-1]
 
-    def _place(self, shrinker: Shrinker) -> bool:
-        graph, failure = shrinker.graph, shrinker.failure
-        if cause := next((each for each in self.new if each.explains(graph, failure)), None):
-            cause.count += 1
-        elif reason := self.known.reason(graph, failure.result):
-            self.expected[reason] = self.expected.get(reason, 0) + 1
-        else:
-            return False
-        return True
+    def _count_again(self, graph: Graph, failure: Attempt) -> bool:
+        for cause in self.new:
+            if cause.explains(graph, failure):
+                cause.count += 1
+                return True
+        return False

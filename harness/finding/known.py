@@ -1,10 +1,13 @@
 """Says whether a generated failure is one that the suites already expect.
 
 An expectation names cases, and a generated case is none of them. Its verdict and message alone
-would hide too much: one pattern fits every wrong output of an NPU. So the failure must also have
-the operators of a named case, and each trait that all the named cases with those operators share.
+would hide too much: one pattern fits every wrong output of an NPU. So a mismatch must also need
+what one of the named cases has: the same operators, and each of that case's traits.
+
+Those cases are not run or cut down to see what they need, since a new defect may hit them too.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Sequence
@@ -21,41 +24,52 @@ from harness.verdicts import Verdict
 
 
 class KnownDefects:
+    """The expectations, and the graphs of the cases that they name."""
+
     def __init__(self, expectations: Sequence[Expectation] | None = None) -> None:
         """By default, those of the installed suites."""
         if expectations is None:
-            expectations = [each for path in suite_folders() for each in load_expectations(path)]
+            expectations = [x for path in suite_folders() for x in load_expectations(path)]
         self._expectations = expectations
-        self._patterns = functools.cache(self._find_patterns)
+        self._graphs = functools.cache(lambda number: _named_graphs(expectations[number]))
 
     def reason(self, graph: Graph, result: Result) -> str | None:
-        """The graph of a mismatch should hold only the calls that it needs."""
-        for number, expectation in enumerate(self._expectations):
-            if not _speaks_of(expectation, result):
-                continue
-            for operators, shared in self._patterns(number).items():
-                if result.verdict is Verdict.MISMATCH:
-                    related = graph.operators <= operators
-                else:
-                    related = bool(graph.operators & operators)
-                if related and shared <= traits(graph):
-                    return expectation.reason
-        return None
+        """Give the reason of the expectation that a failure falls under, or None.
 
-    def _find_patterns(self, number: int) -> dict[frozenset[str], frozenset[str]]:
-        expectation = self._expectations[number]
-        # An error's message says which arguments it is about; that of a mismatch cannot.
-        telling = traits if expectation.verdict is Verdict.MISMATCH else data_traits
-        patterns: dict[frozenset[str], frozenset[str]] = {}
-        for case in _named_cases(expectation):
-            try:
-                graph = capture(case.models(seed=0)[0])
-            except Exception:
-                continue  # A case that eager PyTorch or export refuses is like no generated one.
-            patterns[graph.operators] = patterns.get(graph.operators, telling(graph)) & telling(
-                graph
-            )
-        return patterns
+        `graph` must be cut down to the operators and traits that the failure needs.
+        """
+        by_reason: dict[str, list[Graph]] = {}
+        for number, expectation in enumerate(self._expectations):
+            if _speaks_of(expectation, result):
+                by_reason.setdefault(expectation.reason, []).extend(self._graphs(number))
+        is_known = _is_known_mismatch if result.verdict is Verdict.MISMATCH else _is_known_error
+        return next((reason for reason, cases in by_reason.items() if is_known(graph, cases)), None)
+
+
+def _is_known_mismatch(graph: Graph, cases: Sequence[Graph]) -> bool:
+    """It needs all the traits of one case, and none that no case has."""
+    known = [traits(case) for case in cases if case.operators == graph.operators]
+    return any(one <= traits(graph) <= frozenset().union(*known) for one in known)
+
+
+def _is_known_error(graph: Graph, cases: Sequence[Graph]) -> bool:
+    """An error's message says which arguments it is about, so only the traits of data count."""
+    shared: dict[frozenset[str], frozenset[str]] = {}
+    for case in cases:
+        shared[case.operators] = shared.get(case.operators, data_traits(case)) & data_traits(case)
+    return any(
+        graph.operators & operators and needed <= traits(graph)
+        for operators, needed in shared.items()
+    )
+
+
+def _named_graphs(expectation: Expectation) -> list[Graph]:
+    graphs = []
+    for case in _named_cases(expectation):
+        # A case that eager PyTorch or export refuses is like no generated one.
+        with contextlib.suppress(Exception):
+            graphs.append(capture(case.models(seed=0)[0]))
+    return graphs
 
 
 def _speaks_of(expectation: Expectation, result: Result) -> bool:
@@ -69,9 +83,9 @@ def _speaks_of(expectation: Expectation, result: Result) -> bool:
 
 def _named_cases(expectation: Expectation) -> list[SuiteCase]:
     return [
-        each
+        named
         for name in suite_files()
         if any(fnmatchcase(name, pattern) for pattern in expectation.suite)
-        for each in installed_cases(name)
-        if expectation.names(name, each.case.id, None)
+        for named in installed_cases(name)
+        if expectation.names(name, named.case.id, None)
     ]

@@ -44,6 +44,16 @@ class Shrinker:
         while self.apply(*EVERY_EDITOR):
             pass
 
+    def isolate(self) -> bool:
+        """Take away each operator and trait that the failure does not need, and keep the sizes.
+
+        Returns:
+            Whether every edit was tried, so that what is left is known to be needed.
+        """
+        while self.apply(cuts, random_values, plainer):
+            pass
+        return not (self.out_of_time or self.rig_failed)
+
     def apply(self, *editors: Editor) -> bool:
         """Gives each edit one chance. Returns whether any was kept."""
         before = self.graph

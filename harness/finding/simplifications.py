@@ -11,7 +11,7 @@ import torch
 from harness.finding.cuts import Edits
 from harness.finding.graph import Call, Graph, Leaf, Ref
 from harness.finding.source import runs_eagerly
-from harness.finding.traits import shared_leaves
+from harness.finding.traits import NATIVE_STRIDE, has_wide_stride, shared_leaves
 
 # A leaf and an axis, or a call, an argument and a place in its list.
 _Place = tuple[str, str | None, int | None]
@@ -56,6 +56,12 @@ def plainer(graph: Graph) -> Edits:
             yield ("in place", call.name), graph.replacing(replace(call, operator=pure))
         for name in call.options:
             yield ("default", call.name, name), _defaulted(graph, call, name)
+        if "padding" in call.options and not runs_eagerly(_defaulted(graph, call, "padding")):
+            yield ("unpadded", call.name), _padded_beforehand(graph, call)
+        if has_wide_stride(call):
+            strides = [min(stride, NATIVE_STRIDE) for stride in call.arguments["stride"]]
+            narrower = replace(call, arguments={**call.arguments, "stride": strides})
+            yield ("stride", call.name), graph.replacing(narrower)
 
 
 def smaller(graph: Graph) -> Edits:
@@ -96,6 +102,20 @@ def _defaulted(graph: Graph, call: Call, name: str) -> Graph:
             shape = (leaf.shape[0], leaf.shape[1] * call.arguments[name], *leaf.shape[2:])
             parts.append(replace(leaf, shape=shape, samples=()))
     return graph.replacing(*parts)
+
+
+def _padded_beforehand(graph: Graph, call: Call) -> Graph:
+    """Without the call's padding, and with an input that is larger by as much."""
+    padding = call.arguments["padding"]
+    leaf = next((leaf for leaf in graph.inputs if leaf.name == call.operands[0]), None)
+    if leaf is None or not isinstance(padding, list):
+        return graph
+    added = [0] * (len(leaf.shape) - len(padding)) + padding
+    shape = tuple(size + 2 * more for size, more in zip(leaf.shape, added, strict=True))
+    sides = [more for more in reversed(padding) for _ in range(2)]
+    samples = tuple(torch.nn.functional.pad(sample, sides) for sample in leaf.samples)
+    larger = replace(leaf, shape=shape, samples=samples)
+    return _defaulted(graph.replacing(larger), call, "padding")
 
 
 def _places(graph: Graph) -> dict[int, list[_Place]]:

@@ -4,18 +4,29 @@ from collections import Counter
 
 import torch
 
-from harness.finding.graph import Graph, Ref
+from harness.finding.graph import Call, Graph, Ref
 from harness.lowering.tensors import dtype_name
 
 # Where to work, and on how much, says nothing of a cause.
 _INCIDENTAL = {"dim", "end", "start"}
+# NPUs take no wider stride in one command, so compilers treat wider ones in another way.
+NATIVE_STRIDE = 3
 
 
 def traits(graph: Graph) -> frozenset[str]:
     return data_traits(graph) | argument_traits(graph)
 
 
+def has_wide_stride(call: Call) -> bool:
+    """Say whether a call moves its kernel by more than `NATIVE_STRIDE`."""
+    strides = call.arguments.get("stride") if "stride" in call.options else None
+    return isinstance(strides, list) and any(
+        isinstance(stride, int) and stride > NATIVE_STRIDE for stride in strides
+    )
+
+
 def argument_traits(graph: Graph) -> frozenset[str]:
+    """Name the arguments that are not at their defaults, a batch, and a wide stride."""
     found = {
         name
         for call in graph.calls
@@ -24,6 +35,8 @@ def argument_traits(graph: Graph) -> frozenset[str]:
     }
     if any(len(leaf.shape) > 2 and leaf.shape[0] > 1 for leaf in graph.inputs):
         found.add("batch")
+    if any(map(has_wide_stride, graph.calls)):
+        found.add(f"stride above {NATIVE_STRIDE}")
     return frozenset(found - _INCIDENTAL)
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+from fvp.ethosu.units.windows import windows
 from harness.finding.attempts import Model, Setup, attempt
 from harness.finding.capture import capture
 from harness.finding.causes import Causes
@@ -60,8 +61,56 @@ def test_an_expectation_covers_only_failures_like_its_own_cases():
     known, image = KnownDefects(), torch.randn(1, 5, 12, 12)
     graph, failure, _ = failing(nn.Conv2d(5, 10, 3, 3, 1, groups=5), image, setup=U85)
     assert "padding" in known.reason(graph, failure.result)
-    for other in (nn.Conv2d(5, 10, 3, 3, groups=5), nn.MaxPool2d(3, 3, 1)):
-        assert known.reason(capture(Model(other, (image,))), failure.result) is None
+    # The second lacks a trait of the defect, and the third needs one that none of its cases has.
+    for other, data in [
+        (nn.MaxPool2d(3, 3, 1), image),
+        (nn.Conv2d(5, 10, 3, 3, groups=5), image),
+        (nn.Conv2d(5, 10, 3, 3, 1, groups=5).half(), image.half()),
+    ]:
+        assert known.reason(capture(Model(other, (data,))), failure.result) is None
+
+
+@pytest.mark.parametrize(
+    ("is_hit", "needs"),
+    [
+        (lambda axis: axis.pad_before, "padding"),
+        (lambda axis: axis.pad_before and axis.stride > 1, "padding, stride"),
+    ],
+    ids=["padded", "strided"],
+)
+def test_a_new_defect_in_a_padded_convolution_is_not_set_aside(monkeypatch, is_hit, needs):
+    """The graph has every trait of Vela's padding defect, and sizes at which that does not show."""
+
+    def faulty_windows(values, kernel, *rest):
+        return windows(-values if is_hit(kernel.x) else values, kernel, *rest)
+
+    monkeypatch.setattr("fvp.ethosu.units.convolution.windows", faulty_windows)
+    causes = Causes(KnownDefects(), math.inf)
+    layer = nn.Conv2d(4, 8, 3, 2, 1, groups=4)
+    cause = causes.add(*failing(layer, torch.randn(1, 4, 9, 9), setup=U85))
+    assert (str(cause), causes.expected) == (f"conv2d with {needs}", {})
+
+
+def test_a_defect_in_one_operator_of_a_known_pair_is_not_set_aside():
+    tosa = Setup("tosa_int", Settings())
+    ramp = torch.linspace(-2, 3, 99)
+    graph, failure, _ = failing(Function(lambda x: -x.relu()), ramp, setup=tosa)
+    known = KnownDefects()
+    assert "negation" in known.reason(graph, failure.result)
+    assert known.reason(capture(Model(nn.ReLU(), (ramp,))), failure.result) is None
+
+
+def test_velas_own_padding_defect_is_set_aside_once_it_is_cut_down():
+    causes = Causes(KnownDefects(), math.inf)
+    layer = nn.Conv2d(3, 5, 3, 3, 1)
+    assert causes.add(*failing(layer, torch.randn(2, 3, 9, 9), setup=U85)) is None
+    assert ["padding" in reason for reason in causes.expected] == [True]
+
+
+def test_a_failure_that_there_was_no_time_to_cut_down_is_not_set_aside():
+    causes = Causes(KnownDefects(), until=0)
+    cause = causes.add(*failing(Function(torch.remainder), SIGNED, DIVISORS))
+    assert (cause.is_cut_down, causes.expected) == (False, {})
 
 
 def test_symptoms_ignore_sizes_but_not_the_kind_or_the_degree():

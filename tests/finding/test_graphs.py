@@ -87,6 +87,11 @@ def test_capture_keeps_sharing_layout_effects_and_calibration():
     torch.testing.assert_close(rebuilt.calibration, ((image * 2,),), check_stride=True)
 
 
+def test_padding_is_taken_away_even_where_the_kernel_needs_it_to_fit():
+    graph = capture(Model(nn.Conv2d(2, 2, 3, padding=1), (torch.randn(1, 2, 2, 2),)))
+    assert [traits(edit) for _, edit in plainer(graph) if runs_eagerly(edit)][-1] == set()
+
+
 def test_control_flow_is_refused_plainly():
     module = Function(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))
     with pytest.raises(UsageError, match=r"cannot be cut into operators, since it calls .*cond"):
