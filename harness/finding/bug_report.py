@@ -1,10 +1,11 @@
-"""Writes a bug report in Markdown."""
+"""Writes a bug report in Markdown. It is made to be posted, so nothing private goes in."""
 
 import platform
 import re
 
 from harness.finding.graph import Graph
-from harness.finding.script import Script
+from harness.finding.redaction import PUBLIC_IDENTITY, redacted, without_paths
+from harness.finding.script import LAB_VARIABLE, Script
 from harness.finding.source import DATA_FILE
 from harness.finding.symptoms import Symptom
 from harness.finding.traits import traits
@@ -20,7 +21,7 @@ _NOT_HARDWARE = (DeviceKind.EMULATED, DeviceKind.SIMULATED)
 
 
 def bug_report(graph: Graph, result: Result, script: Script, name: str, reproduces: bool) -> str:
-    """`name` is the script's, and `reproduces` whether it failed when it was run."""
+    """Write the report. `name` is the script's, and `reproduces` whether it failed when run."""
     subject = " + ".join(f"`{operator}`" for operator in sorted(graph.operators))
     if needs := ", ".join(sorted(traits(graph))):
         subject += f" with {needs}"
@@ -29,8 +30,15 @@ def bug_report(graph: Graph, result: Result, script: Script, name: str, reproduc
         f"`python {name}` needs "
         + ("etconform, for the device." if script.needs_etconform else "only torch and ExecuTorch.")
     ]
-    if script.source.data:
-        notes.append(f"It reads the attached `{DATA_FILE}`.")
+    if graph.has_stored_values:
+        notes.append(
+            f"It reads the model's own weights or inputs from `{DATA_FILE}`, which is not part of "
+            "this report. Random values were not seen to fail."
+        )
+    elif script.source.data:
+        notes.append(f"It reads random values from the attached `{DATA_FILE}`.")
+    if LAB_VARIABLE in script.text:
+        notes.append(f"`{LAB_VARIABLE}` must name a lab file that has the settings below.")
     if not reproduces:
         notes.append("**When it was run, it did not fail as the model does under etconform.**")
     if result.device_kind in _NOT_HARDWARE:
@@ -42,14 +50,16 @@ def bug_report(graph: Graph, result: Result, script: Script, name: str, reproduc
         "Target": result.target,
         **result.settings,
         **({"Device": result.device} if result.device else {}),
-        **result.device_identity,
+        **{k: v for k, v in result.device_identity.items() if k in PUBLIC_IDENTITY},
     }
-    rows = [f"| {_cell(key)} | {_cell(value)} |" for key, value in facts.items()]
+    rows = [
+        f"| {_cell(key)} | {_cell(without_paths(str(value)))} |" for key, value in facts.items()
+    ]
     sections = [
         f"# {result.target}: {outcome} for {subject}",
         "## What happens",
         f"The verdict is `{result.verdict}`, at the stage `{result.stage}`.",
-        _fenced("text", result.message),
+        _fenced("text", _message(graph, result)),
         "## What should happen",
         _EXPECTED.get(result.verdict, "The model lowers and runs, as it runs in PyTorch."),
         "## To reproduce",
@@ -59,6 +69,16 @@ def bug_report(graph: Graph, result: Result, script: Script, name: str, reproduc
         "\n".join(["| Part | Version or setting |", "|---|---|", *rows]),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _message(graph: Graph, result: Result) -> str:
+    if result.verdict is Verdict.INFRA_ERROR:
+        return "The message is left out, since it describes the reporter's own rig."
+    if graph.has_stored_values and result.verdict is not Verdict.NOT_DELEGATED:
+        # A message may quote values. Its symptom holds no number.
+        message = redacted(result.message, result)
+        return str(Symptom.of(result.model_copy(update={"message": message})))
+    return redacted(result.message, result)
 
 
 def _fenced(language: str, text: str) -> str:

@@ -18,7 +18,16 @@ from harness.lowering.references import copy_module
 from harness.lowering.tensors import cloned, leaves
 
 # The generated source uses these itself.
-_RESERVED = {"aten", "calibration", "model", "operator", "self", "torch", *dir(torch.nn.Module())}
+_RESERVED = {
+    "aten",
+    "calibration",
+    "model",
+    "operator",
+    "os",
+    "self",
+    "torch",
+    *dir(torch.nn.Module()),
+}
 
 
 def capture(model: Model) -> Graph:

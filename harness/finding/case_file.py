@@ -20,7 +20,6 @@ from harness.lowering.tensors import dtype_name
 
 SEEDS = 3
 _MOST_OPERATORS_IN_A_NAME = 3
-_MOST_EDGES = 8
 
 
 def write_case(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> tuple[Path, int]:
@@ -74,7 +73,4 @@ def _input(leaf: Leaf) -> str:
     words += [f"dtype={leaf.dtype}"] * (leaf.dtype is not torch.float32)
     words += [f"low={leaf.low}", f"high={leaf.high}"] * ((leaf.low, leaf.high) != (-2, 3))
     words += ["channels_last=True"] * leaf.channels_last
-    if leaf.samples and not leaf.dtype.is_complex:
-        values = sorted(set(leaf.samples[0].flatten().tolist()))
-        words += [f"edges={literal(tuple(values))}"] * (len(values) <= _MOST_EDGES)
     return f"Input({', '.join(words)})"

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from harness.errors import UsageError
 from harness.finding.attempts import Setup, attempt
 from harness.finding.causes import Cause, Causes
-from harness.finding.files import command_for, new_folder, save_failure
+from harness.finding.files import command_for, new_folder, require_folder, save_failure
 from harness.finding.generator import Generated, generate
 from harness.finding.known import KnownDefects
 from harness.finding.rig import describe_rigs_fault, is_rigs_fault
@@ -26,13 +26,15 @@ from harness.verdicts import Verdict
 
 _BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
 # How long a failure that comes at the very end may take to be cut down.
-_GRACE_SECONDS = 30
+_GRACE_SECONDS = 120
 # Between lines of progress, where there is no terminal to redraw a bar on.
 _LINE_SECONDS = 30
+_NOT_CUT_DOWN = "The run ended before it was cut down, so it may be a known defect."
 
 
 def explore(setup: Setup, minutes: float, cases: int | None, out: Path, expectations: bool) -> bool:
-    """Returns whether nothing new was found."""
+    """Run generated cases, save each new cause in `out`, and return whether there was none."""
+    require_folder(out)
     out.mkdir(parents=True, exist_ok=True)
     target = setup.load_target()
     with heavy_imports():
@@ -128,6 +130,7 @@ class _Exploration:
         for cause, folder in zip(self.causes.new, self._folders, strict=False):
             lines += [
                 f"{cause.count:4}  {cause}",
+                *([] if cause.is_cut_down else [_wrapped(_NOT_CUT_DOWN)]),
                 _wrapped(str(cause.symptom)),
                 f"      {command_for('shrink', folder, cause.setup)}",
             ]

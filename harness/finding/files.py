@@ -1,21 +1,32 @@
 """Saves what was found, never over anything that is there."""
 
 import itertools
+import os
 import shlex
 from pathlib import Path
 
 import torch
 
 from harness.bundle_files import save_bundle, save_outputs
+from harness.errors import UsageError
 from harness.finding.attempts import Attempt, Setup
 from harness.finding.graph import Graph
+from harness.finding.redaction import redacted
 from harness.finding.source import DATA_FILE, Source
 from harness.settings import DEFAULT_DEADLINE
 
 MODEL_FILE = "model.py"
 
 
+def require_folder(path: Path) -> None:
+    """Raise UsageError unless folders can be made in `path`, which need not exist yet."""
+    nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UsageError(f"{nearest} is not a folder that you can write in. Choose another --out")
+
+
 def new_folder(parent: Path, stem: str) -> Path:
+    """Make the folder `STEM-N`, with the first number that nothing in `parent` has taken."""
     parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
         try:
@@ -27,12 +38,12 @@ def new_folder(parent: Path, stem: str) -> Path:
 
 
 def save_failure(folder: Path, graph: Graph, failure: Attempt) -> None:
-    """The model, in the form that `check` and `shrink` take, its log and its bundle."""
+    """Save the model, in the form that `check` and `shrink` take, its log and its bundle."""
     source = Source(graph)
     text = source.file("A failing model. `example` returns it with its inputs.", source.factory())
     write_source(folder / MODEL_FILE, text, source)
     evidence = failure.evidence
-    log = f"{failure.result}\n\n{evidence.log}"
+    log = redacted(f"{failure.result}\n\n{evidence.log}", failure.result)
     (folder / "log.txt").write_text(log, encoding="utf-8", errors="backslashreplace")
     if evidence.bundle is not None:
         save_bundle(evidence.bundle, folder / "bundle")

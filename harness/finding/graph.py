@@ -3,6 +3,7 @@
 import dataclasses
 import keyword
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -130,6 +131,11 @@ class Graph:
         return [leaf for leaf in self.leaves if leaf.role == "input"]
 
     @property
+    def has_stored_values(self) -> bool:
+        """Whether a leaf holds values, which may be a user's, in place of drawing them."""
+        return any(leaf.samples for leaf in self.leaves)
+
+    @property
     def sample_count(self) -> int:
         """One, and one more for each set of calibration data."""
         return max([1, *(len(leaf.samples) for leaf in self.inputs)])
@@ -203,11 +209,25 @@ def _is_channels_last(tensor: torch.Tensor) -> bool:
 
 
 def _range(tensor: torch.Tensor) -> tuple[float, float]:
+    """In powers of two, since reports hold it and a small tensor's extremes are its values."""
     numbers = tensor.detach().abs().double() if tensor.is_complex() else tensor.detach().double()
     numbers = numbers[numbers.isfinite()]
     if not numbers.numel():
         return 0, 1
     low, high = numbers.min().item(), numbers.max().item()
     if not tensor.is_floating_point():
-        return int(low), int(high)
-    return float(f"{low:.2g}"), float(f"{high:.2g}")
+        # Towards zero, so that indices stay valid.
+        low, high = int(_power_of_two(low, away=False)), int(_power_of_two(high, away=False))
+        # A range of one value would only ever draw a power of two.
+        half = int(low / 2) or low
+        return (min(low, half), max(low, half)) if low == high else (low, high)
+    return _power_of_two(low, away=low < 0), _power_of_two(high, away=high > 0)
+
+
+def _power_of_two(number: float, away: bool) -> float:
+    """The nearest one towards zero, or away from it. Zero stays zero."""
+    if not number:
+        return 0.0
+    fraction, exponent = math.frexp(abs(number))
+    exponent -= not away or fraction == 0.5
+    return math.copysign(2.0 ** min(exponent, sys.float_info.max_exp - 1), number)

@@ -1,5 +1,6 @@
 """Writes a reproducer that needs only torch and ExecuTorch, wherever the device allows."""
 
+import os
 import re
 import subprocess
 import sys
@@ -19,9 +20,12 @@ from harness.finding.symptoms import Symptom
 from harness.result import Result
 from harness.rules.compare import widened
 from harness.rules.table import Steps, rule_named
+from harness.settings import Settings
 from harness.target import DeviceKind
 from harness.values import Array, Value
 from harness.verdicts import Link, Stage, Verdict
+
+LAB_VARIABLE = "ETCONFORM_LAB"
 
 _IMPORT = re.compile(r"^(?:from|import) .*", re.MULTILINE)
 # Each under a word that shows a script to need it.
@@ -43,8 +47,11 @@ _LOWER = """\
 exported = torch.export.export(copy.deepcopy(model), inputs)
 edge = to_edge_transform_and_lower(exported, partitioner=[partitioner])
 program = copy.deepcopy(edge).to_executorch().buffer
-with open("model.pte", "wb") as file:
-    file.write(program)
+try:
+    with open("model.pte", "xb") as file:
+        file.write(program)
+except FileExistsError:
+    print("model.pte is there already, so this program is not saved")
 """
 _DELEGATION = """\
 calls = " ".join(str(node.target) for node in edge.exported_program().graph.nodes)
@@ -116,18 +123,20 @@ def make_script(graph: Graph, failure: Attempt, setup: Setup) -> Script:
     return Script(text, source, needs_etconform=last is None)
 
 
-def reproduces(path: Path, result: Result, deadline: float) -> bool:
-    """Runs the script, in a folder of its own."""
+def reproduces(path: Path, result: Result, settings: Settings) -> bool:
+    """Run the script in a folder of its own, and say whether it fails as `result` did."""
+    lab = {LAB_VARIABLE: str(settings.lab.resolve())} if settings.lab else {}
     with tempfile.TemporaryDirectory() as folder:
         try:
             done = subprocess.run(
                 [sys.executable, path.resolve()],
                 cwd=folder,
+                env=os.environ | lab,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=3 * deadline,
+                timeout=3 * settings.deadline,
             )
         except subprocess.TimeoutExpired:
             return result.verdict is Verdict.TIMEOUT
@@ -169,7 +178,11 @@ def _last_steps(
         steps.append(f"# It shows on these values.\ninputs = ({', '.join(texts)},)\n")
     steps.append(_RUN_BY_BACKEND if backend_runs else _RUN_ON_HOST)
     tolerances = _tolerances(bundle, number, failure)[-len(graph.outputs) :]
-    return [*steps, _COMPARE.format(tolerances=literal(tolerances))]
+    text = literal(tolerances)
+    if graph.has_stored_values:
+        # They are computed from those values.
+        text = f"{source.values('run_tolerances', torch.tensor(tolerances), False)}.tolist()"
+    return [*steps, _COMPARE.format(tolerances=text)]
 
 
 def _tolerances(bundle: Bundle, number: int, failure: Attempt) -> list[float]:
@@ -214,10 +227,13 @@ def _tester_options(setup: Setup, result: Result) -> list[str]:
         "rule": setup.rule,
         "on_cpu": cpu_allowance(setup, result),
         "device": next(iter(settings.devices), None),
-        "lab": settings.lab and str(settings.lab.resolve()),
         "seed": settings.seed,
     }
-    return [literal(setup.target), *(f"{k}={literal(v)}" for k, v in options.items() if v)]
+    words = [literal(setup.target), *(f"{k}={literal(v)}" for k, v in options.items() if v)]
+    if settings.lab:
+        # Its path is private. Without it the script must stop, and not test another set-up.
+        words.append(f'lab=os.environ["{LAB_VARIABLE}"]')
+    return words
 
 
 def cpu_allowance(setup: Setup, result: Result) -> list[str]:

@@ -14,13 +14,20 @@ from harness.finding.attempts import Attempt, Model, Setup, attempt
 from harness.finding.bug_report import bug_report
 from harness.finding.capture import capture
 from harness.finding.case_file import SEEDS, write_case
-from harness.finding.files import MODEL_FILE, command_for, new_folder, save_failure, write_source
+from harness.finding.files import (
+    MODEL_FILE,
+    command_for,
+    new_folder,
+    require_folder,
+    save_failure,
+    write_source,
+)
 from harness.finding.graph import Graph
 from harness.finding.models import Loaded, require_exports
 from harness.finding.rig import describe_rigs_fault, is_rigs_fault
 from harness.finding.script import make_script, reproduces
 from harness.finding.shrinker import Shrinker
-from harness.finding.source import build, runs_eagerly
+from harness.finding.source import DATA_FILE, build, runs_eagerly
 from harness.finding.suite_cases import SuiteCase
 from harness.finding.symptoms import Symptom
 from harness.result import Result
@@ -30,7 +37,8 @@ SCRIPT_FILE, REPORT_FILE = "reproduce.py", "report.md"
 
 
 def shrink_model(loaded: Loaded, setup: Setup, minutes: float, out: Path) -> bool:
-    """Returns whether there was a failure."""
+    """Shrink a user's model into a new folder in `out`. Return whether there was a failure."""
+    require_folder(out)
     setup = dataclasses.replace(setup, quantize=setup.quantize and not loaded.is_quantized)
     result = attempt(loaded.model, setup).result
     require_exports(loaded.model, setup, result)
@@ -38,6 +46,8 @@ def shrink_model(loaded: Loaded, setup: Setup, minutes: float, out: Path) -> boo
 
 
 def shrink_case(found: SuiteCase, setup: Setup, minutes: float, out: Path) -> bool:
+    """Shrink a suite's case into a new folder in `out`. Return whether there was a failure."""
+    require_folder(out)
     case = found.case
     result = found.run(setup.target, setup.settings).result
     setup = dataclasses.replace(
@@ -59,7 +69,6 @@ def _shrink(
         raise UsageError(f"There is no failure of the target to shrink. {result}")
     if is_rigs_fault(result, setup):
         raise UsageError(describe_rigs_fault(result))
-    out.mkdir(parents=True, exist_ok=True)
     print(Symptom.of(result), flush=True)
     graph, failure, setup = _as_graph(result, starts)
     print(f"From {_size(graph)}", flush=True)
@@ -107,7 +116,7 @@ def _write(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> None:
     save_failure(folder, graph, failure)
     script = make_script(graph, failure, setup)
     write_source(folder / SCRIPT_FILE, script.text, script.source)
-    fails = reproduces(folder / SCRIPT_FILE, result, setup.settings.deadline)
+    fails = reproduces(folder / SCRIPT_FILE, result, setup.settings)
     report = bug_report(graph, result, script, SCRIPT_FILE, fails)
     (folder / REPORT_FILE).write_text(report, encoding="utf-8")
     # The case is imported to be run, which must leave nothing in the folder.
@@ -121,9 +130,14 @@ def _write(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> None:
         case.name: f"a case for suites/; ran, and fails with {seeds} of {SEEDS} seeds"
         if seeds
         else "a test for suites/, with fixed inputs, since drawn ones do not show it",
-        REPORT_FILE: "a bug report, with versions",
+        REPORT_FILE: "a bug report to post, with versions",
         MODEL_FILE: command_for("check", folder, setup),
     }
+    if graph.has_stored_values:
+        notes[DATA_FILE] = (
+            "PRIVATE: the model's own weights or inputs, since random ones were not seen to fail. "
+            "So are log.txt and bundle/"
+        )
     print(f"\n{script.source.model_class}\n{result}\n\nIn {folder}:")
     width = max(map(len, notes))
     print("\n".join(f"  {name:<{width}}  {note}" for name, note in notes.items()))

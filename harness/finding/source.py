@@ -23,7 +23,7 @@ class _Text(str):
 
 
 class Source:
-    """The parts of a file. `data` holds the tensors that are too many or too large to write out."""
+    """The parts of a file. `data` holds the tensors that are private or too large to write out."""
 
     def __init__(self, graph: Graph, class_name: str = "Model") -> None:
         self.data: dict[str, torch.Tensor] = {}
@@ -36,7 +36,7 @@ class Source:
     def file(self, docstring: str, body: str, *imports: str) -> str:
         """`imports` are lines that go after torch's."""
         code = f"{self.model_class}\n\n{body}"
-        standard = [f"import {name}" for name in ("copy", "operator") if _uses(code, name)]
+        standard = [f"import {name}" for name in ("copy", "operator", "os") if _uses(code, name)]
         standard += ["from pathlib import Path"] * bool(self.data)
         data = f'DATA = torch.load(Path(__file__).with_name("{DATA_FILE}"), weights_only=True)'
         head = [
@@ -63,8 +63,9 @@ class Source:
         return _block("def example():", [*lines, returned])
 
     def values(self, name: str, tensor: torch.Tensor, channels_last: bool) -> str:
+        """Write an expression for a tensor. Its values are spelled out only if none is private."""
         plain = tensor.dtype in (torch.float32, torch.int64, torch.int32, torch.bool)
-        if plain and 0 < tensor.numel() <= _MOST_LITERALS and not name.endswith("]"):
+        if plain and 0 < tensor.numel() <= _MOST_LITERALS and not self._graph.has_stored_values:
             dtype = "" if tensor.dtype is torch.float32 else f", dtype={tensor.dtype}"
             text = f"torch.tensor({literal(tensor.tolist())}{dtype})"
         else:

@@ -95,3 +95,4 @@ def test_a_script_makes_the_harnesss_own_program_and_fails_alike(target):
         assert message in worker.call(run_script, 120)
     written = hashlib.sha256(Path("model.pte").read_bytes()).hexdigest()
     assert written == failure.result.program_sha256
+    assert {path.name for path in Path().iterdir()} == {"reproduce.py", "data.pt", "model.pte"}
