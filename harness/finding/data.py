@@ -120,7 +120,7 @@ def _read_arrays(path: Path) -> dict[str, Any]:
 
 def _read_array(file: IO[bytes], path: Path) -> Any:
     """Checks the header first, since NumPy allocates whatever it declares."""
-    npy = np.lib.format
+    npy: Any = np.lib.format
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
