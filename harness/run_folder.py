@@ -18,8 +18,15 @@ from harness.reports.survey import Survey
 from harness.reports.text import some_of
 from harness.result import Result
 from harness.results_file import RESULTS_FILE, read_results
-from harness.run_file import JOURNAL_FILE, RUN_FILE, Content, EndedTest, RunFile, read_journal
-from harness.run_file import read_run as read_run
+from harness.run_file import (
+    JOURNAL_FILE,
+    RUN_FILE,
+    Content,
+    EndedTest,
+    RunFile,
+    read_journal,
+    read_run,
+)
 from harness.run_ownership import EARLIER_FOLDER, LOCK_FILE, require_ours
 from harness.stored import Record, write_atomically
 from harness.toolchain import toolchain

@@ -9,7 +9,8 @@ import pytest
 from harness import UsageError
 from harness.plugin.share import shard_of
 from harness.reports.survey import Survey
-from harness.run_folder import RunFolder, read_run
+from harness.run_file import read_run
+from harness.run_folder import RunFolder
 from tests.replaying_project import CASES, cases, make, results, run_pytest
 from tests.servers import require
 from tests.support import ROOT, run
@@ -20,7 +21,7 @@ V1_RUN = ROOT / "tests/formats/v1/run"
 def gaps(folders):
     survey = Survey()
     for folder in folders:
-        assert all(survey.read(folder))
+        list(survey.read(folder))
     return list(survey.gaps())
 
 

@@ -138,7 +138,7 @@ def _require_named_cases(waivers: "tuple[Waiver, ...]", target: str, path: Path)
 def _run_cases(options: argparse.Namespace, submission: "Submission", work: Path) -> None:
     from harness.installed_suites import run_pytest, suite_folders
     from harness.plugin.options import CERTIFYING_PLUGIN
-    from harness.run_folder import read_run
+    from harness.run_file import read_run
 
     root = suite_folders()[0].parent
     arguments = [
