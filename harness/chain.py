@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import torch
 
-from harness.bundle_files import save_bundle
+from harness.bundle_files import replaceable_files, save_bundle
 from harness.demands import tally
 from harness.errors import UsageError
 from harness.lowering.graphs import operator_name
@@ -113,6 +113,8 @@ class Chain:
         """Saves a bundle: the program, its inputs, their references and the rules."""
         __tracebackhide__ = True
         self._require("save", Stage.TO_EXECUTORCH)
+        # Refuses someone else's folder before the references are worked out.
+        replaceable_files(Path(folder))
         with self._verdicts():
             save_bundle(self._trial.bundle(), Path(folder))
         return self

@@ -70,7 +70,7 @@ class Depthwise:
             tier=tier,
             per_channel=self.per_channel,
             delegates=1,
-            needs=["wide_stride"] * wide_stride,
+            needs=["one_channel_groups", *(["wide_stride"] if wide_stride else [])],
             on_variants=on_variants,
         )
 

@@ -41,10 +41,31 @@ SPLIT_KERNELS = [
         needs=["conv2d", "wide_stride"],
     ),
     Case(
+        "conv2d_padded_stride_and_dilation_3",
+        lambda: nn.Conv2d(2, 2, 3, stride=3, padding=1, dilation=3),
+        [Input((1, 2, 13, 13))],
+        needs=["conv2d"],
+    ),
+    Case(
         "avg_pool_padded_batch",
         lambda: nn.AvgPool2d(4, padding=1, count_include_pad=False),
         [Input((2, 17, 10, 2))],
         needs=["avg_pool2d", "wide_stride"],
+    ),
+]
+
+SLICED_PRODUCTS = [
+    Case(
+        "matmul_two_heads",
+        lambda: Function(lambda x: x[0] @ x[1].transpose(2, 3)),
+        [Input((2, 1, 2, 6, 4))],
+        needs=["bmm", "select"],
+    ),
+    Case(
+        "matmul_of_column_slices",
+        lambda: Function(lambda x: x[..., :32] @ x[..., 32:64].transpose(1, 2)),
+        [Input((1, 8, 96))],
+        needs=["bmm", "slice"],
     ),
 ]
 
@@ -97,4 +118,4 @@ INTEGERS = [
     ),
 ]
 
-test_explored = suite([*LAYOUTS, *SPLIT_KERNELS, *CHAINS, *NORMS, *INTEGERS])
+test_explored = suite([*LAYOUTS, *SPLIT_KERNELS, *SLICED_PRODUCTS, *CHAINS, *NORMS, *INTEGERS])

@@ -227,7 +227,7 @@ PRODUCTS = [
     ),
     layer(
         "conv2d_one_channel_nhwc",
-        "conv2d",
+        "conv2d one_channel_groups",
         lambda: nn.Conv2d(1, 3, 3),
         Input((1, 1, 6, 9), channels_last=True),
     ),
@@ -241,7 +241,7 @@ PRODUCTS = [
     layer("conv2d_twice", "conv2d", twice(lambda: nn.Conv2d(6, 6, 3)), IMAGE, tier="full"),
     layer(
         "depthwise_twice",
-        "conv2d",
+        "conv2d one_channel_groups",
         twice(lambda: nn.Conv2d(4, 4, (3, 2), groups=4)),
         Input((1, 4, 8, 9)),
     ),

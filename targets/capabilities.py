@@ -36,17 +36,18 @@ XNNPACK = _only(
     relu reshape rsqrt sigmoid silu slice softmax sqrt sub tanh upsample_bilinear2d
     _softmax addmm ceil clone constant_pad_nd convolution cos floor max max_pool2d_with_indices mm
     pow sin unsqueeze view
-    dtype_float16 dtype_float32 per_tensor_weights wide_stride
+    dtype_float16 dtype_float32 one_channel_groups per_tensor_weights wide_stride
     """,
     "XNNPACK's partitioner does not take {}",
 )
 XNNPACK_INT8 = _only(
     """
     add batch_norm cat conv1d conv2d conv_transpose2d linear mul relu
-    per_tensor_weights prequantized wide_stride
+    one_channel_groups per_tensor_weights prequantized wide_stride
     """,
     "XNNPACK's quantizer has no static int8 pattern for {}",
 )
+# Its quantizer skips a convolution whose groups have one input channel, such as a depthwise one.
 XNNPACK_DYNAMIC = _only(
     "conv2d linear relu wide_stride", "XNNPACK's quantizer has no dynamic pattern for {}"
 )

@@ -1,6 +1,7 @@
 """Checks a package against this installation's own copy of the list that it names."""
 
 import contextlib
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -55,7 +56,7 @@ def verify(
             return found
         found.manifest = manifest = contents.read_manifest(archive)
         if names.STATEMENT in archive.sizes:
-            statement = archive.read(names.STATEMENT, VENDOR_FILE)
+            statement = _vendor_file(archive, names.STATEMENT)
             found.statement = parse_statement(statement, path / names.STATEMENT)
         found.results = contents.read_package_results(archive)
         _check_signature(archive, manifest, allowed_signers, found)
@@ -122,12 +123,18 @@ def _setting_problems(manifest: Manifest, listed: MustPass) -> Iterator[str]:
         yield f"changed: the seed was {manifest.options.seed}, and the list's is {listed.seed}"
 
 
+def _vendor_file(archive: Archive, name: str) -> bytes:
+    """Reads a vendor's document as UTF-8. A list 1 package may hold UTF-16, and is sealed."""
+    data = archive.read(name, VENDOR_FILE)
+    return data.decode(json.detect_encoding(data), "replace").encode()
+
+
 def _check_cases(
     archive: Archive, manifest: Manifest, listed: MustPass, found: Verification
 ) -> None:
     waivers: Sequence[Waiver] = ()
     if names.WAIVERS in archive.sizes:
-        written = archive.read(names.WAIVERS, VENDOR_FILE)
+        written = _vendor_file(archive, names.WAIVERS)
         waivers = parse_waivers(written, archive.path / names.WAIVERS)
     assessor = Assessor(listed, archive.sizes, archive.read, waivers)
     counts = Counter(result.id for result in found.results)

@@ -8,7 +8,6 @@ from pathlib import Path
 from fvp.corstone.boards import BOARDS, FIRMWARE_NAME, SHIM_MARK, Board
 from harness.errors import UsageError
 from harness.ownership import require_replaceable
-from harness.stored import write_atomically
 from harness.verdicts import Failure
 from targets.runner.build import runner_path
 
@@ -28,6 +27,8 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         runner_path()
     except Failure as failure:
         raise UsageError(failure.message) from None
+    from harness.stored import write_atomically  # It loads pydantic, which --help must not.
+
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, [content])
