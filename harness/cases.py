@@ -51,7 +51,7 @@ class Case:
     def _demands(self) -> Demands:
         return Demands(self.rule, self.delegates, tuple(self.on_cpu), tuple(self.needs))
 
-    # A kind of case with more to say, such as a cell of the dtype matrix, overrides these three.
+    # A kind of case with more to say, such as a cell of the dtype matrix, overrides these four.
 
     def _inputs(self) -> Sequence[Input]:
         return self.inputs
@@ -62,6 +62,9 @@ class Case:
             chain.quantize(per_channel=self.per_channel).export().to_edge().partition()
         else:
             self.stages(chain)
+
+    def _before_run(self, chain: Chain, target: str) -> None:
+        """May raise Failure, once the program is made."""
 
     def _review(self, result: Result) -> Result:
         """May restate a result before it is recorded, but never as a pass."""
@@ -100,6 +103,7 @@ def suite(cases: Sequence[Case], *, targets: Sequence[str] = ("*",)) -> Callable
             chain._trial.run_uninterrupted()
         with chain._verdicts():
             case._take_stages(chain)
-        chain.to_executorch().run_method_and_compare_outputs()
+            case._before_run(chain.to_executorch(), target)
+        chain.run_method_and_compare_outputs()
 
     return test

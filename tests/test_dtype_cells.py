@@ -1,16 +1,31 @@
+import contextlib
 import dataclasses
+import fnmatch
+import functools
+import unittest
 from importlib.resources import files
 
 import pytest
 import torch
 import yaml
 
-from harness import Input, Result, Tester, check
+from harness import Input, Result, Tester, check, suite
+from harness.judge import ZEROS_WOULD_PASS
+from harness.recording import Recorder, recording
 from suites.dtypes.calls import CALLS, LEFT_OUT
 from suites.dtypes.cells import Binding, cells
+from suites.dtypes.declines import Decline, declines, find_decline
+from tests.results import result as made_to_order
 
 PASS = {"verdict": "pass", "device": "host", "program_sha256": "0", "errors": {"x": []}}
 CAST = {"facts": {"passes_edge_check": True}}
+COPY = "dim_order_ops._to_dim_order_copy.default"
+
+
+class Keeper(Recorder):
+    def record(self, result, evidence):
+        self.result = result
+        return result
 
 
 def cell(name):
@@ -77,6 +92,7 @@ def test_a_refusal_of_the_values_is_not_taken_for_one_of_the_dtypes():
         ("add.Tensor-float16-bfloat16", PASS | CAST, "pass"),
         ("add.Tensor-float16-bfloat16", {"verdict": "runtime_error"} | CAST, "runtime_error"),
         ("cat-int8-float32", {"verdict": "runtime_error"}, "unsupported"),
+        ("cat-int8-float32", {"verdict": "crash"}, "crash"),
         ("cat-int8-float32", {"verdict": "mismatch"}, "mismatch"),
     ],
 )
@@ -84,6 +100,72 @@ def test_the_contract_and_the_runtime_disagreeing_is_a_finding(name, outcome, ve
     names = {"id": "", "suite": "", "case": name, "target": "cpu"}
     reviewed = cell(name)._review(Result(**names, stage="run", message="", seed=0, **outcome))
     assert (reviewed.verdict, reviewed.facts["target_did"]) == (verdict, outcome["verdict"])
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "delegates", "left", "verdict"),
+    [
+        ("abs-float32", "xnnpack", 0, ["aten.abs.default"], "not_delegated"),
+        ("add.Scalar-float32-pyint", "xnnpack", 0, ["aten.add.Scalar"], "unsupported"),
+        ("add.Scalar-float32-pyint", "tosa_fp", 0, ["aten.add.Scalar"], "not_delegated"),
+        ("add.Tensor-float16-float32", "xnnpack", 1, [COPY], "unsupported"),
+        ("add.Tensor-float16-float32", "xnnpack", 0, [COPY, "aten.add.Tensor"], "not_delegated"),
+        ("add.Tensor-float16-float32", "xnnpack", 1, ["aten.add.Tensor"], "not_delegated"),
+    ],
+)
+def test_only_a_declared_decline_is_unsupported(name, target, delegates, left, verdict):
+    found = {"delegates": delegates, "left_on_cpu": left}
+    result = made_to_order(name, "not_delegated", target, **found)
+    assert cell(name)._review(result).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "message"),
+    [
+        ("abs-float32", "invalid_case", ZEROS_WOULD_PASS),
+        ("cat-float16-float32", "runtime_error", "The kernel refuses"),
+    ],
+)
+def test_no_other_excuse_hides_a_lost_delegation(name, verdict, message):
+    for delegates, reviewed in ((1, "unsupported"), (0, "not_delegated")):
+        on = {"toolchain": {"executorch": "1.6.0"}, "delegates": delegates, "message": message}
+        result = made_to_order(name, verdict, "xnnpack", **on)
+        assert cell(name)._review(result).verdict == reviewed
+
+
+def test_a_decline_holds_only_for_its_versions():
+    assert find_decline("elu-float32", "xnnpack", {"executorch": "1.5.1"})
+    assert not find_decline("elu-float32", "xnnpack", {"executorch": "1.6.0"})
+
+
+def test_each_declared_pattern_names_some_cell():
+    ids = functools.cache(lambda overload: [one.id for one in cells(overload, CALLS[overload])])
+    for pattern in (pattern for decline in declines() for pattern in decline.case):
+        assert fnmatch.filter(ids(pattern.partition("-")[0]), pattern), pattern
+
+
+def verdict_of(name, target):
+    """Takes a cell through the suite's own test function."""
+    with (
+        recording(kept := Keeper()),
+        contextlib.suppress(AssertionError, pytest.skip.Exception, unittest.SkipTest),
+    ):
+        suite([cell(name)])(cell(name), target)
+    return kept.result.verdict
+
+
+def test_a_partitioner_that_takes_nothing_fails_the_matrix(monkeypatch):
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+    assert verdict_of("add.Scalar-float32-pyint", "xnnpack") == "unsupported"
+    monkeypatch.setattr(XnnpackPartitioner, "generate_partitions", lambda self, program: [])
+    assert verdict_of("abs-float32", "xnnpack") == "not_delegated"
+
+
+def test_a_declared_decline_that_is_delegated_is_judged(monkeypatch):
+    stale = Decline(target="xnnpack", reason="Stale", case=["abs-float32"])
+    monkeypatch.setattr("suites.dtypes.declines.declines", lambda: [stale])
+    assert verdict_of("abs-float32", "xnnpack") == "pass"
 
 
 @pytest.mark.parametrize(

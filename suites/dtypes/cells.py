@@ -14,10 +14,13 @@ from harness import Case, Input, Result, Verdict
 from harness.chain import Chain
 from harness.heavy_imports import heavy_imports
 from harness.judge import ZEROS_WOULD_PASS
+from harness.lowering.graphs import DELEGATE_CALL
 from harness.lowering.operator_classes import UNROUNDED
 from harness.lowering.tensors import dtype_name, leaves, with_leaves
+from harness.toolchain import toolchain
 from harness.verdicts import Failure, Stage
 from suites.dtypes.calls import Call, Dtype, Index, Scalar, Tensor
+from suites.dtypes.declines import Decline, find_decline
 from suites.dtypes.edges import edges
 from suites.parts import Function
 
@@ -103,6 +106,8 @@ class Binding:
 
 @dataclass(frozen=True)
 class Cell(Case):
+    """A case that also holds its verdict against the dtype contract and the declared declines."""
+
     binding: Binding = dataclasses.field(kw_only=True)
 
     def _inputs(self) -> list[Input]:
@@ -128,17 +133,25 @@ class Cell(Case):
             # Past the check, to learn whether the runtime agrees with it.
             chain.to_edge({"_check_ir_validity": False}).partition()
 
+    def _before_run(self, chain: Chain, target: str) -> None:
+        # With no delegate in it, the program is the one that the target `cpu` judges.
+        declared = find_decline(self.id, target, toolchain())
+        if declared and DELEGATE_CALL not in chain._trial.operators(Stage.TO_EXECUTORCH):
+            raise Failure(Verdict.NOT_DELEGATED, "Nothing was delegated", stage=Stage.PARTITION)
+
     def _review(self, result: Result) -> Result:
         facts = self.binding.facts
         forbidden = not (facts.allowed or _PASSES_CHECK in result.facts)
         changes: dict[str, Any] = {}
-        refused = (Verdict.LOWERING_ERROR, Verdict.RUNTIME_ERROR, Verdict.CRASH)
+        # A crash is no refusal, whatever the contract says.
+        refused = (Verdict.LOWERING_ERROR, Verdict.RUNTIME_ERROR)
         if result.verdict is Verdict.NOT_DELEGATED:
-            changes = _unsupported("The partitioner declines these dtypes", result)
+            if decline := self._decline(result):
+                changes = _unsupported(decline.reason, result)
         elif result.message.startswith(ZEROS_WOULD_PASS):
-            changes = _unsupported("The right answer is all zeros, which shows nothing", result)
+            changes = self._set_aside("The right answer is all zeros, which shows nothing", result)
         elif forbidden and result.verdict in refused:
-            changes = _unsupported(
+            changes = self._set_aside(
                 "The contract forbids these dtypes, and the target agrees", result
             )
         elif forbidden and result.verdict is Verdict.PASS:
@@ -157,6 +170,18 @@ class Cell(Case):
             "target_did": result.verdict.value,
         }
         return result.model_copy(update={**changes, "facts": recorded})
+
+    def _decline(self, result: Result) -> Decline | None:
+        """The declaration that accounts for all that the program leaves on the CPU."""
+        decline = find_decline(self.id, result.target, result.toolchain)
+        return decline if decline and decline.accounts_for(result) else None
+
+    def _set_aside(self, reason: str, result: Result) -> dict[str, Any]:
+        """Makes a result `unsupported`, unless that would hide a lost delegation."""
+        on_cpu = result.delegates == 0 or result.left_on_cpu
+        if on_cpu and result.target != "cpu" and not self._decline(result):
+            return {"verdict": Verdict.NOT_DELEGATED, "stage": Stage.PARTITION}
+        return _unsupported(reason, result)
 
 
 def cells(overload: str, call: Call) -> Iterator[Cell]:
