@@ -40,6 +40,18 @@ def test_an_element_within_its_bound_or_its_step_is_not_counted():
     assert size([1.0001, 3.0], [1.0, 4.0], step=1.0)[1] == 0.5
 
 
+def test_single_values_that_agree_by_chance_are_not_a_constant():
+    two = Value.of(np.array([2]))
+    samples = [Sample("set", two, Value.of(np.array([wanted]))) for wanted in (1, 2)]
+    assert error_size(samples, None)["constant"] == 0
+
+
+def test_a_set_of_extremes_does_not_hide_the_error_in_another():
+    huge, four, five = (Value.of(np.array([value])) for value in (1e38, 4.0, 5.0))
+    samples = [Sample("extremes", huge, huge), Sample("random", five, four)]
+    assert error_size(samples, None)["relative_error"] == 0.25
+
+
 @given(st.lists(st.floats(width=32), min_size=1, max_size=8).filter(any))
 def test_zeros_are_told_from_any_other_answer(wanted):
     assert size([0.0] * len(wanted), wanted)[2] == 1

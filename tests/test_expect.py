@@ -11,11 +11,12 @@ from packaging.version import Version
 from harness.cli import main
 from harness.expectations import apply_expectations, load_expectations
 from harness.proposals.ranges import excluding, including
-from tests.results import TOOLCHAIN, result, saved
+from tests.results import TOOLCHAIN, saved
+from tests.results import result as made_to_order
 
 FILE = Path("suites/expectations/known bugs.toml")
 TEXT = """# Of the whole file.
-format = 1
+format = 2
 
 # The evidence.
 [[expect]]
@@ -28,6 +29,7 @@ target = ["u55", "u85*"]  # Both families.
 verdict = "mismatch"
 stage = "compare"
 message = "message of"
+error = { link = "device", output = 0, relative_error = 0.2, share_wrong = 0.5 }
 toolchain = { executorch = ">=1.5,<1.7" }
 reason = "Lost padding # not a comment"
 
@@ -42,7 +44,15 @@ message = "."
 toolchain = { executorch = "==1.6.*" }
 reason = "An assertion"
 """
+FORMAT_1 = re.sub("error = .*\n", "", TEXT).replace("format = 2", "format = 1")
 COMMENTS = re.findall(r"# [A-Z].*", TEXT)
+
+
+def result(case="conv", verdict="pass", target="u85", size=0.1, **fields):
+    if verdict == "mismatch":
+        figures = {"relative_error": size, "share_wrong": 0.25, "constant": 0}
+        fields = {"errors": {"device vs TOSA graph": [figures]}} | fields
+    return made_to_order(case, verdict, target, **fields)
 
 
 def on(version):
@@ -125,6 +135,39 @@ def test_a_new_failure_borrows_no_reason(propose):
     assert known["x"].message == r"Error: \(a\) \[b\] failed at .* in "
 
 
+def test_a_file_of_format_1_gains_its_sizes(propose):
+    sized, _ = propose(result("a", "mismatch"), result("b", "mismatch", size=0.3), text=FORMAT_1)
+    assert [(limit.relative_error, limit.share_wrong) for limit in sized.error] == [(0.6, 0.5)]
+    assert (sized.case, sized.reason) == (("a", "b*"), "Lost padding # not a comment")
+    assert "format = 2\n" in FILE.read_text()
+
+
+def test_an_entry_that_the_runs_cannot_size_is_named_and_kept(propose):
+    old = made_to_order("a", "mismatch")
+    propose(old, result("z"), text=FORMAT_1, settles=False)
+    assert FILE.read_text() == FORMAT_1
+    assert b"still needs an `error`" in propose.notes
+    assert b"stored without their size" in propose.notes
+
+
+def test_a_failure_that_has_grown_does_not_keep_its_reason(propose):
+    known = propose(result("b1", "mismatch"), result("b2", "mismatch", size=None))
+    limits = {entry.reason: entry.error[0].relative_error for entry in known if entry.error}
+    assert limits == {"Lost padding # not a comment": 0.2, "Unexplained mismatch": float("inf")}
+
+
+def test_new_failures_share_an_entry_only_if_alike_in_size(propose):
+    sizes = {"x": 0.001, "y": 0.002, "z": 1}
+    known = propose(*(result(case, "mismatch", size=size) for case, size in sizes.items()))
+    added = {entry.case: entry.error[0].relative_error for entry in known[2:]}
+    assert added == {("x", "y"): 0.004, ("z",): 2}
+
+
+def test_a_new_entry_says_what_is_left_on_the_cpu(propose):
+    left = ("aten.elu.default",) * 2
+    assert propose(result("z", "not_delegated", left_on_cpu=left))[-1].left_on_cpu == left
+
+
 def test_what_cannot_be_expected_is_named_and_left(propose):
     flaky = [result("z"), result("z", "mismatch", device="fvp")]
     propose(result("y", "infra_error"), *flaky, settles=False)
@@ -144,19 +187,22 @@ def test_the_diff_applies_to_a_file_as_editors_save_it(propose, text):
 def test_any_runs_end_as_expected(propose):
     keys = st.tuples(
         st.sampled_from(["a", "b1", "b2", "c", "z"]),
-        st.sampled_from(["u55", "u85", "cpu"]),
+        st.sampled_from(["u55", "u85", "u55_a16w8"]),
         st.sampled_from(["1.5.1", "1.6.0", "1.7.0a0+abc"]),
         st.sampled_from(["128", "256"]),
     )
 
+    outcomes = st.tuples(st.sampled_from(["pass", "mismatch", "crash"]), st.sampled_from([0.1, 5]))
+
     @settings(max_examples=60)
-    @given(st.dictionaries(keys, st.sampled_from(["pass", "mismatch", "crash"]), max_size=12))
-    def check(verdicts):
+    @given(st.dictionaries(keys, outcomes, max_size=12), st.sampled_from([TEXT, FORMAT_1]))
+    def check(verdicts, text):
         propose(
             *(
-                result(case, verdict, target, settings={"npu": npu}, **on(version))
-                for (case, target, version, npu), verdict in verdicts.items()
-            )
+                result(case, verdict, target, size, settings={"npu": npu}, **on(version))
+                for (case, target, version, npu), (verdict, size) in verdicts.items()
+            ),
+            text=text,
         )
 
     check()

@@ -34,7 +34,7 @@ SUITE = """
     ])
 """
 EXPECTATIONS = """
-    format = 1
+    format = 2
     [[expect]]
     suite = "mine"
     case = ["known", "fixed"]
@@ -42,6 +42,7 @@ EXPECTATIONS = """
     verdict = "mismatch"
     stage = "compare"
     message = "departs"
+    error = { link = "device", output = 0, relative_error = 3, share_wrong = 1 }
     toolchain = { executorch = ">=1" }
     reason = "A known defect"
 """

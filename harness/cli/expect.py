@@ -36,7 +36,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     diff = ""
     for folder, results in sorted(by_folder.items()):
         paths = expectation_files(folder)
-        known = [(path, each) for path in paths for each in read_expectations(path)]
+        known = [(path, entry) for path in paths for entry in read_expectations(path)]
         made = plan(folder / FOLDER, known, results)
         notes += made.notes
         for path in sorted({*paths, *made.added}):
@@ -50,19 +50,25 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
 
 
 def _results_by_folder(runs: list[Path]) -> tuple[dict[Path, list["Result"]], list[str]]:
+    from harness.error_limits import measured_errors
     from harness.expectations import can_be_expected
     from harness.results_file import read_results, reading_progress
     from harness.verdicts import Verdict
 
     by_file: dict[str, list[Result]] = defaultdict(list)
     left_out: Counter[str] = Counter()
+    unsized = 0
     with reading_progress(runs) as progress:
         for run in runs:
             for result in read_results(run, progress=progress):
-                if result.verdict is Verdict.PASS or can_be_expected(result.verdict):
+                wrong = result.verdict is Verdict.MISMATCH
+                if wrong and not measured_errors(result):
+                    unsized += 1
+                elif result.verdict is Verdict.PASS or can_be_expected(result.verdict):
                     _require_versions(result, run)
                     # The figures are most of a result's memory.
-                    slim = result.model_copy(update={"errors": {}, "timings": {}, "facts": {}})
+                    errors = result.errors if wrong else {}
+                    slim = result.model_copy(update={"errors": errors, "timings": {}, "facts": {}})
                     by_file[result.id.partition("::")[0]].append(slim)
                 elif result.verdict.is_failure:
                     left_out[result.verdict] += 1
@@ -78,6 +84,11 @@ def _results_by_folder(runs: list[Path]) -> tuple[dict[Path, list["Result"]], li
             )
         by_folder[Path(name).parent] += results
     notes = [f"No expectation can excuse '{word}' ({n:,} of them)" for word, n in left_out.items()]
+    if unsized:
+        notes.append(
+            f"Mismatches that were stored without their size are left out ({unsized:,} of them). "
+            "Run them again"
+        )
     return by_folder, notes
 
 

@@ -14,6 +14,8 @@ _NARROWING_OPTIONS = ("ignore", "ignore_glob", "lf")
 
 
 class Orphans:
+    """Reports each `suite` or `case` pattern that fits no collected test."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
 
@@ -33,7 +35,7 @@ class Orphans:
             identity, case = item_identity(item), suite_case(item)
             collected[item.path.parent].append((identity.suite, identity.case, case and case[1]))
         for folder, tests in collected.items():
-            if any(folder.resolve().is_relative_to(each) for each in folders):
+            if any(folder.resolve().is_relative_to(given) for given in folders):
                 _report_orphans(config, folder, tests)
 
 
@@ -41,14 +43,18 @@ def _report_orphans(
     config: pytest.Config, folder: Path, tests: list[tuple[str, str, str | None]]
 ) -> None:
     for expectation in expectations_for(folder):
-        for pattern in expectation.case:
-            alone = expectation.model_copy(update={"case": (pattern,)})
-            if any(alone.names(*test) for test in tests):
-                continue
-            message = (
-                f"No test has the case '{pattern}' in {', '.join(expectation.suite)} on "
-                f"{', '.join(expectation.target)}. Correct or remove the expectation: "
-                f"{expectation.reason}"
-            )
-            report = pytest.CollectReport(f"{folder.name}/expectations", "failed", message, [])
-            config.hook.pytest_collectreport(report=report)
+        # A lone suite that fits nothing shows in each of its cases.
+        for key in ("suite", "case") if len(expectation.suite) > 1 else ("case",):
+            for pattern in getattr(expectation, key):
+                alone = expectation.model_copy(update={key: (pattern,)})
+                if any(alone.names(*test) for test in tests):
+                    continue
+                cases = ", ".join(f"'{case}'" for case in alone.case)
+                message = (
+                    f"No test has the case {cases} in {', '.join(alone.suite)} on "
+                    f"{', '.join(alone.target)}. Correct or remove the expectation: {alone.reason}"
+                )
+                name = f"{folder.name}/expectations"
+                config.hook.pytest_collectreport(
+                    report=pytest.CollectReport(name, "failed", message, [])
+                )

@@ -13,6 +13,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Array, Item
 
+from harness.error_limits import ErrorLimit
 from harness.errors import UsageError
 from harness.expectations import FORMAT, Expectation
 from harness.proposals.plan import Entry
@@ -28,7 +29,10 @@ _TRAILING_REMARKS = re.compile(r"(?:^[ \t]*(?:#.*)?\n)*\Z", re.MULTILINE)
 
 
 def proposed_diff(path: Path, entries: Sequence[Entry], added: Sequence[Expectation]) -> str:
-    """For `git apply` or `patch -p1`, so line endings and a byte-order mark stay as they are."""
+    """Write the diff that changes one file's `entries` and appends those `added`.
+
+    It is for `git apply` or `patch -p1`, so line endings and a byte-order mark stay as they are.
+    """
     if not added and all(entry.new == [entry.old] for entry in entries):
         return ""
     try:
@@ -57,7 +61,9 @@ def _edited(text: str, entries: Sequence[Entry], added: Sequence[Expectation], p
     starts = [token.start() for token in _TOKEN.finditer(text) if token["header"]]
     if len(starts) != len(entries) or ("expect" in tomllib.loads(text) and not starts):
         raise UsageError(f"{path} cannot be edited. Begin each expectation with [[expect]]")
-    edited = text[: starts[0]] if starts else text
+    head = tomlkit.parse(text[: starts[0]] if starts else text)
+    head["format"] = FORMAT
+    edited = head.as_string()
     for entry, start, end in zip(entries, starts, [*starts[1:], len(text)], strict=False):
         block = text[start:end]
         # These belong to the next entry.
@@ -68,7 +74,7 @@ def _edited(text: str, entries: Sequence[Entry], added: Sequence[Expectation], p
         edited += body + remarks
     if entries and not entries[-1].new:
         edited = edited.rstrip("\n") + "\n"
-    return edited + "".join(f"\n{_block(each)}" for each in added)
+    return edited + "".join(f"\n{_block(new)}" for new in added)
 
 
 def _edited_block(block: str, entry: Entry) -> Iterator[str]:
@@ -83,11 +89,13 @@ def _edited_block(block: str, entry: Entry) -> Iterator[str]:
         for package, versions in new.toolchain.items():
             if versions != old.toolchain[package]:
                 table["toolchain"][package] = versions
+        if new.error != old.error:
+            table["error"] = tomlkit.value(_limits(new.error))
         edited = document.as_string()
     lost = Counter(_comments(block)) - Counter(_comments(edited))
     yield from (f"{comment}\n" for comment in lost.elements())
     yield edited
-    yield from (f"\n{_block(each)}" for each in entry.new[1:])
+    yield from (f"\n{_block(new)}" for new in entry.new[1:])
 
 
 def _comments(text: str) -> list[str]:
@@ -97,7 +105,7 @@ def _comments(text: str) -> list[str]:
 def _set_patterns(table: Any, key: str, patterns: tuple[str, ...]) -> None:
     written = table[key]
     if isinstance(written, Array) and _comments(written.as_string()):
-        written.extend(each for each in patterns if each not in written)
+        written.extend(pattern for pattern in patterns if pattern not in written)
         for place in reversed(range(len(written))):
             if written[place] not in patterns:
                 del written[place]
@@ -106,7 +114,7 @@ def _set_patterns(table: Any, key: str, patterns: tuple[str, ...]) -> None:
 
 
 def _patterns(key: str, patterns: Sequence[str], *, as_list: bool = False) -> str:
-    words = [_string(each).as_string() for each in patterns]
+    words = [_string(pattern).as_string() for pattern in patterns]
     line = f"[{', '.join(words)}]" if as_list or len(words) > 1 else words[0]
     if len(f"{key} = {line}") <= _WIDTH:
         return line
@@ -118,21 +126,33 @@ def _patterns(key: str, patterns: Sequence[str], *, as_list: bool = False) -> st
     return "[\n" + textwrap.indent("\n".join(row.rstrip() for row in rows), "    ") + "\n]"
 
 
+def _limits(limits: Sequence[ErrorLimit]) -> str:
+    if len(limits) == 1:
+        return str(limits[0])
+    return "[\n" + "".join(f"    {limit},\n" for limit in limits) + "]"
+
+
 def _string(text: str) -> Item:
     """A regular expression reads best without its backslashes doubled."""
     return tomlkit.string(text, literal="\\" in text and "'" not in text and text.isprintable())
 
 
-def _block(each: Expectation) -> str:
+def _block(expectation: Expectation) -> str:
     def inline(pairs: dict[str, str]) -> str:
         items = (f"{tomlkit.key(name).as_string()} = {value}" for name, value in pairs.items())
         return f"{{ {', '.join(items)} }}"
 
-    values = {key: _patterns(key, getattr(each, key)) for key in ("suite", "case", "target")}
+    values = {key: _patterns(key, getattr(expectation, key)) for key in ("suite", "case", "target")}
     for key in ("verdict", "stage", "message"):
-        values[key] = _string(str(getattr(each, key))).as_string()
-    values["toolchain"] = inline({k: _string(v).as_string() for k, v in each.toolchain.items()})
-    if each.settings:
-        values["settings"] = inline({k: _patterns(k, v) for k, v in each.settings.items()})
-    values["reason"] = _string(each.reason).as_string()
+        values[key] = _string(str(getattr(expectation, key))).as_string()
+    if expectation.error:
+        values["error"] = _limits(expectation.error)
+    if expectation.left_on_cpu is not None:
+        values["left_on_cpu"] = _patterns("left_on_cpu", expectation.left_on_cpu, as_list=True)
+    values["toolchain"] = inline(
+        {k: _string(v).as_string() for k, v in expectation.toolchain.items()}
+    )
+    if expectation.settings:
+        values["settings"] = inline({k: _patterns(k, v) for k, v in expectation.settings.items()})
+    values["reason"] = _string(expectation.reason).as_string()
     return "[[expect]]\n" + "".join(f"{key} = {value}\n" for key, value in values.items())

@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from packaging.version import Version
 
-from harness.expectations import ODD_SPACE, Expectation, can_be_expected
+from harness.error_limits import ErrorLimit, limits_for
+from harness.expectations import ODD_SPACE, Expectation, can_be_expected, fits
 from harness.proposals.ranges import excluding, including
 from harness.registry import target_names
 from harness.reports.text import telling_line
@@ -41,15 +41,24 @@ class Plan:
 
 
 def plan(folder: Path, known: Sequence[tuple[Path, Expectation]], results: list[Result]) -> Plan:
-    """`results` are those that an expectation could speak of, each with valid versions."""
-    made = Plan([Entry(path, each, [each]) for path, each in known])
+    """Work out the changes after which `results` would all be as expected.
+
+    Args:
+        folder: Where a new file goes.
+        known: The expectations as they are, each with its file.
+        results: Those that an expectation could speak of, each with valid versions.
+    """
+    made = Plan([Entry(path, old, [old]) for path, old in known])
     named = [
-        [each for each in results if entry.old.names(each.suite, each.case, each.target)]
+        [result for result in results if entry.old.names(result.suite, result.case, result.target)]
         for entry in made.entries
     ]
     met = _met(made, named)
     for entry, own in zip(made.entries, named, strict=True):
-        entry.new = [_widened(entry.old, own, met)]
+        entry.new = [_with_limits(entry, own, met, made.notes)]
+    met = _met(made, named)
+    for entry, own in zip(made.entries, named, strict=True):
+        entry.new = [_widened(entry.new[0], own, met)]
     met = _met(made, named)
     for entry, own in zip(made.entries, named, strict=True):
         entry.new = _narrowed(entry.new[0], own, met, made.notes)
@@ -59,20 +68,38 @@ def plan(folder: Path, known: Sequence[tuple[Path, Expectation]], results: list[
 
 
 def _met(made: Plan, named: list[list[Result]]) -> set[int]:
-    """The results that some expectation matches, by identity."""
+    """The results that some expectation excuses, by identity."""
     return {
         id(result)
         for entry, own in zip(made.entries, named, strict=True)
-        for each in entry.new
+        for new in entry.new
         for result in own
-        if each.matches(result) and each.covers(result)
+        if new.excuses(result) and new.covers(result)
     }
+
+
+def _with_limits(entry: Entry, named: list[Result], met: set[int], notes: list[str]) -> Expectation:
+    """Gives a mismatch that has no limits those of the runs. A limit is never raised."""
+    old = entry.old
+    if not old.lacks_limits:
+        return old
+    alike = [result for result in named if old.matches(result) and id(result) not in met]
+    limits = limits_for([result for result in alike if old.covers(result)] or alike)
+    if not limits:
+        if not any(map(old.covers, named)):
+            notes.append(f"{entry.path}: '{old.reason}' still needs an `error`. Run its cases too")
+    else:
+        notes.append(
+            "Each new `error` allows twice what these runs show. Check that they show the known "
+            "defect and nothing worse, above all where it says `constant`"
+        )
+    return old.model_copy(update={"error": limits})
 
 
 def _widened(entry: Expectation, named: list[Result], met: set[int]) -> Expectation:
     """Takes in a version that shows the same failures, unless it contradicts any of them."""
     for result in named:
-        if id(result) in met or not entry.matches(result) or entry.covers(result):
+        if id(result) in met or not entry.excuses(result) or entry.covers(result):
             continue
         if not entry.toolchain.keys() <= result.toolchain.keys():
             continue
@@ -81,8 +108,8 @@ def _widened(entry: Expectation, named: list[Result], met: set[int]) -> Expectat
             for package, versions in entry.toolchain.items()
         }
         wider = entry.model_copy(update={"toolchain": ranges})
-        gained = [each for each in named if wider.covers(each) and not entry.covers(each)]
-        if gained and all(wider.matches(each) or id(each) in met for each in gained):
+        gained = [other for other in named if wider.covers(other) and not entry.covers(other)]
+        if gained and all(wider.excuses(other) or id(other) in met for other in gained):
             entry = wider
     return entry
 
@@ -90,22 +117,22 @@ def _widened(entry: Expectation, named: list[Result], met: set[int]) -> Expectat
 def _narrowed(
     entry: Expectation, named: list[Result], met: set[int], notes: list[str]
 ) -> list[Expectation]:
-    covered = [each for each in named if entry.covers(each)]
-    confirmed = [each for each in covered if entry.matches(each)]
+    covered = [result for result in named if entry.covers(result)]
+    confirmed = [result for result in covered if entry.excuses(result)]
     for package in entry.toolchain if confirmed else ():
         ranges = entry.toolchain | {package: _without_fixed(entry, package, covered, met)}
         entry = entry.model_copy(update={"toolchain": ranges})
     refuted = {
-        (_literal(each.case), _literal(each.target))
-        for each in covered
-        if id(each) not in met and entry.covers(each)
+        (_literal(result.case), _literal(result.target))
+        for result in covered
+        if id(result) not in met and entry.covers(result)
     }
     if not refuted:
         return [entry]
 
     refuted_cases, refuted_targets = ({pair[side] for pair in refuted} for side in (0, 1))
-    cases = _spelled_out(entry.case, refuted_cases, (each.case for each in covered))
-    seen_targets = [*target_names(), *(each.target for each in covered)]
+    cases = _spelled_out(entry.case, refuted_cases, (result.case for result in covered))
+    seen_targets = [*target_names(), *(result.target for result in covered)]
     targets = _spelled_out(entry.target, refuted_targets, seen_targets)
     for pattern in sorted(set(entry.case) - set(cases) - refuted_cases):
         notes.append(
@@ -125,8 +152,8 @@ def _narrowed(
 
 def _without_fixed(entry: Expectation, package: str, covered: list[Result], met: set[int]) -> str:
     """The range, less each version that contradicts the entry and never bears it out."""
-    borne_out = {Version(each.toolchain[package]) for each in covered if entry.matches(each)}
-    fixed = {Version(each.toolchain[package]) for each in covered if id(each) not in met}
+    borne_out = {Version(result.toolchain[package]) for result in covered if entry.excuses(result)}
+    fixed = {Version(result.toolchain[package]) for result in covered if id(result) not in met}
     versions = entry.toolchain[package]
     for version in sorted(fixed - borne_out):
         versions = excluding(versions, version, borne_out)
@@ -138,7 +165,7 @@ def _spelled_out(patterns: Sequence[str], refuted: set[str], seen: Iterable[str]
     names = sorted(set(seen))
     spelled: list[str] = []
     for pattern in patterns:
-        fitting = [_literal(name) for name in names if fnmatchcase(name, pattern)]
+        fitting = [_literal(name) for name in names if fits(name, pattern)]
         spelled += [pattern] if refuted.isdisjoint(fitting) else fitting
     return list(dict.fromkeys(spelled))
 
@@ -153,7 +180,7 @@ def _add(made: Plan, folder: Path, results: list[Result], met: set[int]) -> None
         if result.verdict is Verdict.PASS:
             others[result.suite, result.case, result.target].append(result)
     # Failures that differ in nothing but case and target share an expectation.
-    groups: dict[tuple[Path, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    groups: dict[tuple[Path, str], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         if id(result) in met or not can_be_expected(result.verdict):
             continue
@@ -170,17 +197,10 @@ def _add(made: Plan, folder: Path, results: list[Result], met: set[int]) -> None
             )
             continue
         common = alone.model_copy(update={"case": ("*",), "target": ("*",)}).model_dump_json()
-        groups[path, common][alone.case[0]].add(alone.target[0])
+        groups[path, common][alone.case[0]].append(result)
 
-    for (path, common), targets_by_case in sorted(groups.items()):
-        by_targets: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for case, targets in sorted(targets_by_case.items()):
-            by_targets[tuple(sorted(targets))].append(case)
-        template = Expectation.model_validate_json(common)
-        made.added[path] += [
-            template.model_copy(update={"case": tuple(cases), "target": targets})
-            for targets, cases in by_targets.items()
-        ]
+    for (path, common), failures_by_case in sorted(groups.items()):
+        made.added[path] += _merged(Expectation.model_validate_json(common), failures_by_case)
     if folder / NEW_FILE in made.added:
         made.notes.append(
             f"Each '{_UNEXPLAINED}' needs evidence that the fault is the toolchain's. "
@@ -188,13 +208,41 @@ def _add(made: Plan, folder: Path, results: list[Result], met: set[int]) -> None
         )
 
 
+def _merged(template: Expectation, failures_by_case: dict[str, list[Result]]) -> list[Expectation]:
+    """Cases share an entry if they fail on the same targets, with errors of a like size."""
+    alike: dict[tuple[tuple[str, ...], tuple[object, ...]], list[str]] = defaultdict(list)
+    for case, failures in sorted(failures_by_case.items()):
+        targets = tuple(sorted({_literal(failure.target) for failure in failures}))
+        alike[targets, tuple(map(_magnitude, limits_for(failures)))].append(case)
+    return [
+        template.model_copy(
+            update={
+                "case": tuple(cases),
+                "target": targets,
+                "error": limits_for(one for case in cases for one in failures_by_case[case]),
+            }
+        )
+        for (targets, _), cases in alike.items()
+    ]
+
+
+def _magnitude(limit: ErrorLimit) -> tuple[object, ...]:
+    exponents = (
+        f"{figure:e}".partition("e")[2] or figure
+        for figure in (limit.relative_error, limit.share_wrong)
+    )
+    return limit.link, limit.output, limit.constant, *exponents
+
+
 def _expectation_of(result: Result, entries: list[Entry], folder: Path) -> tuple[Path, Expectation]:
-    """A known reason is lent only by an entry that named this very case and target."""
+    """A known reason is lent only by an entry that named this case and target, at this size."""
     path = folder / NEW_FILE
     message, reason = _pattern(result.message), f"{_UNEXPLAINED} {result.verdict}"
     for entry in entries:
-        if entry.old.matches(result) and entry.old.names(result.suite, result.case, result.target):
-            path, message, reason = entry.path, entry.old.message, entry.old.reason
+        old = entry.old
+        alike = old.matches(result) if old.lacks_limits else old.excuses(result)
+        if alike and old.names(result.suite, result.case, result.target):
+            path, message, reason = entry.path, old.message, old.reason
             break
     packages = ["executorch", *["ethos-u-vela"] * ("npu" in result.settings)]
     return path, Expectation(
@@ -206,6 +254,7 @@ def _expectation_of(result: Result, entries: list[Entry], folder: Path) -> tuple
         message=message,
         toolchain={name: _pin(result, name) for name in packages if name in result.toolchain},
         reason=reason,
+        left_on_cpu=result.left_on_cpu if result.verdict is Verdict.NOT_DELEGATED else None,
     )
 
 

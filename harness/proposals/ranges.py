@@ -24,16 +24,16 @@ def excluding(versions: str, version: Version, kept: Collection[Version]) -> str
         return versions
     clauses = _bounds(versions)
     if version > max(kept):
-        return ",".join([*(each for each in clauses if each[0] != "<"), f"<{version.public}"])
+        return ",".join([*(end for end in clauses if end[0] != "<"), f"<{version.public}"])
     if version < min(kept):
-        return ",".join([f">{version.public}", *(each for each in clauses if each[0] != ">")])
+        return ",".join([f">{version.public}", *(end for end in clauses if end[0] != ">")])
     return ",".join([*clauses, f"!={version.public}"])
 
 
 def _bounds(versions: str) -> list[str]:
     """The clauses, with each one that has two ends written as two."""
     clauses = []
-    for clause in (Specifier(each) for each in versions.split(",") if each.strip()):
+    for clause in (Specifier(text) for text in versions.split(",") if text.strip()):
         start = clause.version.removesuffix(".*").partition("+")[0]
         if clause.operator == "~=":
             clauses += [f">={start}", f"<{_after(Version(start).release[:-1])}"]
