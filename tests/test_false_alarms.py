@@ -108,7 +108,12 @@ def uneven(*shape):
 
 @pytest.mark.parametrize(
     ("make", "shape"),
-    [(lambda: nn.Linear(64, 32), (2, 8, 64)), (lambda: nn.Conv2d(4, 8, 3), (3, 4, 8, 8))],
+    [
+        (lambda: nn.Linear(64, 32), (2, 8, 64)),
+        (lambda: nn.Conv2d(4, 8, 3), (3, 4, 8, 8)),
+        (lambda: nn.Conv2d(4, 8, 1), (3, 4, 8, 8)),
+        (lambda: nn.Conv2d(4, 8, 1, stride=2), (3, 4, 8, 8)),
+    ],
 )
 def test_the_dynamic_reference_takes_xnnpacks_scales(make, shape):
     result = check(seeded(make), (uneven(*shape),), "xnnpack_dynamic")

@@ -31,6 +31,13 @@ def stack(layers):
     return nn.Sequential(*(layer for block in blocks for layer in block)), (randn(1, 8, 10, 10),)
 
 
+def perceptron():
+    blocks = [(nn.Linear(64, 64), nn.ReLU()) for _ in range(6)]
+    for linear, _ in blocks:
+        nn.init.kaiming_normal_(linear.weight)
+    return nn.Sequential(*(layer for block in blocks for layer in block)), (randn(1, 16, 64),)
+
+
 SUBJECTS = {
     "float32": ("cpu", "float", functools.partial(convolution, torch.float32)),
     "float16": ("cpu", "float", functools.partial(convolution, torch.float16)),
@@ -40,7 +47,7 @@ SUBJECTS = {
     "layer norm": ("cpu", "float", lambda: (nn.LayerNorm(64), (randn(1, 4, 64) + 5,))),
     "movement": ("cpu", "exact", lambda: (Call(lambda x: x.flip(2)[:, 1:]), (randn(1, 4, 6),))),
     "dynamic": ("xnnpack_dynamic", "float", lambda: (nn.Linear(64, 32), (randn(1, 8, 64),))),
-    "deep dynamic": ("xnnpack_dynamic", "float", functools.partial(stack, 6)),
+    "deep dynamic": ("xnnpack_dynamic", "float", perceptron),
     "int8": ("tosa_int", "quantized", depthwise),
     "pooling": ("tosa_int", "quantized_ties", lambda: (nn.AvgPool2d(2), (randn(1, 4, 16, 16),))),
     "max pool": ("tosa_int", "exact", lambda: (nn.MaxPool2d(2), (randn(1, 4, 16, 16),))),

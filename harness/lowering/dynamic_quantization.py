@@ -1,7 +1,8 @@
 """Makes a reference graph quantize its activations at run time as XNNPACK does.
 
 The graph that the quantizer writes takes one scale for a whole tensor, and so do the CPU kernels.
-XNNPACK takes one for each row of a linear layer's input, and one for each image of a convolution's.
+XNNPACK takes one for each *row*: the last axis of a linear layer's input, or one image of a
+convolution's. It runs a plain 1x1 convolution as a linear layer, whose rows are the pixels.
 """
 
 from collections.abc import Collection
@@ -11,18 +12,18 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from harness.lowering.graphs import calls, family
+from harness.lowering.traced import named_arguments
 
 _LOWEST, _HIGHEST = -128, 127
 ROW_QUANTIZE = "fake_quantize_rows"
 
 
-def row_qparams(values: torch.Tensor, row_dims: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return each row's steps per unit, and its zero point. A row is the last `row_dims` axes.
+def row_qparams(values: torch.Tensor, axes: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return each row's steps per unit, and its zero point. A row extends along `axes`.
 
     The row's range, with zero, is spread over all of int8. The arithmetic is float32 in the
     device's order, so that a value on a tie falls the same way.
     """
-    axes = tuple(range(-row_dims, 0))
     low = values.float().amin(axes, keepdim=True).clamp(max=0)
     high = values.float().amax(axes, keepdim=True).clamp(min=0)
     span = high - low
@@ -34,15 +35,15 @@ def row_qparams(values: torch.Tensor, row_dims: int) -> tuple[torch.Tensor, torc
 
 
 @torch.library.custom_op(f"etconform::{ROW_QUANTIZE}", mutates_args=())
-def fake_quantize_rows(values: torch.Tensor, row_dims: int, dtype: torch.dtype) -> torch.Tensor:
+def fake_quantize_rows(values: torch.Tensor, axes: list[int], dtype: torch.dtype) -> torch.Tensor:
     """Quantize each row to int8 on a scale of its own, and dequantize it to `dtype`."""
-    per_unit, zero_point = row_qparams(values, row_dims)
+    per_unit, zero_point = row_qparams(values, axes)
     steps = ((values.float() * per_unit).round() + zero_point).clamp(_LOWEST, _HIGHEST)
     return torch.empty_like(values, dtype=dtype).copy_((steps - zero_point) / per_unit)
 
 
 @fake_quantize_rows.register_fake
-def _shape_of_result(values: torch.Tensor, row_dims: int, dtype: torch.dtype) -> torch.Tensor:
+def _shape_of_result(values: torch.Tensor, axes: list[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty_like(values, dtype=dtype)
 
 
@@ -78,8 +79,22 @@ def quantize_by_rows(exported: ExportedProgram, steps: Collection[str]) -> None:
     """Rewrite the named quantize steps, and the dequantize steps after them, in place."""
     for step in [node for node in exported.graph.nodes if _first_name(node) in steps]:
         for user in [node for node in step.users if family(node).startswith("dequantize_")]:
-            row_dims = 3 if any(family(node).startswith("conv") for node in user.users) else 1
+            axes = _row_axes(next(iter(user.users)))
             user.target = torch.ops.etconform.fake_quantize_rows.default
-            user.args, user.kwargs = (step.args[0], row_dims, user.meta["val"].dtype), {}
+            user.args, user.kwargs = (step.args[0], axes, user.meta["val"].dtype), {}
     exported.graph.eliminate_dead_code()
     exported.graph_module.recompile()
+
+
+def _row_axes(layer: Node) -> list[int]:
+    if not family(layer).startswith("conv"):
+        return [-1]
+    given = named_arguments(layer)
+    is_pointwise = (
+        "transpose" not in family(layer)
+        and not given.get("transposed")
+        and given["groups"] == 1
+        and {*given["weight"].meta["val"].shape[2:], *given["stride"]} == {1}
+        and (isinstance(given["padding"], str) or not any(given["padding"]))
+    )
+    return [-3] if is_pointwise else [-3, -2, -1]

@@ -296,7 +296,10 @@ def _quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor | None:
     # The affine operators have their block size before their scale.
     scale = call.args[2] if isinstance(scale, list | tuple) else scale
     if is_dynamic_quantize(call.node):
-        return _dynamic_error(source, scale.wide.reshape(-1, 1))
+        # Each scale covers a run of consecutive elements: a token, or the whole tensor.
+        scales = scale.wide.reshape(-1, 1)
+        rows = [tensor.reshape(len(scales), -1) / scales for tensor in _value_and_error(source)]
+        return _dynamic_error(rows[0], rows[1], [-1]).reshape(native.shape)
     if source.error is None:
         return None
     own = torch.full(native.shape, table.STEPS_AFTER_STATIC_QUANTIZE, dtype=torch.float64)
@@ -305,34 +308,33 @@ def _quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor | None:
 
 
 def _row_quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor:
-    source, row_dims = call.args[:2]
-    scales = 1 / row_qparams(source.native, row_dims)[0].double()
-    steps = _dynamic_error(source, scales.reshape(-1, 1))
-    return steps * scales + _roundoff(native) * native.double().abs()
+    source, axes = call.args[:2]
+    per_unit = row_qparams(source.native, axes)[0].double()
+    values, error = _value_and_error(source)
+    steps = _dynamic_error(values * per_unit, error * per_unit, axes)
+    return steps / per_unit + _roundoff(native) * native.double().abs()
 
 
-def _dynamic_error(source: Traced, scales: torch.Tensor) -> torch.Tensor:
-    """Bound, in steps, the error of values that are quantized on their own range.
+def _value_and_error(source: Traced) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return an operand in float64, and its error once it has been multiplied by a scale."""
+    return source.wide, _add(source.error, _roundoff(source.native) * source.wide.abs())
 
-    Args:
-        source: The values, which fall into as many consecutive rows as there are scales.
-        scales: A column that holds each row's scale.
+
+def _dynamic_error(values: torch.Tensor, error: torch.Tensor, axes: list[int]) -> torch.Tensor:
+    """Bound the error of values that are quantized on their own range along `axes`.
+
+    The values, their error so far and the result are all in steps.
     """
-    values = source.wide.reshape(len(scales), -1) / scales
-    error = _roundoff(source.native) * values.abs()
-    if source.error is not None:
-        error = error + source.error.expand(source.wide.shape).reshape(values.shape) / scales
     # An error in either end of the range stretches the whole row's grid.
-    ends = [(side * values).amax(1, keepdim=True).clamp(min=0) for side in (1, -1)]
-    reached = [(side * values + error).amax(1, keepdim=True).clamp(min=0) for side in (1, -1)]
+    ends = [(side * values).amax(axes, keepdim=True).clamp(min=0) for side in (1, -1)]
+    reached = [(side * values + error).amax(axes, keepdim=True).clamp(min=0) for side in (1, -1)]
     span = ends[0] + ends[1]
     stretch = values.abs() * (reached[0] + reached[1] - span) / span.clamp(min=1)
     reach = error + stretch
     to_tie = (values - values.floor() - 0.5).abs()
     # The nearer the tie, the likelier the flip.
     flip = (table.WEIGHT_OF_A_JUMP * (1 - to_tie / reach.clamp(max=0.5))).clamp(min=1)
-    steps = torch.where(to_tie <= reach, torch.hypot(flip, reach), stretch)
-    return steps.reshape(source.wide.shape)
+    return torch.where(to_tie <= reach, torch.hypot(flip, reach), stretch)
 
 
 def _dequantize_error(call: Call, native: torch.Tensor) -> torch.Tensor:

@@ -11,6 +11,7 @@ from harness.lowering.graphs import calls, operator_name
 from harness.lowering.references import call_afresh
 from harness.lowering.subject import Arguments
 from harness.lowering.tensors import to_values
+from harness.lowering.traced import named_arguments
 from harness.verdicts import Failure, Stage, Verdict
 
 # A module that draws random numbers may give one output twice by chance, so it is run this often.
@@ -52,13 +53,8 @@ def require_no_random_operator(exported: ExportedProgram) -> None:
     """
     for node in calls(exported.graph_module):
         if node.users and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            given = dict(enumerate(node.args)) | dict(node.kwargs)
-            switches = [
-                given.get(position, given.get(argument.name, argument.default_value))
-                for position, argument in enumerate(node.target._schema.arguments)  # type: ignore[union-attr]
-                if argument.name in _SWITCHES
-            ]
-            if all(switches):
+            given = named_arguments(node)
+            if all(given.get(switch, True) for switch in _SWITCHES):
                 message = (
                     f"The module draws random numbers with {operator_name(node.target)}, and a "
                     f"device would draw others. {_REMEDY}"

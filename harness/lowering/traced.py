@@ -74,6 +74,13 @@ class Call:
         return self.node.target(*arguments[0], **arguments[1])
 
 
+def named_arguments(node: Node) -> dict[str, Any]:
+    """Return the arguments of an operator's call by their names in its schema, with defaults."""
+    parameters = node.target._schema.arguments  # type: ignore[union-attr]
+    defaults = {parameter.name: parameter.default_value for parameter in parameters}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
 def is_inexact(value: object) -> bool:
     if isinstance(value, torch.Tensor):
         return value.is_floating_point() or value.is_complex()
