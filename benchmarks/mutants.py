@@ -1,6 +1,6 @@
 """Plants small faults in a copy of the toolchain, and reports those that the suites miss.
 
-Each mutant of mutants.toml is applied alone to a copy of the installed ExecuTorch, torchao and Vela.
+Each entry of mutants.toml is applied alone to a copy of the installed ExecuTorch, torchao and Vela.
 Its part of the standard tier then runs with default settings, on a cache that the unchanged copy
 has warmed. The mutant is killed if a case that passed before now fails for the toolchain's fault.
 

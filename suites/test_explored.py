@@ -65,7 +65,7 @@ SLICED_PRODUCTS = [
         "matmul_of_column_slices",
         lambda: Function(lambda x: x[..., :32] @ x[..., 32:64].transpose(1, 2)),
         [Input((1, 8, 96))],
-        needs=["bmm", "slice"],
+        needs=["bmm", "expand", "slice"],
     ),
 ]
 

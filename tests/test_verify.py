@@ -81,7 +81,7 @@ def test_the_lists_limits_hold_whatever_the_installed_ones_are(u85, path, monkey
 
 def test_a_list_1_package_may_hold_a_statement_in_utf_16(u85, path):
     u85["statement.toml"] = 'format = 1\nvendor = "Zoë"\nproduct = "NPU"\n'.encode("utf-16")
-    status, said = verify(u85.reseal().write(path))
+    status, said = verify(u85.reseal().save(path))
     assert (status, "Zoë" in said) == (0, True), said
 
 

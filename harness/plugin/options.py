@@ -40,7 +40,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": f"for each stage and each run of a program; default: {DEFAULT_DEADLINE:g}",
     },
     "no-lowering-cache": {**_FLAG, "help": "lower everything afresh"},
-    "no-shortcuts": {**_FLAG, "help": "lower each case alone and afresh, by the plain calls"},
+    "no-shortcuts": {**_FLAG, "help": "leave XNNPACK's quantizer all its patterns"},
 }
 _WRITTEN_FOLDERS = ("--report", "--save-bundles")
 CERTIFYING_PLUGIN = "harness.plugin.certifying"
