@@ -160,3 +160,9 @@ def test_a_named_rule_must_fit_an_output():
     assert "The rule 'quantized_chain' fits no output" in result.message
     result = check(Call(lambda x: (-x, x > 0)), (randn(8),), rule="float")
     assert (result.verdict, result.rules) == ("pass", ("float", "exact"))
+
+
+def test_an_error_in_deriving_input_sets_is_not_blamed_on_the_case_or_the_toolchain(monkeypatch):
+    monkeypatch.setattr("harness.lowering.input_sets.derived_examples", lambda *_: 1 / 0)
+    result = check(nn.Tanh(), (randn(8),), isolate=False, cache=False)
+    assert (result.verdict, result.stage) == ("infra_error", "reference")

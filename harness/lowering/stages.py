@@ -282,7 +282,8 @@ class Lowering:
         exported = self._export(subject.module)
         # Before a quantizer has decomposed any.
         self._own_operators = graphs.own_operators(exported.graph_module)
-        self._input_sets = InputSets(subject, exported, self._seed)
+        with blaming(Stage.REFERENCE):
+            self._input_sets = InputSets(subject, exported, self._seed)
         return exported
 
     @property
