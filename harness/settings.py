@@ -44,7 +44,7 @@ class Settings:
     isolate: bool = True
     # Whether programs and references may come from the lowering cache, and go into it.
     cache: bool = True
-    # False lowers each case alone and afresh, by the plain public calls.
+    # False leaves XNNPACK's quantizer all its patterns.
     shortcuts: bool = True
 
 

@@ -125,6 +125,8 @@ class Target:
     # The importable packages that decide its programs, beside torch, ExecuTorch and the harness.
     # The lowering cache watches their files. With None, its programs are never cached.
     lowered_by: Sequence[str] | None = None
+    # The modules of those packages that its devices import, even for a cached case.
+    run_by: Sequence[str] = ()
     # The operators that its quantizer takes only when they are fused into the one before.
     quantized_only_fused: Sequence[str] = ()
 

@@ -70,6 +70,14 @@ SLICED_PRODUCTS = [
 ]
 
 CHAINS = [
+    Case(
+        "conv2d_branches",
+        lambda: Function(
+            lambda point, window, x: (point(x), window(x)), nn.Conv2d(4, 8, 1), nn.Conv2d(4, 8, 3)
+        ),
+        [Input((1, 4, 6, 7))],
+        needs=["conv2d"],
+    ),
     Case("relu_neg", lambda: Function(lambda x: -x.relu()), [IMAGE], needs=["relu", "neg"]),
     Case(
         "conv2d_linear",

@@ -75,6 +75,7 @@ def _tosa(name: str, lab: Path | None, *, integer: bool) -> Target:
         lacks=capabilities.TOSA_INT if integer else capabilities.TOSA_FP,
         missing=functools.partial(_arm_tools_missing, "tosa_serializer"),
         lowered_by=_ARM_TOOLS,
+        run_by=("tosa_reference_model",),
     )
 
 
@@ -96,6 +97,7 @@ def _ethos_u(
         is_variant=wide,
         missing=functools.partial(_arm_tools_missing, "tosa_serializer", "ethosu"),
         lowered_by=_ARM_TOOLS,
+        run_by=("tosa_reference_model",),
     )
 
 

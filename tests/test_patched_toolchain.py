@@ -135,7 +135,9 @@ def in_a_new_process(code, cache):
 
 
 def test_the_shortcut_and_the_cache_serve_only_an_untouched_toolchain(entries):
-    fast, plain = in_a_new_process("note(); note(shortcuts=False, cache=False)", entries.parent)
+    # Another target's lowering and device do not count as touching it.
+    code = "assert check(*depthwise(), 'tosa_fp'); note(); note(shortcuts=False, cache=False)"
+    fast, plain = in_a_new_process(code, entries.parent)
     assert (fast[:2], plain[:2]) == (["pass", ["no_batch_norm_patterns"]], ["pass", []])
     assert fast[2] == plain[2]
 

@@ -10,7 +10,7 @@ from harness.lowering.memory import Memory, path_key, toolchain_key
 from harness.lowering.process import LoweringProcess, replay
 from harness.lowering.stages import Lowering
 from harness.lowering.toolchain_state import ToolchainState, toolchain_state
-from harness.lowering.warming import warm_export, warm_toolchain
+from harness.lowering.warming import preload_devices, warm_export, warm_toolchain
 from harness.settings import Settings
 from harness.steps import Step
 from harness.target import Target
@@ -58,6 +58,7 @@ class Session:
         store = tools = None
         if settings.isolate:
             self._state = toolchain_state(self._target.lowered_by or ())
+            preload_devices(self._target)
             if settings.cache and (store := lowering_store()):
                 tools = toolchain_key(self._target, self._state, store)
         if tools is None:

@@ -1,7 +1,9 @@
 """Pays once, in this process, what each forked child would otherwise pay again."""
 
+import contextlib
 import functools
 import importlib
+import sys
 
 import torch
 
@@ -18,6 +20,14 @@ def warm_export() -> None:
     """Loads torch.export, which is all that a case needs if the cache holds it."""
     with heavy_imports(), torch.random.fork_rng(devices=[]):
         torch.export.export(torch.nn.Linear(1, 1), (torch.zeros(1, 1),))
+
+
+def preload_devices(target: Target) -> None:
+    """Imports now what a device would import later, which would look like a change by the user."""
+    if absent := [name for name in target.run_by if name not in sys.modules]:
+        with importing_toolchain(), contextlib.suppress(ImportError):
+            for name in absent:
+                importlib.import_module(name)
 
 
 def warm_toolchain(target: Target) -> bool:
