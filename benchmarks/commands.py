@@ -17,7 +17,9 @@ ONE_CASE = "test_embedding and small and u85 and not a16w8"
 UPSTREAM_TESTER = "import executorch.backends.arm.test.tester.arm_tester"
 MANY_CASES = """
 import os, torch
-from harness import Case, Input, suite
+from harness import Case
+from harness import Input
+from harness import suite
 
 count = int(os.environ["CASES"])
 test_many = suite([Case(f"n{n}", torch.nn.Tanh, [Input((2, 3 + n))]) for n in range(count)])

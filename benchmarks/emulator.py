@@ -51,7 +51,7 @@ def lower(name: str, family: str) -> Lowered:
     from executorch.exir import to_edge_transform_and_lower
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    from suites.networks import mobilenet_v2, settled
+    from harness.suites.networks import mobilenet_v2, settled
 
     torch.manual_seed(0)
     if name == "mobilenet_v2":

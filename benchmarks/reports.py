@@ -20,8 +20,8 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from harness.reports import PAGE_FILE, REPORT_FILES
-from harness.result import Result
-from harness.results_file import RESULTS_FILE, read_results
+from harness.results.result import Result
+from harness.results.results_file import RESULTS_FILE, read_results
 
 RESULTS = 50_000
 REPEATS = 3

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-# As in harness/limits.py, which this package does not import.
+# As in harness/core/limits.py, which this package does not import.
 MAX_LOG_BYTES = 256 * 2**10
 MAX_PRINTED_BYTES = 256 * 2**20
 # The tail may start within a line. It follows on this one, so as not to be taken for a whole line.

@@ -6,19 +6,20 @@ PYTEST_DONT_REWRITE: pytest may start twice in a process, and would warn that it
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from harness.heavy_imports import heavy_imports
+from harness.core.heavy_imports import heavy_imports
 
 if TYPE_CHECKING:
-    from harness.cases import Case, suite
-    from harness.errors import UsageError
-    from harness.inputs import Input
-    from harness.lowering.backend import Backend
-    from harness.raised import StageOrderError, VerdictError
-    from harness.result import Result
-    from harness.target import Device, DeviceKind, Execution, Job, Target
-    from harness.tester import Tester, check
-    from harness.values import Spec, Value
-    from harness.verdicts import Failure, Verdict
+    from harness.core.errors import UsageError
+    from harness.core.values import Spec, Value
+    from harness.core.verdicts import Failure, Verdict
+    from harness.graphs.inputs import Input
+    from harness.interfaces.backend import Backend
+    from harness.interfaces.device import Device, DeviceKind, Execution, Job
+    from harness.interfaces.target import Target
+    from harness.results.exceptions import StageOrderError, VerdictError
+    from harness.results.result import Result
+    from harness.testing.cases import Case, suite
+    from harness.testing.tester import Tester, check
 
 __all__ = [
     "Backend",
@@ -44,29 +45,26 @@ __all__ = [
 
 # Imported on first use, since judging and reporting must not pay for torch.
 _MODULES = {
-    "Case": "cases",
-    "Input": "inputs",
-    "suite": "cases",
-    "UsageError": "errors",
-    "StageOrderError": "raised",
-    "VerdictError": "raised",
-    "Result": "result",
-    "Tester": "tester",
-    "check": "tester",
-    "Verdict": "verdicts",
+    **dict.fromkeys(("Tester", "check"), "testing.tester"),
+    **dict.fromkeys(("Case", "suite"), "testing.cases"),
+    "Input": "graphs.inputs",
+    "Result": "results.result",
+    "UsageError": "core.errors",
+    **dict.fromkeys(("StageOrderError", "VerdictError"), "results.exceptions"),
+    **dict.fromkeys(("Failure", "Verdict"), "core.verdicts"),
     # For a vendor's own target.
-    "Backend": "lowering.backend",
-    "Failure": "verdicts",
-    **dict.fromkeys(("Device", "DeviceKind", "Execution", "Job", "Target"), "target"),
-    **dict.fromkeys(("Spec", "Value"), "values"),
+    "Backend": "interfaces.backend",
+    "Target": "interfaces.target",
+    **dict.fromkeys(("Device", "DeviceKind", "Execution", "Job"), "interfaces.device"),
+    **dict.fromkeys(("Spec", "Value"), "core.values"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'harness' has no attribute '{name}'")
-    if _MODULES[name] in ("cases", "tester"):
-        from harness.supported import require_supported_executorch
+    if _MODULES[name].startswith("testing."):
+        from harness.core.supported import require_supported_executorch
 
         require_supported_executorch()
     with heavy_imports():

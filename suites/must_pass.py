@@ -1,4 +1,4 @@
-"""Brings the must-pass list up to date with the suites and targets: `python -m suites.must_pass`.
+"""Brings the must-pass list up to date with the suites: `python -m harness.suites.must_pass`.
 
 A case is quantized and exported only if it is new, or if its inputs or outputs have changed.
 """
@@ -21,23 +21,24 @@ import torch
 from tqdm import tqdm
 
 from harness import Case, Result, Verdict
-from harness.bundle import Bundle, InputSet, Provenance
 from harness.certification import must_pass
 from harness.certification.fingerprint import Fingerprint, fingerprint, rounded, total_bound
-from harness.heavy_imports import heavy_imports
-from harness.judge import judge
-from harness.lowering.backend import Backend
-from harness.lowering.references import Layouts, call_afresh
-from harness.lowering.stages import Lowering
-from harness.lowering.subject import Subject
-from harness.lowering.tensors import to_values
-from harness.registry import load_target
-from harness.rules.table import EXACT
-from harness.settings import TIERS, mixed_seed
-from harness.target import Target
-from harness.toolchain import toolchain
-from harness.verdicts import Failure, Stage
-from suites.dtypes.cells import Cell
+from harness.core.heavy_imports import heavy_imports
+from harness.core.settings import TIERS, mixed_seed
+from harness.core.toolchain import toolchain
+from harness.core.verdicts import Failure, Stage
+from harness.graphs.model import ModelUnderTest
+from harness.graphs.tensors import to_values
+from harness.interfaces.backend import Backend
+from harness.interfaces.registry import load_target
+from harness.interfaces.target import Target
+from harness.judging.bundle import Bundle, InputSet, Provenance
+from harness.judging.judge import judge
+from harness.judging.rules import EXACT
+from harness.lowering.stages import Export, Quantize, RunEager
+from harness.lowering.state import LoweringState
+from harness.references.references import Layouts, call_afresh
+from harness.suites.dtypes.cells import Cell
 
 SEED = 0
 Entry = dict[str, Any]
@@ -76,7 +77,7 @@ class _Survey:
     float_bundles: dict[bool, Bundle | None] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
-    def subject(self) -> Subject:
+    def subject(self) -> ModelUnderTest:
         torch.manual_seed(self.seed)
         subject = self.case._subject()
         return dataclasses.replace(subject, module=subject.module.eval())
@@ -124,16 +125,18 @@ class _Survey:
         self, target: Target, backend: Backend, quantizing: dict[str, Any] | None
     ) -> Bundle | None:
         """Make a bundle without a program. Returns None if the toolchain fails this early."""
-        lowering = Lowering(lambda: backend, lambda: self.subject, self.seed, self.case.rule, True)
+        state = LoweringState(
+            lambda: backend, lambda: self.subject, self.seed, self.case.rule, True
+        )
         try:
-            lowering.eager()
-            if quantizing and (untouched := lowering.quantize(**quantizing).untouched) is not None:
+            RunEager()(state)
+            if quantizing and (untouched := Quantize(**quantizing)(state).untouched) is not None:
                 declared = untouched and all(map(target.cannot_quantize, untouched))
                 if declared and not quantizing["quantizer"]:
                     raise _CannotQuantize
                 raise Failure(Verdict.LOWERING_ERROR, "The quantizer left the model in float")
-            lowering.export()
-            references = lowering._references or lowering._read_references(lowering.artifact())
+            Export()(state)
+            references = state.references or state.read_references(state.exported)
             sets = [references.input_set(each, Layouts((), ())) for each in self.subject.examples]
         except _CannotQuantize:
             raise
@@ -154,7 +157,7 @@ def _reviewed(case: Case, target: Target, verdict: Verdict, message: str = "") -
 
 def _cases() -> Iterator[tuple[str, str, Case, tuple[str, ...]]]:
     for path in sorted(Path(__file__).parent.glob("test_*.py")):
-        module = importlib.import_module(f"suites.{path.stem}")
+        module = importlib.import_module(f"harness.suites.{path.stem}")
         for name, test in vars(module).items():
             for mark in getattr(test, "pytestmark", ()) if name.startswith("test") else ():
                 for case in mark.kwargs["cases"] if mark.name == "etconform_suite" else ():
@@ -238,7 +241,7 @@ def changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 def main() -> int:
     """Write the next list, amend the newest or check it. Returns the exit status."""
-    parser = argparse.ArgumentParser(prog="python -m suites.must_pass", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m harness.suites.must_pass", description=__doc__)
     flag: Any = {"action": "store_true"}
     parser.add_argument("--check", **flag, help="write nothing; exit 1 if the list is stale")
     parser.add_argument("--amend", **flag, help="rewrite the newest list, if it was never released")

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from suites.parts import Function, trained_norm
+from harness.suites.parts import Function, trained_norm
 
 # Expansion, output channels, repeats, and the first repeat's stride.
 _MOBILENET_STAGES = (

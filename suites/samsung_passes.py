@@ -16,7 +16,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Interpreter, Node
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from harness.lowering.graphs import family
+from harness.graphs.fx import family
 
 Arguments = tuple[torch.Tensor, ...]
 _ACTIVATIONS = {None: lambda x: x, "RELU": torch.relu, "RELU6": nn.functional.relu6}

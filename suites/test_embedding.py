@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn import functional as fn
 
 from harness import Case, Input, suite
-from harness.chain import Chain
 from harness.lowering.toolchain_state import importing_toolchain
-from suites.parts import Function
+from harness.suites.parts import Function
+from harness.testing.chain import Chain
 
 ROWS, WIDTH = 11, 64
 INDEX_DTYPES = {"int32": torch.int32, "int64": torch.int64}

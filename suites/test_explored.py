@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from harness import Case, Input, suite
-from suites.parts import Function
+from harness.suites.parts import Function
 
 IMAGE = Input((1, 6, 4, 9))
 NHWC_IMAGE = Input((1, 6, 4, 9), channels_last=True)

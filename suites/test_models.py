@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from harness import Case, Input, suite
-from suites.networks import TransformerBlock, ds_cnn, mobilenet_v2, settled
+from harness.suites.networks import TransformerBlock, ds_cnn, mobilenet_v2, settled
 
 
 def convolutional(name: str, make: Callable[[], nn.Module], given: Input, **options: Any) -> Case:

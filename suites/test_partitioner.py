@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from harness import Case, Input, suite
-from harness.chain import Chain
+from harness.core.verdicts import Failure, Stage, Verdict
 from harness.lowering.toolchain_state import importing_toolchain
-from harness.verdicts import Failure, Stage, Verdict
-from suites.parts import Function
+from harness.suites.parts import Function
+from harness.testing.chain import Chain
 
 # What `network` holds on the CPU when nothing is delegated.
 LINEARS, SIGMOID, ADD = {"aten.addmm": 2}, {"aten.sigmoid": 1}, {"aten.add": 1}
@@ -32,7 +32,7 @@ def mode(name: str, delegates: int, left: Mapping[str, int] | None = None, **opt
 
     def stages(chain: Chain) -> None:
         with importing_toolchain():
-            from suites.xnnpack_partitioners import MODES
+            from harness.suites.xnnpack_partitioners import MODES
 
         chain.quantize().export().to_edge().partition(MODES[name]()).check_count(counts)
 

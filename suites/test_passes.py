@@ -10,11 +10,11 @@ from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
 
 from harness import Case, Input, suite
-from harness.chain import Chain
-from harness.lowering.graphs import calls, family
-from harness.steps import stage_failure
-from harness.verdicts import Failure, Stage, Verdict
-from suites.parts import Function
+from harness.core.verdicts import Failure, Stage, Verdict
+from harness.graphs.fx import calls, family
+from harness.lowering.blame import stage_failure
+from harness.suites.parts import Function
+from harness.testing.chain import Chain
 
 IMAGE = Input((1, 4, 8, 8))
 
@@ -92,7 +92,7 @@ def insert_qdq(
     def module() -> nn.Module:
         if importlib.util.find_spec("executorch.backends.samsung._passes.enn_pass_manager") is None:
             raise Failure(Verdict.NOT_RUN, "EnnPassManager needs ExecuTorch 1.6 or later")
-        from suites import samsung_passes
+        from harness.suites import samsung_passes
 
         sample = tuple(torch.empty(each.shape).uniform_(each.low, each.high) for each in inputs)
         quantized, stage = make(), Stage.QUANTIZE

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as fn
 
 from harness import Case, Input, suite
-from suites.parts import Function, trained_norm
+from harness.suites.parts import Function, trained_norm
 
 quantized = torch.ops.quantized_decomposed
 

@@ -13,9 +13,9 @@ from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
 
 from harness import Case, Input, suite
-from harness.chain import Chain
-from harness.lowering.graphs import calls, family
-from harness.verdicts import Failure, Stage, Verdict
+from harness.core.verdicts import Failure, Stage, Verdict
+from harness.graphs.fx import calls, family
+from harness.testing.chain import Chain
 
 LOW, HIGH = -2.0, 3.0
 # A histogram observer may cut off a little at either end of what it saw.

@@ -10,7 +10,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import (
     XnnpackPartitioner as Partitioner,
 )
 
-from harness.verdicts import Failure, Stage, Verdict
+from harness.core.verdicts import Failure, Stage, Verdict
 
 FLOAT, STATIC, DYNAMIC = (
     ConfigPrecisionType.FP32,

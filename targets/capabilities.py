@@ -6,7 +6,7 @@ the back end or the hardware states; a defect gets an expectation instead.
 
 from collections.abc import Callable
 
-from harness.target import DYNAMIC_SHAPES
+from harness.interfaces.target import DYNAMIC_SHAPES
 
 Lacks = Callable[[str], str | None]
 

@@ -5,31 +5,29 @@ import importlib
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from harness.target import Device, Target
-from targets import capabilities, samsung_sdk
-from targets.devices.board import Board
-from targets.devices.emulator import Emulator
-from targets.devices.fvp import Fvp
-from targets.devices.host import Host
-from targets.devices.tosa_reference import TosaReference
-from targets.lab import read_boards, read_lab
+from harness.interfaces.backend import Backend
+from harness.interfaces.device import Device
+from harness.interfaces.target import Target
+from harness.targets import capabilities, samsung_sdk
+from harness.targets.devices.board import Board
+from harness.targets.devices.emulator import Emulator
+from harness.targets.devices.fvp import Fvp
+from harness.targets.devices.host import Host
+from harness.targets.devices.tosa_reference import TosaReference
+from harness.targets.lab import read_boards, read_lab
 
-if TYPE_CHECKING:
-    from harness.lowering.backend import Backend
-
-_OWN_CODE = ("targets",)
 _ARM_TOOLS = (
-    *_OWN_CODE,
-    *("ethosu", "ethosu.vela", "tosa", "tosa_serializer", "tosa_reference_model", "serializer"),
+    *("ethosu", "ethosu.vela", "serializer"),
+    *("tosa", "tosa_serializer", "tosa_reference_model"),
 )
 
 
-def _backend(module: str, name: str, **arguments: Any) -> Callable[[], "Backend"]:
+def _backend(module: str, name: str, **arguments: Any) -> Callable[[], Backend]:
     """Puts off the import, and torch's with it, until something is lowered."""
 
-    def load() -> "Backend":
+    def load() -> Backend:
         backend: Backend = getattr(importlib.import_module(module), name)(**arguments)
         return backend
 
@@ -50,19 +48,19 @@ def _cpu_devices(lab: Path | None) -> list[Device]:
 def cpu(lab: Path | None) -> Target:
     return Target(
         "cpu",
-        _backend("harness.lowering.backend", "Backend"),
+        _backend("harness.interfaces.backend", "Backend"),
         _cpu_devices(lab),
-        lowered_by=_OWN_CODE,
+        lowered_by=(),
     )
 
 
 def _xnnpack(name: str, lacks: capabilities.Lacks, lab: Path | None, **precision: bool) -> Target:
     return Target(
         name,
-        _backend("targets.backends.xnnpack", "Xnnpack", **precision),
+        _backend("harness.targets.backends.xnnpack", "Xnnpack", **precision),
         _cpu_devices(lab),
         lacks=lacks,
-        lowered_by=_OWN_CODE,
+        lowered_by=(),
         quantized_only_fused=("batch_norm", "relu"),
     )
 
@@ -70,7 +68,7 @@ def _xnnpack(name: str, lacks: capabilities.Lacks, lab: Path | None, **precision
 def _tosa(name: str, lab: Path | None, *, integer: bool) -> Target:
     return Target(
         name,
-        _backend("targets.backends.arm", "Tosa", integer=integer),
+        _backend("harness.targets.backends.arm", "Tosa", integer=integer),
         [TosaReference()],
         lacks=capabilities.TOSA_INT if integer else capabilities.TOSA_FP,
         missing=functools.partial(_arm_tools_missing, "tosa_serializer"),
@@ -86,7 +84,7 @@ def _ethos_u(
     npu = configured.npu
     return Target(
         name,
-        _backend("targets.backends.arm", "EthosU", npu=npu, wide_activations=wide),
+        _backend("harness.targets.backends.arm", "EthosU", npu=npu, wide_activations=wide),
         [Fvp(npu, configured.fvp), Emulator()],
         {
             "npu": npu.accelerator,
@@ -105,14 +103,19 @@ def _exynos(name: str, lab: Path | None, *, quantized: bool) -> Target:
     boards = read_boards(lab)
     return Target(
         name,
-        _backend("targets.backends.samsung", "Exynos", chipset=boards.chipset, quantized=quantized),
+        _backend(
+            "harness.targets.backends.samsung",
+            "Exynos",
+            chipset=boards.chipset,
+            quantized=quantized,
+        ),
         [Board(boards, exynos=True)],
         {"chipset": boards.chipset},
         lacks=capabilities.EXYNOS,
         missing=samsung_sdk.missing_passes,
         missing_compiler=samsung_sdk.missing_compiler,
         # The lowering cache cannot see the files of Samsung's compiler.
-        lowered_by=_OWN_CODE if samsung_sdk.missing_compiler() else None,
+        lowered_by=() if samsung_sdk.missing_compiler() else None,
     )
 
 

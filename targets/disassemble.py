@@ -5,8 +5,8 @@ import itertools
 import re
 from pathlib import Path
 
-from harness.errors import UsageError
-from harness.limits import PROGRAM, read_limited
+from harness.core.errors import UsageError
+from harness.core.limits import PROGRAM, read_limited
 
 _PTE_MAGIC = re.compile(rb"....ET\d\d", re.DOTALL)
 # A blob describes itself from its first block to its last, wherever the program keeps it. Finding

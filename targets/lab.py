@@ -9,10 +9,10 @@ from typing import Literal
 from pydantic import StrictBool, StrictInt, field_validator
 
 from fvp.corstone.boards import BOARDS
-from harness.errors import UsageError, choices
-from harness.limits import LAB_FILE
-from harness.stored import Record, read_toml, validated
-from targets.boards.settings import BoardLab, BoardTable, ExynosTable, PoolTable, board_lab
+from harness.core.errors import UsageError, choices
+from harness.core.limits import LAB_FILE
+from harness.core.stored import Record, read_toml, validated
+from harness.targets.boards.settings import BoardLab, BoardTable, ExynosTable, PoolTable, board_lab
 
 FORMAT = 1
 

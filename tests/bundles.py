@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from harness.bundle import Bundle, InputSet, OutputRule, Provenance, Reference
-from harness.rules.compare import Grid
-from harness.rules.table import RULES, Bounded
-from harness.values import Value
+from harness.core.values import Value
+from harness.judging.bundle import Bundle, InputSet, OutputRule, Provenance, Reference
+from harness.judging.compare import QParams
+from harness.judging.rules import RULES, Bounded
 
-GRID = Grid(0.05, -7)
+GRID = QParams(0.05, -7)
 PROVENANCE = Provenance("id", "suite", "case", "target", 0, {}, {"executorch": "1.6.0"})
 
 

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from harness.recording import Recorder, recording
+from harness.results.recording import Recorder, recording
 
 SCOPE = pytest.StashKey()
 
@@ -46,8 +46,8 @@ def no_lab_from_the_environment(monkeypatch):
 @pytest.fixture
 def entries(tmp_path, monkeypatch):
     """An empty lowering cache, beside the runner that is built already."""
-    from harness.cache import cache_folder
-    from targets.runner.build import runner_path
+    from harness.core.cache import cache_folder
+    from harness.targets.runner.build import runner_path
 
     runner_path()
     for kept in cache_folder().iterdir():

@@ -9,12 +9,12 @@ SOURCE = f"""
 import dataclasses, os, signal
 from pathlib import Path
 import pytest
-from harness.bundle_files import load_bundle
-from harness.execution import run_and_judge
-from harness.raised import require_pass
-from harness.recording import current_recorder
-from harness.registry import load_target
-from harness.result import Result
+from harness.judging.bundle_files import load_bundle
+from harness.running.execution import run_and_judge
+from harness.results.exceptions import require_pass
+from harness.results.recording import current_recorder
+from harness.interfaces.registry import load_target
+from harness.results.result import Result
 
 def record(wrong=False):
     bundle, recorder = load_bundle(Path({str(BUNDLE)!r})), current_recorder()

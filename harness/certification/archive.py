@@ -8,8 +8,8 @@ import zlib
 from collections import Counter
 from pathlib import Path
 
-from harness.errors import UsageError
-from harness.limits import MAX_ARCHIVE_MEMBERS, MIB, PACKAGE, PACKAGE_MEMBER, SizeLimit
+from harness.core.errors import UsageError
+from harness.core.limits import MAX_ARCHIVE_MEMBERS, MIB, PACKAGE, PACKAGE_MEMBER, SizeLimit
 
 _DIRECTORY = SizeLimit("a certification package's list of files", 128 * MIB)
 _DIRECTORY_ENTRY = b"PK\x01\x02"

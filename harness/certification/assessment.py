@@ -7,20 +7,20 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
-from harness.bundle import Bundle
-from harness.bundle_files import MANIFEST, PROGRAM, parse_bundle
 from harness.certification.contents import require_small_manifest
 from harness.certification.contradictions import contradictions, figure_contradictions
 from harness.certification.departures import departure
 from harness.certification.must_pass import Listed, MustPass
 from harness.certification.vendor_files import Waiver
-from harness.errors import UsageError
-from harness.evidence import CASES_FOLDER, LOG, OUTPUTS
-from harness.judge import judge
-from harness.limits import BUNDLE_MANIFEST, PACKAGE_MEMBER
-from harness.result import Result
-from harness.values import Value, Values
-from harness.verdicts import Stage, Verdict
+from harness.core.errors import UsageError
+from harness.core.limits import BUNDLE_MANIFEST, PACKAGE_MEMBER
+from harness.core.values import Value, Values
+from harness.core.verdicts import Stage, Verdict
+from harness.judging.bundle import Bundle
+from harness.judging.bundle_files import MANIFEST, PROGRAM, parse_bundle
+from harness.judging.judge import judge
+from harness.results.evidence import CASES_FOLDER, LOG, OUTPUTS
+from harness.results.result import Result
 
 _ATTEMPT_FILE = re.compile(rf"({CASES_FOLDER}/[^/]+/[^/]+)/(.+)")
 _OUTPUT_FILE = re.compile(rf"{OUTPUTS}/\d+/\d+\.bin")

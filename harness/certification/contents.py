@@ -10,13 +10,13 @@ from harness.certification import manifest as names
 from harness.certification.archive import Archive
 from harness.certification.manifest import Manifest
 from harness.certification.progress import progress
-from harness.errors import UsageError
-from harness.evidence import CASES_FOLDER
-from harness.limits import MAX_ARCHIVE_MEMBERS, PACKAGE_MANIFEST
+from harness.core.errors import UsageError
+from harness.core.limits import MAX_ARCHIVE_MEMBERS, PACKAGE_MANIFEST
+from harness.core.stored import parse_json, refuse_newer, validated
 from harness.reports import REPORT_FILES
-from harness.result import Result
-from harness.results_file import RESULTS_FILE, parse_result
-from harness.stored import parse_json, refuse_newer, validated
+from harness.results.evidence import CASES_FOLDER
+from harness.results.result import Result
+from harness.results.results_file import RESULTS_FILE, parse_result
 
 # The longest list has 5,000 cases. A result has about 100 values, or 1,000 with a map of errors.
 MAX_ATTEMPTS, MAX_VALUES_IN_A_RESULT, MAX_VALUES_IN_RESULTS = 50_000, 50_000, 5_000_000

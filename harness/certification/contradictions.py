@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from harness.bundle import Bundle
 from harness.certification.must_pass import Listed
-from harness.judge import Judgement
+from harness.core.verdicts import Stage, Verdict
+from harness.judging.bundle import Bundle
+from harness.judging.judge import Judgement
 from harness.programs.flatbuffer import FormatError
 from harness.programs.pte import Method, read_methods
-from harness.result import Result
-from harness.verdicts import Stage, Verdict
+from harness.results.result import Result
 
 # The back end that a listed target delegates to, by the part of its name before any underscore.
 BACKEND_IDS = {

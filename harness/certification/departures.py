@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from harness.bundle import Bundle, OutputRule, Reference
 from harness.certification.fingerprint import fingerprint, input_digest, total_bound
 from harness.certification.must_pass import Listed, Terms
-from harness.rules.table import QUANTIZED_SWAYING, Exact, Rule, Steps
-from harness.values import Spec, is_inexact
+from harness.core.values import Spec, is_inexact
+from harness.judging.bundle import Bundle, OutputRule, Reference
+from harness.judging.rules import QUANTIZED_SWAYING, Exact, QuantizedRule, Rule
 
 # Another release of the quantizer may move a scale, and the bounds with it, by this factor.
 _SLACK = 1.25
@@ -57,7 +57,7 @@ def _is_as_strict(used: Rule, listed: Rule) -> bool:
     if used.name == QUANTIZED_SWAYING.name:
         return False
     limits = ("max_steps", "max_mean", "max_share_differing", "max_quantization_noise")
-    both_steps = isinstance(used, Steps) and isinstance(listed, Steps)
+    both_steps = isinstance(used, QuantizedRule) and isinstance(listed, QuantizedRule)
     return both_steps and all(getattr(used, each) <= getattr(listed, each) for each in limits)
 
 

@@ -8,8 +8,8 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from harness.result import Result
-from harness.verdicts import Stage, Verdict
+from harness.core.verdicts import Stage, Verdict
+from harness.results.result import Result
 
 # These come from the suites, the program and the comparison, and so are the same in any lab.
 COPIED_FIELDS = frozenset(

@@ -7,7 +7,7 @@ from harness.certification.assessment import Mark
 from harness.certification.manifest import Manifest, devices_of
 from harness.certification.must_pass import versions
 from harness.certification.verification import Verification
-from harness.target import DeviceKind
+from harness.interfaces.device import DeviceKind
 
 _LONGEST_LINE = 600
 

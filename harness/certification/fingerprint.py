@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.bundle import InputSet, Reference
-from harness.values import Array, Value, Values
+from harness.core.values import Array, Value, Values
+from harness.judging.bundle import InputSet, Reference
 
 _PROJECTIONS = 3
 # PyTorch's own rounding differs between processors. These are shares of the outputs' norm.

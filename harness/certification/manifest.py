@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from harness.certification.must_pass import Limits
-from harness.result import Result
-from harness.stored import Items, Record
-from harness.target import DeviceKind
+from harness.core.stored import Items, Record
+from harness.interfaces.device import DeviceKind
+from harness.results.result import Result
 
 FORMAT = 1
 MANIFEST = "manifest.json"

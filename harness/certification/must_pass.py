@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from harness.certification.fingerprint import Fingerprint
-from harness.demands import Demands
-from harness.errors import UsageError, choices
-from harness.rules.table import RULES, Rule, rule_named
-from harness.settings import TIERS
-from harness.stored import refuse_newer
+from harness.core.errors import UsageError, choices
+from harness.core.settings import TIERS
+from harness.core.stored import refuse_newer
+from harness.judging.requirements import Requirements
+from harness.judging.rules import RULES, Rule, rule_named
 
 FORMAT = 2
 # Lists up to this version have shipped, so they never change.
@@ -54,7 +54,7 @@ class Listed:
     # Whether a partitioner may leave the case on the CPU, which makes it `unsupported`.
     may_decline: bool
     # What a delegating target must delegate. None where the list does not say.
-    demands: Demands | None
+    demands: Requirements | None
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def must_pass(version: int, target: str, tier: str) -> MustPass:
             case["fingerprint"] and Fingerprint(**case["fingerprint"]),
             case["terms"] and Terms(**case["terms"]),
             case["may_decline"],
-            _demands(case),
+            _requirements(case),
         )
         for case in listed
     }
@@ -145,11 +145,11 @@ def _with_limits(rule: Rule, stated: Mapping[str, float | None]) -> Rule:
     return dataclasses.replace(rule, **limits)
 
 
-def _demands(case: dict[str, Any]) -> Demands | None:
+def _requirements(case: dict[str, Any]) -> Requirements | None:
     if "delegates" in case:
-        return Demands(delegates=case["delegates"], on_cpu=tuple(case["on_cpu"]))
+        return Requirements(delegates=case["delegates"], on_cpu=tuple(case["on_cpu"]))
     # List 1 does not state them. Outside these two suites, all of its work had to be delegated.
-    return None if case["suite"] in ("partitioner", "explored") else Demands()
+    return None if case["suite"] in ("partitioner", "explored") else Requirements()
 
 
 def _listed(entry: dict[str, Any], target: str) -> dict[str, Any]:

@@ -18,15 +18,15 @@ from harness.certification.must_pass import MustPass, installed_limits
 from harness.certification.progress import progress
 from harness.certification.vendor_files import Statement, Waiver
 from harness.certification.work_folder import attempt_files
-from harness.errors import UsageError
-from harness.evidence import LOG
-from harness.limits import PACKAGE_MEMBER, read_limited
+from harness.core.errors import UsageError
+from harness.core.limits import PACKAGE_MEMBER, read_limited
+from harness.core.toolchain import toolchain
+from harness.core.verdicts import Verdict
+from harness.interfaces.target import Target
 from harness.reports import REPORT_FILES, write_reports
-from harness.result import Result
-from harness.results_file import RESULTS_FILE, read_results
-from harness.target import Target
-from harness.toolchain import toolchain
-from harness.verdicts import Verdict
+from harness.results.evidence import LOG
+from harness.results.result import Result
+from harness.results.results_file import RESULTS_FILE, read_results
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
-from harness.progress import progress_bar
+from harness.core.progress import progress_bar
 
 Item = TypeVar("Item")
 

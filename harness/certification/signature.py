@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 
 # Keeps a signature that the key made for another purpose from counting here.
 NAMESPACE = "etconform"

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
-from harness.stored import Record, parse_toml, validated
-from harness.verdicts import Verdict
+from harness.core.stored import Record, parse_toml, validated
+from harness.core.verdicts import Verdict
 
 FORMAT = 1
 

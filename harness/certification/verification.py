@@ -15,9 +15,9 @@ from harness.certification.manifest import Manifest, attempts, devices_of
 from harness.certification.must_pass import MustPass
 from harness.certification.progress import progress
 from harness.certification.vendor_files import Statement, Waiver, parse_statement, parse_waivers
-from harness.limits import VENDOR_FILE, read_limited
-from harness.result import Result
-from harness.settings import TIERS
+from harness.core.limits import VENDOR_FILE, read_limited
+from harness.core.settings import TIERS
+from harness.results.result import Result
 
 
 @dataclass

@@ -6,13 +6,13 @@ import re
 import tempfile
 from pathlib import Path
 
-from harness.bundle_files import MANIFEST, PROGRAM
-from harness.errors import UsageError
-from harness.evidence import CASES_FOLDER, LOG, OUTPUTS
+from harness.core.errors import UsageError
+from harness.judging.bundle_files import MANIFEST, PROGRAM
 from harness.reports import REPORT_FILES
-from harness.results_file import RESULTS_FILE
-from harness.run_file import JOURNAL_FILE, RUN_FILE, read_run
-from harness.run_ownership import LOCK_FILE
+from harness.reports.run_file import JOURNAL_FILE, RUN_FILE, read_run
+from harness.reports.run_ownership import LOCK_FILE
+from harness.results.evidence import CASES_FOLDER, LOG, OUTPUTS
+from harness.results.results_file import RESULTS_FILE
 
 _RUN_FILES = (RUN_FILE, JOURNAL_FILE, RESULTS_FILE, *REPORT_FILES, LOCK_FILE)
 _ATTEMPT_FILE = re.compile(

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points, version
 
-from harness.errors import OUT_OF_MEMORY, UsageError, choices
+from harness.core.errors import OUT_OF_MEMORY, UsageError, choices
 
 EXIT_GOOD, EXIT_FINDING, EXIT_REFUSED = 0, 1, 2
 _EXIT_INTERRUPTED, _EXIT_PIPE_CLOSED = 130, 141

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD
-from harness.errors import UsageError
-from harness.settings import TIERS, Settings, parse_deadline
+from harness.core.errors import UsageError
+from harness.core.settings import TIERS, Settings, parse_deadline
 
 if TYPE_CHECKING:
     from harness.certification.packing import Submission
@@ -79,9 +79,9 @@ def _submission(options: argparse.Namespace) -> "Submission":
     from harness.certification.manifest import STATEMENT, WAIVERS
     from harness.certification.packing import Submission
     from harness.certification.vendor_files import parse_statement, parse_waivers
-    from harness.limits import VENDOR_FILE, read_limited
+    from harness.core.limits import VENDOR_FILE, read_limited
+    from harness.interfaces.registry import load_target, pick_devices
     from harness.plugin.options import Run, require_what_was_named
-    from harness.registry import load_target, pick_devices
 
     options.lab = options.lab or Settings().lab
     target = load_target(options.target, options.lab)
@@ -89,7 +89,8 @@ def _submission(options: argparse.Namespace) -> "Submission":
     if listed.limits != must_pass.installed_limits():
         raise UsageError(
             f"The rules here have other limits than must-pass list {listed.version} states. "
-            "Install etconform again or, in a checkout, run: python -m suites.must_pass --help"
+            "Install etconform again or, in a checkout, run: "
+            "python -m harness.suites.must_pass --help"
         )
     given = {STATEMENT: options.statement, WAIVERS: options.waivers}
     documents = {name: read_limited(path, VENDOR_FILE) for name, path in given.items() if path}
@@ -118,8 +119,8 @@ def _submission(options: argparse.Namespace) -> "Submission":
 
 def _require_named_cases(waivers: "tuple[Waiver, ...]", target: str, path: Path) -> None:
     from harness.certification import must_pass
-    from harness.errors import choices
-    from harness.registry import target_names
+    from harness.core.errors import choices
+    from harness.interfaces.registry import target_names
 
     cases = must_pass.newest(target, TIERS[-1]).cases.values() if waivers else ()
     for number, waiver in enumerate(waivers):
@@ -136,9 +137,9 @@ def _require_named_cases(waivers: "tuple[Waiver, ...]", target: str, path: Path)
 
 
 def _run_cases(options: argparse.Namespace, submission: "Submission", work: Path) -> None:
-    from harness.installed_suites import run_pytest, suite_folders
+    from harness.plugin.installed_suites import run_pytest, suite_folders
     from harness.plugin.options import CERTIFYING_PLUGIN
-    from harness.run_file import read_run
+    from harness.reports.run_file import read_run
 
     root = suite_folders()[0].parent
     arguments = [

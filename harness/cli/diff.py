@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 
 _MOST_LISTED = 20
 
@@ -39,7 +39,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     from harness.reports.changes_text import as_markdown, as_text
     from harness.reports.survey import Survey
     from harness.reports.text import counted
-    from harness.results_file import reading_progress
+    from harness.results.results_file import reading_progress
 
     old_survey, new_survey = Survey(), Survey()
     with reading_progress([options.old, options.new]) as progress:

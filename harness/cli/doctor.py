@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD
-from harness.errors import UsageError, choices
+from harness.core.errors import UsageError, choices
 
 if TYPE_CHECKING:
-    from harness.target import Device, Target, Unit
+    from harness.interfaces.device import Device, Unit
+    from harness.interfaces.target import Target
 
 
 def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
@@ -19,10 +20,10 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     Exits 1 if a board needs mending, or a target cannot run on any device. A target whose vendor's
     compiler is absent counts only if --target names it.
     """
-    from harness.cache import cache_folder
-    from harness.registry import load_target, target_names
-    from harness.settings import Settings
-    from harness.toolchain import describe_toolchain
+    from harness.core.cache import cache_folder
+    from harness.core.settings import Settings
+    from harness.core.toolchain import describe_toolchain
+    from harness.interfaces.registry import load_target, target_names
 
     parser.add_argument("--lab", metavar="FILE", type=Path, help="boards, simulators, NPU settings")
     parser.add_argument("--target", metavar="NAME", action="append", help="default: all")

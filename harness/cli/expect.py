@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from harness.result import Result
+    from harness.results.result import Result
 
 
 def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
@@ -27,10 +27,10 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     )
     options = parser.parse_args(argv)
 
-    from harness.expectations import FOLDER, expectation_files, read_expectations
     from harness.proposals.editing import proposed_diff
     from harness.proposals.plan import plan
     from harness.reports.text import printable
+    from harness.results.expectations import FOLDER, expectation_files, read_expectations
 
     by_folder, notes = _results_by_folder(options.runs)
     diff = ""
@@ -50,10 +50,10 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
 
 
 def _results_by_folder(runs: list[Path]) -> tuple[dict[Path, list["Result"]], list[str]]:
-    from harness.error_limits import measured_errors
-    from harness.expectations import can_be_expected
-    from harness.results_file import read_results, reading_progress
-    from harness.verdicts import Verdict
+    from harness.core.verdicts import Verdict
+    from harness.results.error_limits import measured_errors
+    from harness.results.expectations import can_be_expected
+    from harness.results.results_file import read_results, reading_progress
 
     by_file: dict[str, list[Result]] = defaultdict(list)
     left_out: Counter[str] = Counter()

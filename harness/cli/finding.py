@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.errors import UsageError, choices
-from harness.heavy_imports import heavy_imports
+from harness.core.errors import UsageError, choices
+from harness.core.heavy_imports import heavy_imports
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -63,9 +63,9 @@ def count(text: str) -> int:
 
 def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]:
     """Refuses a target that is unknown or not ready, before torch is imported."""
-    from harness.registry import load_target, pick_devices
-    from harness.rules.table import rule_named
-    from harness.settings import Settings, parse_deadline
+    from harness.core.settings import Settings, parse_deadline
+    from harness.interfaces.registry import load_target, pick_devices
+    from harness.judging.rules import rule_named
 
     usual = Settings()
     settings = dataclasses.replace(

@@ -8,9 +8,9 @@ from harness.cli import EXIT_FINDING, EXIT_GOOD
 
 def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     """Judge a folder of outputs against a bundle"""
-    from harness.bundle_files import load_bundle, load_outputs
-    from harness.judge import judge
-    from harness.verdicts import Verdict
+    from harness.core.verdicts import Verdict
+    from harness.judging.bundle_files import load_bundle, load_outputs
+    from harness.judging.judge import judge
 
     parser.add_argument("bundle", metavar="BUNDLE", type=Path, help="a folder with bundle.json")
     parser.add_argument(

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD
-from harness.errors import UsageError
-from harness.settings import Settings, parse_deadline
+from harness.core.errors import UsageError
+from harness.core.settings import Settings, parse_deadline
 
 if TYPE_CHECKING:
-    from harness.replay import Planned
-    from harness.run_folder import RunFolder
+    from harness.reports.run_folder import RunFolder
+    from harness.running.replay import Planned
 
 
 def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
@@ -27,9 +27,9 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     add("--deadline", metavar="SECONDS", help="for each run of a program")
     add("--report", metavar="DIR", type=Path, help="for the results, reports and failures")
     options = parser.parse_args(argv)
-    from harness.replay import find_bundles, plan
-    from harness.run_folder import writing
-    from harness.run_ownership import require_ours
+    from harness.reports.run_folder import writing
+    from harness.reports.run_ownership import require_ours
+    from harness.running.replay import find_bundles, plan
 
     usual = Settings()
     settings = Settings(
@@ -55,8 +55,8 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
 
 
 def _begin(report: Path, planned: list["Planned"], asked: dict[str, list[str]]) -> "RunFolder":
-    from harness.evidence import CASES_FOLDER, FAILURES_FOLDER
-    from harness.run_folder import RunFolder
+    from harness.reports.run_folder import RunFolder
+    from harness.results.evidence import CASES_FOLDER, FAILURES_FOLDER
 
     # An earlier report is about to be moved, and they would go with it.
     for name in (FAILURES_FOLDER, CASES_FOLDER):
@@ -70,8 +70,8 @@ def _begin(report: Path, planned: list["Planned"], asked: dict[str, list[str]]) 
 
 def _replay_all(planned: list["Planned"], settings: Settings, folder: "RunFolder | None") -> bool:
     """Returns whether every result is a pass."""
-    from harness.replay import replay
-    from harness.summary import Summary
+    from harness.reports.terminal import Summary
+    from harness.running.replay import replay
 
     summary, all_passed = Summary(), True
     for number, entry in enumerate(planned, 1):

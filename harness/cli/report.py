@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 
 if TYPE_CHECKING:
     from harness.reports.digest import Digest
@@ -31,9 +31,9 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     options = parser.parse_args(argv)
 
     from harness.reports import PAGE_FILE, write_reports
+    from harness.reports.run_folder import writing
     from harness.reports.survey import Survey
-    from harness.results_file import reading_progress, results_path
-    from harness.run_folder import writing
+    from harness.results.results_file import reading_progress, results_path
 
     runs = list({results_path(run).resolve(): run for run in options.runs}.values())
     folder = options.out or (results_path(runs[0]).parent if len(runs) == 1 else _DEFAULT_FOLDER)
@@ -55,11 +55,11 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
 def _merge(runs: list[Path], folder: Path) -> "Digest":
     from harness.reports import write_reports
     from harness.reports.merge import merge_runs
+    from harness.reports.run_file import RUN_FILE
+    from harness.reports.run_folder import claim, move_aside
+    from harness.reports.run_ownership import require_ours
     from harness.reports.survey import Survey
-    from harness.results_file import reading_progress
-    from harness.run_file import RUN_FILE
-    from harness.run_folder import claim, move_aside
-    from harness.run_ownership import require_ours
+    from harness.results.results_file import reading_progress
 
     require_ours(folder)
     folder.mkdir(parents=True, exist_ok=True)

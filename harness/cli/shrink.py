@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD, finding
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 
 # Target names hold no hyphen. Case ids may.
 _TEST_ID = re.compile(r"(?:(?P<file>.+\.py)::)?test_(?P<suite>\w+)\[(?P<case>.+)-(?P<target>\w+)\]")

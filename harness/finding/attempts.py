@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from harness.raised import VerdictError
-from harness.recording import Evidence, Identity, Recorder, recording
-from harness.registry import load_target
-from harness.result import Result
-from harness.settings import Settings
-from harness.target import Target
-from harness.tester import Tester
+from harness.core.settings import Settings
+from harness.interfaces.registry import load_target
+from harness.interfaces.target import Target
+from harness.results.exceptions import VerdictError
+from harness.results.recording import Evidence, Identity, Recorder, recording
+from harness.results.result import Result
+from harness.testing.tester import Tester
 
 Arguments = tuple[Any, ...]
 
@@ -75,7 +75,7 @@ def attempt(model: Model, setup: Setup) -> Attempt:
         tester = Tester(
             model.module, model.inputs, setup.target, rule=setup.rule, on_cpu=setup.on_cpu
         )
-        tester._trial.run_uninterrupted()
+        tester._case_run.session.may_be_interrupted = False
         if setup.quantize:
             tester.quantize(calibration=model.calibration or None, per_channel=setup.per_channel)
         tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()

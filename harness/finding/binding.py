@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 from harness.finding.attempts import Arguments
 from harness.finding.data import Entry
-from harness.lowering.tensors import with_leaves
+from harness.graphs.tensors import with_leaves
 
 _ABSENT: Any = inspect.Parameter.empty
 

@@ -3,15 +3,15 @@
 import platform
 import re
 
+from harness.core.verdicts import Verdict
 from harness.finding.graph import Graph
 from harness.finding.redaction import PUBLIC_IDENTITY, redacted, without_paths
 from harness.finding.script import LAB_VARIABLE, Script
 from harness.finding.source import DATA_FILE
 from harness.finding.symptoms import Symptom
 from harness.finding.traits import traits
-from harness.result import Result
-from harness.target import DeviceKind
-from harness.verdicts import Verdict
+from harness.interfaces.device import DeviceKind
+from harness.results.result import Result
 
 _EXPECTED = {
     Verdict.MISMATCH: "The outputs agree with the reference.",

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import torch
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 from harness.finding.attempts import Arguments
 from harness.finding.binding import Slot, assign
 from harness.finding.data import Entry, describe, read_entries, tensors_in, with_tensors
-from harness.lowering.tensors import dtype_name
+from harness.graphs.tensors import dtype_name
 
 
 def read_calibration(

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
+from harness.core.heavy_imports import heavy_imports
 from harness.finding.attempts import Model
 from harness.finding.graph import Call, Graph, Leaf, Ref, Role
-from harness.heavy_imports import heavy_imports
-from harness.lowering.graphs import operator_name
-from harness.lowering.references import copy_module
-from harness.lowering.tensors import cloned, leaves
+from harness.graphs.fx import operator_name
+from harness.graphs.tensors import cloned, leaves
+from harness.references.references import copy_module
 
 # The generated source uses these itself.
 _RESERVED = {

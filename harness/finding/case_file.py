@@ -16,7 +16,7 @@ from harness.finding.source import Source, literal
 from harness.finding.suite_cases import cases_in
 from harness.finding.symptoms import Symptom
 from harness.finding.traits import traits
-from harness.lowering.tensors import dtype_name
+from harness.graphs.tensors import dtype_name
 
 SEEDS = 3
 _MOST_OPERATORS_IN_A_NAME = 3

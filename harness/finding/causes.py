@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from harness.core.verdicts import Verdict
 from harness.finding.attempts import Attempt, Setup
 from harness.finding.graph import Graph
 from harness.finding.known import KnownDefects
 from harness.finding.shrinker import Shrinker
 from harness.finding.symptoms import Symptom
 from harness.finding.traits import traits
-from harness.verdicts import Verdict
 
 
 @dataclass

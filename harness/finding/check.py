@@ -7,18 +7,18 @@ from collections.abc import Mapping, Sequence
 
 from tqdm import tqdm
 
-from harness.demands import tally
-from harness.errors import UsageError
+from harness.core.errors import UsageError
+from harness.core.verdicts import Verdict
 from harness.finding.attempts import Attempt, Model, Setup, attempt
 from harness.finding.capture import capture
 from harness.finding.data import describe, tensors_in
 from harness.finding.departure import first_departure
 from harness.finding.models import Loaded, require_exports
 from harness.finding.reasons import Partition, examine_partition
-from harness.lowering.graphs import operator_name
-from harness.result import Result
-from harness.rules.table import QUANTIZED_SWAYING
-from harness.verdicts import Verdict
+from harness.graphs.fx import operator_name
+from harness.judging.requirements import tally
+from harness.judging.rules import QUANTIZED_SWAYING
+from harness.results.result import Result
 
 _LABEL_WIDTH = 17
 _STEPS = "quantized_decomposed."

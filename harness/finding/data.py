@@ -13,11 +13,11 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
+from harness.core.limits import INPUT_FILE, MAX_ARCHIVE_MEMBERS, MAX_NESTING
 from harness.finding.attempts import Arguments
 from harness.finding.sizes import check_file, check_rank
-from harness.limits import INPUT_FILE, MAX_ARCHIVE_MEMBERS, MAX_NESTING
-from harness.lowering.tensors import dtype_name, leaves, with_leaves
+from harness.graphs.tensors import dtype_name, leaves, with_leaves
 
 _TORCH_SUFFIXES = (".pt", ".pth")
 # What numpy.savez calls the arrays that it is given by position.

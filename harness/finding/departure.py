@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import torch
 
+from harness.core.verdicts import Verdict
 from harness.finding.attempts import Setup, attempt
 from harness.finding.cuts import prefix
 from harness.finding.graph import Call, Graph
 from harness.finding.source import build, runs_eagerly
-from harness.result import Result
-from harness.verdicts import Verdict
+from harness.results.result import Result
 
 # Up to here every beginning is tried in turn, so a later operator cannot mask an earlier fault.
 _MOST_TO_SCAN = 8

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
+from harness.core.heavy_imports import heavy_imports
+from harness.core.verdicts import Verdict
 from harness.finding.attempts import Setup, attempt
 from harness.finding.causes import Cause, Causes
 from harness.finding.files import command_for, new_folder, require_folder, save_failure
@@ -20,9 +22,7 @@ from harness.finding.known import KnownDefects
 from harness.finding.rig import describe_rigs_fault, is_rigs_fault
 from harness.finding.source import build
 from harness.finding.symptoms import Symptom
-from harness.heavy_imports import heavy_imports
-from harness.result import Result
-from harness.verdicts import Verdict
+from harness.results.result import Result
 
 _BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
 # How long a failure that comes at the very end may take to be cut down.

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 
-from harness.bundle_files import save_bundle, save_outputs
-from harness.errors import UsageError
+from harness.core.errors import UsageError
+from harness.core.settings import DEFAULT_DEADLINE
 from harness.finding.attempts import Attempt, Setup
 from harness.finding.graph import Graph
 from harness.finding.redaction import redacted
 from harness.finding.source import DATA_FILE, Source
-from harness.settings import DEFAULT_DEADLINE
+from harness.judging.bundle_files import save_bundle, save_outputs
 
 MODEL_FILE = "model.py"
 

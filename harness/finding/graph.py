@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 import torch
 
-from harness.lowering.graphs import operator_name
+from harness.graphs.fx import operator_name
 
 Role = Literal["input", "parameter", "buffer"]
 

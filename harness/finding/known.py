@@ -13,14 +13,14 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from harness.expectations import Expectation, load_expectations
+from harness.core.verdicts import Verdict
 from harness.finding.capture import capture
 from harness.finding.graph import Graph
 from harness.finding.suite_cases import SuiteCase, installed_cases, suite_files
 from harness.finding.traits import data_traits, traits
-from harness.installed_suites import suite_folders
-from harness.result import Result
-from harness.verdicts import Verdict
+from harness.plugin.installed_suites import suite_folders
+from harness.results.expectations import Expectation, load_expectations
+from harness.results.result import Result
 
 
 class KnownDefects:

@@ -14,20 +14,20 @@ from typing import Any
 
 import torch
 
-from harness.chain import as_arguments
-from harness.errors import UsageError, choices
+from harness.core.errors import UsageError, choices
+from harness.core.isolation import Worker
+from harness.core.limits import PYTHON_SOURCE
+from harness.core.verdicts import Failure, Stage, Verdict
 from harness.finding.attempts import Arguments, Model, Setup
 from harness.finding.binding import bind_inputs, slots_of
 from harness.finding.calibration import read_calibration
 from harness.finding.data import describe, read_entries, tensors_in
 from harness.finding.programs import Program
 from harness.finding.sizes import check_rank
-from harness.isolation import Worker
-from harness.limits import PYTHON_SOURCE
-from harness.lowering.references import call_afresh, copy_module
-from harness.lowering.tensors import cloned, dtype_name, leaves
-from harness.result import Result
-from harness.verdicts import Failure, Stage, Verdict
+from harness.graphs.tensors import cloned, dtype_name, leaves
+from harness.references.references import call_afresh, copy_module
+from harness.results.result import Result
+from harness.testing.chain import as_arguments
 
 _FORMS = "Give FILE.py:FACTORY, or a .pt2 from torch.export.save"
 _RETURNS = "a torch.nn.Module, (module, inputs) or (module, inputs, calibration)"

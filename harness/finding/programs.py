@@ -10,14 +10,14 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
+from harness.core.heavy_imports import heavy_imports
+from harness.core.limits import MODEL_FILE
 from harness.finding.binding import Slot, assign, require_filled, slots_in
 from harness.finding.data import Entry, describe
 from harness.finding.sizes import check_file
-from harness.heavy_imports import heavy_imports
-from harness.limits import MODEL_FILE
-from harness.lowering.graphs import operators
-from harness.lowering.tensors import dtype_name, leaves
+from harness.graphs.fx import operators
+from harness.graphs.tensors import dtype_name, leaves
 
 
 class Exported(torch.nn.Module):

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import torch
 
+from harness.core.isolation import Worker
+from harness.core.verdicts import Failure
 from harness.finding.attempts import Setup
-from harness.isolation import Worker
-from harness.lowering.graphs import operator_name, operators
-from harness.tester import Tester
-from harness.verdicts import Failure
+from harness.graphs.fx import operator_name, operators
+from harness.testing.tester import Tester
 
 
 @dataclass

@@ -5,7 +5,7 @@ import re
 import socket
 from pathlib import Path
 
-from harness.result import Result
+from harness.results.result import Result
 
 # These say what a device is. Its other facts may say where it is, or whose.
 PUBLIC_IDENTITY = (

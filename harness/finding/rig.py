@@ -4,9 +4,9 @@ import dataclasses
 
 import torch
 
+from harness.core.verdicts import Verdict
 from harness.finding.attempts import Model, Setup, attempt
-from harness.result import Result
-from harness.verdicts import Verdict
+from harness.results.result import Result
 
 
 def is_rigs_fault(result: Result, setup: Setup) -> bool:

@@ -12,18 +12,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from harness.bundle import Bundle, Reference
+from harness.core.settings import Settings
+from harness.core.values import Array, Value
+from harness.core.verdicts import Link, Stage, Verdict
 from harness.finding.attempts import Attempt, Setup
 from harness.finding.graph import Graph
 from harness.finding.source import Source, literal
 from harness.finding.symptoms import Symptom
-from harness.result import Result
-from harness.rules.compare import widened
-from harness.rules.table import Steps, rule_named
-from harness.settings import Settings
-from harness.target import DeviceKind
-from harness.values import Array, Value
-from harness.verdicts import Link, Stage, Verdict
+from harness.interfaces.device import DeviceKind
+from harness.judging.bundle import Bundle, Reference
+from harness.judging.compare import widened
+from harness.judging.rules import QuantizedRule, rule_named
+from harness.results.result import Result
 
 LAB_VARIABLE = "ETCONFORM_LAB"
 
@@ -196,7 +196,7 @@ def _tolerances(bundle: Bundle, number: int, failure: Attempt) -> list[float]:
     for index, output in enumerate(bundle.rules):
         rule = rule_named(output.name)
         bounds = one_set.references.get(Reference.BOUND)
-        if isinstance(rule, Steps) and output.grid:
+        if isinstance(rule, QuantizedRule) and output.grid:
             allowed.append((rule.max_steps + 0.5) * output.grid.scale)
         else:
             allowed.append(_largest(widened(bounds[index])) if bounds else 0.0)

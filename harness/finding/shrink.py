@@ -9,7 +9,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
+from harness.core.verdicts import Verdict
 from harness.finding.attempts import Attempt, Model, Setup, attempt
 from harness.finding.bug_report import bug_report
 from harness.finding.capture import capture
@@ -30,8 +31,7 @@ from harness.finding.shrinker import Shrinker
 from harness.finding.source import DATA_FILE, build, runs_eagerly
 from harness.finding.suite_cases import SuiteCase
 from harness.finding.symptoms import Symptom
-from harness.result import Result
-from harness.verdicts import Verdict
+from harness.results.result import Result
 
 SCRIPT_FILE, REPORT_FILE = "reproduce.py", "report.md"
 

@@ -3,8 +3,8 @@
 import zipfile
 from pathlib import Path
 
-from harness.errors import UsageError
-from harness.limits import MAX_ARCHIVE_MEMBERS, MAX_RANK, MIB, SizeLimit, size_text
+from harness.core.errors import UsageError
+from harness.core.limits import MAX_ARCHIVE_MEMBERS, MAX_RANK, MIB, SizeLimit, size_text
 
 # Masks and zeros pack very well, so an archive may unpack to this much whatever its own size.
 ALWAYS_UNPACKED = 256 * MIB

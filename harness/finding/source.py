@@ -11,7 +11,7 @@ import torch
 
 from harness.finding.attempts import Model
 from harness.finding.graph import Call, Graph, Leaf
-from harness.lowering.graphs import operator_name
+from harness.graphs.fx import operator_name
 
 DATA_FILE = "data.pt"
 _MOST_LITERALS = 64

@@ -12,14 +12,15 @@ from types import ModuleType
 
 import torch
 
-from harness.cases import Case, suite
-from harness.errors import UsageError, choices
+from harness.core.errors import UsageError, choices
+from harness.core.heavy_imports import heavy_imports
+from harness.core.installed import built_in_suites
+from harness.core.settings import Settings, mixed_seed
 from harness.finding.attempts import Attempt, Keeper, Model
-from harness.heavy_imports import heavy_imports
-from harness.installed_suites import suite_folders
-from harness.raised import VerdictError
-from harness.recording import Identity, recording
-from harness.settings import Settings, mixed_seed
+from harness.plugin.installed_suites import suite_folders
+from harness.results.exceptions import VerdictError
+from harness.results.recording import Identity, recording
+from harness.testing.cases import Case, suite
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ def installed_cases(name: str) -> list[SuiteCase]:
     path = suite_files()[name]
     packages = itertools.takewhile(lambda each: (each / "__init__.py").exists(), path.parents)
     dotted = [*reversed([each.name for each in packages] or [path.parent.name]), path.stem]
+    if path.parent == built_in_suites():
+        dotted = ["harness", "suites", path.stem]
     with heavy_imports():
         return list(cases_in(importlib.import_module(".".join(dotted)), name))
 

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from harness.result import Result
-from harness.rules.table import RULES, Steps
-from harness.verdicts import Stage, Verdict
+from harness.core.verdicts import Stage, Verdict
+from harness.judging.rules import RULES, QuantizedRule
+from harness.results.result import Result
 
 # An error beyond these is no matter of rounding, under any rule.
 _GROSS = {
-    "max_steps": max(rule.max_steps for rule in RULES.values() if isinstance(rule, Steps)),
+    "max_steps": max(rule.max_steps for rule in RULES.values() if isinstance(rule, QuantizedRule)),
     "max_share_of_bound": 100,
 }
 _WRONG_VALUES, _SLIGHTLY_WRONG_VALUES = "wrong values", "slightly wrong values"

@@ -5,7 +5,7 @@ from collections import Counter
 import torch
 
 from harness.finding.graph import Call, Graph, Ref
-from harness.lowering.tensors import dtype_name
+from harness.graphs.tensors import dtype_name
 
 # Where to work, and on how much, says nothing of a cause.
 _INCIDENTAL = {"dim", "end", "start"}

@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from harness.lowering.graphs import calls, operator_name
+from harness.graphs.fx import calls, operator_name
 
 # The toolchain's own operators. What any other does is in code that no digest covers.
 _NAMESPACES = {"aten", "prims", "quantized_decomposed", "higher_order", "operator", "torch", "math"}

@@ -7,7 +7,7 @@ from executorch.exir.pass_base import ExportedProgramPassBase
 from executorch.exir.pass_manager import ExportedProgramPassManager
 from torch.export import ExportedProgram
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 
 
 def needs_program(given: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Runs a Lowering's steps in a child process, or in this one for a debugger."""
+"""Runs steps in a child process, so that an abort or a hang costs one case and no more."""
 
 import functools
 import gc
@@ -8,58 +8,69 @@ from typing import Any
 
 import torch
 
-from harness.isolation import Worker
-from harness.lowering.memory import path_key
-from harness.lowering.stages import Lowering
-from harness.settings import Settings
-from harness.steps import Step
+from harness.core.isolation import Worker
+from harness.core.settings import Settings
+from harness.lowering.cache import steps_key
+from harness.lowering.stages import Answer, Step
+from harness.lowering.state import LoweringState
 
-# What a child inherits: the lowering, and the steps known when it was forked.
-_Inherited = tuple[Lowering, Sequence[Step]]
+# What a child inherits: the state, and the steps that were known when it was forked.
+_Inherited = tuple[LoweringState, Sequence[Step[Any]]]
 
 
-def replay(lowering: Lowering, steps: Sequence[Step]) -> Any:
-    """Takes steps in this process, and returns the last one's answer."""
+def run_here(state: LoweringState, history: Sequence[Step[Any]], step: Step[Answer]) -> Answer:
+    """Run `history` and then `step` in this process, leaving its random numbers as they were."""
     with torch.random.fork_rng(devices=[]):
-        return [step(lowering) for step in steps][-1]
+        for earlier in history:
+            earlier(state)
+        return step(state)
 
 
 class LoweringProcess:
-    """One case's child process. No other case shares it, and a step that fails is not retried."""
+    """One case's child process. No other case shares it, and a step that fails is not retried.
 
-    def __init__(self, start: Callable[[], Lowering], settings: Settings) -> None:
-        self._start = start
+    The child may be behind the session: the cache may have answered some stages, or an earlier
+    child may have been closed. It then catches up first. A step that holds one of the user's
+    objects, which need not pickle, gets a new child that inherits it.
+    """
+
+    def __init__(self, new_state: Callable[[], LoweringState], settings: Settings) -> None:
+        self._new_state = new_state
         self._settings = settings
-        self._local: Lowering | None = None
+        self._local_state: LoweringState | None = None
         self._worker: Worker[_Inherited] | None = None
-        # How many steps of the history the worker has taken.
-        self._taken = 0
+        self._stages_run = 0
         # What the toolchain has printed.
         self.log = ""
 
-    def answer(self, history: Sequence[Step], step: Step, *, advances: bool) -> Any:
-        """Catches up with `history`, then takes `step`. `advances` says whether it joins them."""
+    def run(self, history: Sequence[Step[Any]], step: Step[Answer], *, is_stage: bool) -> Answer:
+        """Return the answer of `step`, after `history`. `is_stage` says whether it joins them.
+
+        Raises:
+            Failure: A step failed, or the child died or overran its deadline.
+        """
         if not self._settings.isolate:
-            self._local = self._local or self._start()
-            return replay(self._local, [step])
+            self._local_state = self._local_state or self._new_state()
+            return run_here(self._local_state, [], step)
         steps = [*history, step]
         actions: list[Callable[[_Inherited], Any]]
-        if self._worker is not None and path_key(steps[self._taken :]) is not None:
+        if self._worker is not None and steps_key(steps[self._stages_run :]) is not None:
             # A pipe's own pickler would move tensors through shared memory.
-            sent = [pickle.dumps(pending) for pending in steps[self._taken :]]
-            actions = [functools.partial(_take_sent, pending) for pending in sent]
+            sent = [pickle.dumps(pending) for pending in steps[self._stages_run :]]
+            actions = [functools.partial(_run_sent, pending) for pending in sent]
         else:
-            # A new child inherits the user's objects, which need not pickle.
             self.close()
-            self._worker = Worker("The lowering process", (self._start(), steps))
-            actions = [_tune, *(functools.partial(_take_inherited, n) for n in range(len(steps)))]
-        answers = [self._worker.call(action, self._settings.deadline) for action in actions]
+            self._worker = Worker("The lowering process", (self._new_state(), steps))
+            actions = [_tune, *(functools.partial(_run_inherited, n) for n in range(len(steps)))]
+        answer: Answer
+        for action in actions:
+            answer = self._worker.call(action, self._settings.deadline)
         self.log = self._worker.log
-        self._taken = len(history) + advances
-        return answers[-1]
+        self._stages_run = len(steps) if is_stage else len(history)
+        return answer
 
     def close(self) -> None:
-        """Ends the child. A later step starts another, which has to catch up."""
+        """End the child. A later step starts another."""
         if self._worker is not None:
             self._worker.close()
         self._worker = None
@@ -73,10 +84,10 @@ def _tune(_: object) -> None:
     gc.set_threshold(100_000, 20, 100)
 
 
-def _take_sent(step: bytes, inherited: _Inherited) -> Any:
+def _run_sent(step: bytes, inherited: _Inherited) -> Any:
     return pickle.loads(step)(inherited[0])
 
 
-def _take_inherited(number: int, inherited: _Inherited) -> Any:
-    lowering, steps = inherited
-    return steps[number](lowering)
+def _run_inherited(number: int, inherited: _Inherited) -> Any:
+    state, steps = inherited
+    return steps[number](state)

@@ -1,143 +1,144 @@
-"""Answers a trial's steps from the lowering cache where it can, and else by lowering."""
+"""Runs one case's stages, from the lowering cache where it can and else in a child process."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from harness.cache import lowering_store
+from harness.core.cache import lowering_store
+from harness.core.settings import Settings
+from harness.core.verdicts import Stage
+from harness.interfaces.target import Target
+from harness.lowering.cache import LoweringCache, steps_key, toolchain_key
 from harness.lowering.fingerprint import digest
-from harness.lowering.memory import Memory, path_key, toolchain_key
-from harness.lowering.process import LoweringProcess, replay
-from harness.lowering.stages import Lowering
+from harness.lowering.preload import preload_devices, preload_export, preload_toolchain
+from harness.lowering.process import LoweringProcess, run_here
+from harness.lowering.queries import ComputeReferences, DigestModel, GetArtifact
+from harness.lowering.stages import Answer, RunEager, Step
+from harness.lowering.state import LoweringState
 from harness.lowering.toolchain_state import ToolchainState, toolchain_state
-from harness.lowering.warming import preload_devices, warm_export, warm_toolchain
-from harness.settings import Settings
-from harness.steps import Step
-from harness.target import Target
-from harness.verdicts import Stage
 
-Answer = TypeVar("Answer")
+Derived = TypeVar("Derived")
 
 
 class Session:
-    """The steps of one module on one target, each answered by the toolchain as it is now."""
+    """The stages of one module on one target.
+
+    `history` is the only record of progress. Everything else can be made again from it: a cached
+    answer is looked up by the history that led to it, and a child process that is behind, or new,
+    runs the history first. So the session may drop the cache or the child at any time, and it does
+    so whenever the toolchain changes in memory between two steps.
+
+    Args:
+        target: What the module is lowered for.
+        new_state: Makes an empty state. It takes whether the shortcut is allowed.
+        settings: Whether to use a child process, the cache and the shortcut.
+    """
 
     def __init__(
-        self, target: Target, start: Callable[[bool], Lowering], settings: Settings
+        self, target: Target, new_state: Callable[[bool], LoweringState], settings: Settings
     ) -> None:
-        """`start` makes a Lowering, and takes whether it may use a shortcut."""
         self._target = target
-        self._start = start
+        self._new_state = new_state
         self._settings = settings
-        self._process = LoweringProcess(lambda: start(self._may_take_shortcut), settings)
-        self._memory: Memory | None = None
-        self._state: ToolchainState | None = None
-        self._lowering = False
+        self._process = LoweringProcess(lambda: new_state(self._allows_shortcut), settings)
+        self._cache: LoweringCache | None = None
+        self._toolchain: ToolchainState | None = None
+        self._is_preloaded = False
         # False where no code of the user's runs between steps, so that none can patch anything.
         self.may_be_interrupted = True
-        # The steps that have changed the state.
-        self.history: list[Step] = []
+        self.history: list[Step[Any]] = []
         # What the toolchain has printed.
         self.log = ""
-        self._shortcuts: set[str] = set()
-
-    @property
-    def shortcuts(self) -> tuple[str, ...]:
-        """The savings behind the answers so far."""
-        return tuple(sorted(self._shortcuts))
-
-    def note(self, shortcut: str | None) -> None:
-        if shortcut is not None:
-            self._shortcuts.add(shortcut)
+        # The savings behind the answers so far.
+        self.shortcuts: set[str] = set()
 
     def begin(self) -> None:
-        """Runs the module eagerly, exports it, and looks it up."""
+        """Run the module eagerly, export it, and look it up in the cache. Raises Failure."""
         settings = self._settings
         # Before the key is taken, since torch's first export sets a variable that the key holds.
-        warm_export()
+        preload_export()
         store = tools = None
         if settings.isolate:
-            self._state = toolchain_state(self._target.lowered_by or ())
+            self._toolchain = toolchain_state(self._target.lowered_by or ())
             preload_devices(self._target)
             if settings.cache and (store := lowering_store()):
-                tools = toolchain_key(self._target, self._state, store)
+                tools = toolchain_key(self._target, self._toolchain, store)
         if tools is None:
-            self._load_toolchain()
-        steps = [Step(Stage.EAGER, "eager"), Step(Stage.EXPORT, "first_export")]
-        for number, step in enumerate(steps):
-            self._process.answer(steps[:number], step, advances=True)
-        self.history += steps
-        if store is None or tools is None:
-            return
-        if subject := self._compute(Step(Stage.EXPORT, "fingerprint"), advances=False):
-            self._memory = Memory(self._target, digest([tools, subject, settings.shortcuts]), store)
+            self._preload()
+        self._compute(RunEager(), is_stage=True)
+        self.history.append(RunEager())
+        if store and tools and (model := self._compute(DigestModel(), is_stage=False)):
+            key = digest([tools, model, settings.shortcuts])
+            self._cache = LoweringCache(self._target, key, store)
 
-    def take(self, step: Step) -> Any:
-        answer = self._recall(step, functools.partial(self._lower, step, advances=True))
+    def run_stage(self, step: Step[Answer]) -> Answer:
+        """Run a stage, add it to the history, and return its answer. Raises Failure."""
+        answer = self._cached(step, lambda: self._lower(step, is_stage=True))
         self.history.append(step)
         return answer
 
-    def ask(self, step: Step, then: Callable[[Any], Any] = lambda answer: answer) -> Any:
-        """For a step that changes nothing. What `then` makes of its answer is what is cached."""
-        return self._recall(step, lambda: then(self._lower(step, advances=False)))
+    def query(self, step: Step[Answer], derive: Callable[[Answer], Derived]) -> Derived:
+        """Run a query, and return what `derive` makes of its answer. That is what is cached."""
+        return self._cached(step, lambda: derive(self._lower(step, is_stage=False)))
 
     def artifact(self, stage: Stage) -> Any:
-        """Made again in this process, since graphs cannot leave the child."""
-        self._load_toolchain()
+        """Return what `stage` made. It is made again here, since graphs cannot leave the child."""
+        self._preload()
         order = list(Stage)
         steps = [step for step in self.history if order.index(step.stage) <= order.index(stage)]
-        return replay(self._start(False), [*steps, Step(stage, "artifact")])
+        return run_here(self._new_state(False), steps, GetArtifact(stage))
 
-    def save(self) -> None:
-        if self._memory is not None:
-            self._memory.save()
+    def save_cache(self) -> None:
+        """Write the answers so far to the cache."""
+        if self._cache is not None:
+            self._cache.save()
 
-    def rest(self) -> None:
-        """Lets go of the child. Steps may still follow."""
-        self.save()
+    def release_worker(self) -> None:
+        """Save the cache and end the child. Steps may still follow."""
+        self.save_cache()
         self._process.close()
 
     @property
-    def _may_take_shortcut(self) -> bool:
-        return self._settings.shortcuts and self._state is not None and self._state.is_untouched
+    def _allows_shortcut(self) -> bool:
+        is_untouched = self._toolchain is not None and self._toolchain.is_untouched
+        return self._settings.shortcuts and is_untouched
 
     def _follow_toolchain(self) -> None:
-        """Starts again without the cache if the toolchain has changed since the last step."""
-        if self._state is None or not self.may_be_interrupted:
+        """Start again without the cache if the toolchain has changed since the last step."""
+        if self._toolchain is None or not self.may_be_interrupted:
             return
-        if (state := toolchain_state()) == self._state:
+        if (toolchain := toolchain_state()) == self._toolchain:
             return
-        self._state, self._memory = state, None
-        if all(step.stage is not Stage.TO_EXECUTORCH for step in self.history):
-            self._shortcuts.clear()
+        self._toolchain, self._cache = toolchain, None
+        if self.history[-1].stage is not Stage.TO_EXECUTORCH:
+            self.shortcuts.clear()
             self._process.close()
 
-    def _recall(self, step: Step, compute: Callable[[], Answer]) -> Answer:
+    def _cached(self, step: Step[Any], compute: Callable[[], Answer]) -> Answer:
         self._follow_toolchain()
         # The key knows how the module behaves on its first inputs, and not on others.
-        other_inputs = step.arguments.get("inputs") is not None
-        path = None if other_inputs else path_key([*self.history, step])
-        if self._memory is None or path is None:
+        has_other_inputs = isinstance(step, ComputeReferences) and step.inputs is not None
+        key = None if has_other_inputs else steps_key([*self.history, step])
+        if self._cache is None or key is None:
             return compute()
         answer: Answer
-        if recalled := self._memory.recall(path):
-            answer, self.log = recalled
-            self.note("cache")
+        if entry := self._cache.get(key):
+            answer, self.log = entry
+            self.shortcuts.add("cache")
         else:
             answer = compute()
-            self._memory.keep(path, (answer, self.log))
+            self._cache.put(key, (answer, self.log))
         return answer
 
-    def _lower(self, step: Step, *, advances: bool) -> Any:
-        self._load_toolchain()
-        return self._compute(step, advances=advances)
+    def _lower(self, step: Step[Answer], *, is_stage: bool) -> Answer:
+        self._preload()
+        return self._compute(step, is_stage=is_stage)
 
-    def _load_toolchain(self) -> None:
-        if not self._lowering and warm_toolchain(self._target):
+    def _preload(self) -> None:
+        if not self._is_preloaded and preload_toolchain(self._target):
             self._process.close()
-        self._lowering = True
+        self._is_preloaded = True
 
-    def _compute(self, step: Step, *, advances: bool) -> Any:
-        answer = self._process.answer(self.history, step, advances=advances)
+    def _compute(self, step: Step[Answer], *, is_stage: bool) -> Answer:
+        answer = self._process.run(self.history, step, is_stage=is_stage)
         self.log = self._process.log
         return answer

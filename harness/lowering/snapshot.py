@@ -18,7 +18,7 @@ from unittest.mock import NonCallableMock
 import numpy as np
 import torch
 
-from harness.installed import OURS
+from harness.core.installed import OURS
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 # Their text says all that they hold.

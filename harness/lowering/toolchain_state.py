@@ -7,8 +7,8 @@ import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from harness.heavy_imports import heavy_imports
-from harness.installed import OURS, TOOLCHAIN
+from harness.core.heavy_imports import heavy_imports
+from harness.core.installed import OURS, TOOLCHAIN
 from harness.lowering.snapshot import Snapshot
 
 # The rest of torch shows in the exported graph and the eager outputs, which a cache key holds.
@@ -16,11 +16,14 @@ _TORCH_PARTS = (
     *("torch.export", "torch._export", "torch._decomp", "torch._refs", "torch._prims"),
     *("torch.fx", "torch.nn", "torch.ao.quantization.fx._decomposed"),
 )
-_OUR_PARTS = ("harness.lowering", "harness.rules", "targets.backends")
+_OUR_PARTS = (
+    *("harness.graphs", "harness.references", "harness.lowering", "harness.targets.backends"),
+    *("harness.judging.rules", "harness.judging.compare"),
+)
 # Our devices keep state, and import the generated readers of TOSA's schema late.
 _NEVER_WATCHED = (*OURS, "tosa")
-# These change as they go about watching the others.
-_UNWATCHED = (__name__, "harness.lowering.warming")
+# The first two change as they watch the others. The last is loaded late, and only by suites.
+_UNWATCHED = (__name__, "harness.lowering.preload", "harness.graphs.inputs")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ until a test uses the harness or the command line holds one of its options.
 
 import pytest
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 from harness.plugin import options
 from harness.plugin.orphans import Orphans
 from harness.plugin.outcomes import Outcomes

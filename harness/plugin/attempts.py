@@ -1,17 +1,18 @@
 """Gathers the results of one test from pytest's reports of its attempts."""
 
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 import pytest
 
+from harness.core.verdicts import Stage, Verdict
 from harness.plugin.options import Run
 from harness.plugin.outcomes import PARCELS, RESULTS
-from harness.plugin.parcel import Parcel
-from harness.verdicts import Stage, Verdict
+from harness.plugin.result_files import ResultFiles
 
 if TYPE_CHECKING:
-    from harness.result import Result
+    from harness.results.result import Result
 
 # xdist's name for the phase of a test whose worker died.
 WORKER_DIED = "???"
@@ -69,7 +70,7 @@ class Attempts:
             likeness = [(own.id == attempt.id, own.device == attempt.device) for own in results]
             attempts[likeness.index(max(likeness))].append(attempt)
         return [
-            result.model_copy(update={"earlier_attempts": tuple(own)})
+            result.model_copy(update={"earlier_attempts": (*own, *result.earlier_attempts)})
             for result, own in zip(results, attempts, strict=True)
         ]
 
@@ -93,16 +94,23 @@ class Attempts:
     def _sent_with(self, report: pytest.TestReport) -> list["Result"]:
         if not hasattr(report, RESULTS):
             return []
-        from harness.result import Result
+        from harness.results.result import Result
 
         results = [Result.model_validate_json(line) for line in getattr(report, RESULTS)]
-        for number, parcel in enumerate(getattr(report, PARCELS, ())):
-            results[number] = Parcel(**parcel).deliver(results[number], self._run)
-        return results
+        if not hasattr(report, PARCELS):
+            return results
+        sent = (ResultFiles(**files) for files in getattr(report, PARCELS))
+        return [self._deliver(result, sent) for result in results]
+
+    def _deliver(self, result: "Result", sent: Iterator[ResultFiles]) -> "Result":
+        """A worker sends the files of each earlier attempt, then those of the result itself."""
+        earlier = tuple(self._deliver(attempt, sent) for attempt in result.earlier_attempts)
+        result = result.model_copy(update={"earlier_attempts": earlier})
+        return next(sent).deliver(result, self._run)
 
     def _stand_in(self, verdict: Verdict, message: str) -> "Result":
-        from harness.result import Result
-        from harness.toolchain import toolchain
+        from harness.core.toolchain import toolchain
+        from harness.results.result import Result
 
         file, _, name = self._test.partition("::")
         earlier = len({result.id for result in self._results})

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from harness.cache import lowering_store
-from harness.expectations import FOLDER as EXPECTATIONS_FOLDER
-from harness.installed import OURS, TOOLCHAIN, in_site_packages
-from harness.run_file import PACKAGE_PREFIX, Content
-from harness.toolchain_files import package
+from harness.core.cache import lowering_store
+from harness.core.installed import OURS, TOOLCHAIN, in_site_packages
+from harness.core.toolchain_files import package
+from harness.reports.run_file import PACKAGE_PREFIX, Content
+from harness.results.expectations import FOLDER as EXPECTATIONS_FOLDER
 
 _PACKAGES = ("torch", *TOOLCHAIN, *OURS)
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))

@@ -4,11 +4,11 @@ from collections import defaultdict
 
 import pytest
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
+from harness.core.toolchain import describe_toolchain
+from harness.interfaces.registry import load_target, pick_devices
 from harness.plugin.options import RUN, runs_cases_here
 from harness.plugin.recorder import expectations_for
-from harness.registry import load_target, pick_devices
-from harness.toolchain import describe_toolchain
 
 
 @pytest.hookimpl(tryfirst=True)

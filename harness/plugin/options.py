@@ -11,8 +11,8 @@ from typing import Any
 
 import pytest
 
-from harness.errors import UsageError, choices
-from harness.settings import DEFAULT_DEADLINE, TIERS, Settings, parse_deadline
+from harness.core.errors import UsageError, choices
+from harness.core.settings import DEFAULT_DEADLINE, TIERS, Settings, parse_deadline
 
 DEFAULT_TIER = "standard"
 
@@ -73,7 +73,7 @@ class Run:
     @functools.cached_property
     def targets(self) -> list[str]:
         """Where devices are named, only the targets that one of them runs."""
-        from harness.registry import load_target, pick_devices, target_names
+        from harness.interfaces.registry import load_target, pick_devices, target_names
 
         devices, lab = self.settings.devices, self.settings.lab
         names = self.named_targets or target_names()
@@ -181,7 +181,7 @@ def _exists(path: Path) -> bool:
 
 def require_what_was_named(run: Run, *, ready: bool = True) -> None:
     """With `ready` false, it is enough that the names are known."""
-    from harness.registry import load_target, pick_devices, target_names
+    from harness.interfaces.registry import load_target, pick_devices, target_names
 
     named_devices = run.settings.devices
     targets = {

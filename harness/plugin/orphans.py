@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from harness.core.settings import TIERS
 from harness.plugin.options import Run
 from harness.plugin.recorder import expectations_for, item_identity
 from harness.plugin.selection import suite_case
-from harness.settings import TIERS
 
 _NARROWING_OPTIONS = ("ignore", "ignore_glob", "lf")
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 from harness.plugin.options import Run
 from harness.plugin.recorder import ItemRecorder
 from harness.plugin.selection import suite_case
-from harness.recording import recording
+from harness.results.recording import recording
 
 if TYPE_CHECKING:
-    from harness.result import Result
+    from harness.results.result import Result
 
 # Attributes of a TestReport, which xdist carries to the controller. The first has Results as JSON.
 RESULTS = "etconform_results"
@@ -71,7 +71,7 @@ class Outcomes:
 def _show(
     report: pytest.TestReport, results: list["Result"], error: BaseException | None, *, brief: bool
 ) -> None:
-    from harness.raised import VerdictError
+    from harness.results.exceptions import VerdictError
 
     refuted = [result for result in results if result.expectation and not result.expected]
     if refuted:

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from harness.core.settings import Settings
 from harness.plugin.options import DEFAULT_TIER, Run
-from harness.plugin.parcel import Parcel
 from harness.plugin.remote import is_remote_worker
+from harness.plugin.result_files import ResultFiles
 from harness.plugin.selection import suite_case
-from harness.recording import Evidence, Identity, Recorder
-from harness.settings import Settings
+from harness.results.recording import Evidence, Identity, Recorder
 
 if TYPE_CHECKING:
-    from harness.expectations import Expectation
-    from harness.result import Result
+    from harness.results.expectations import Expectation
+    from harness.results.result import Result
 
 
 @functools.cache
 def expectations_for(folder: Path) -> list["Expectation"]:
-    from harness.expectations import load_expectations
+    from harness.results.expectations import load_expectations
 
     return load_expectations(folder)
 
@@ -38,7 +38,7 @@ class ItemRecorder(Recorder):
         self._item = item
         self._run = run
         self._chains = 0
-        self._parcels: list[Parcel] = []
+        self._parcels: list[ResultFiles] = []
         self._unreported: list[Result] = []
         self._unfinished: dict[str, Result] = {}
         self._finished: set[str] = set()
@@ -54,18 +54,22 @@ class ItemRecorder(Recorder):
         return item_identity(self._item, "" if self._chains == 1 else f"#{self._chains}")
 
     def record(self, result: "Result", evidence: Evidence) -> "Result":
-        from harness.expectations import apply_expectations
+        from harness.results.expectations import apply_expectations
 
         if not self._run.certifying:
             result = apply_expectations(result, expectations_for(self._item.path.parent))
+        result = self.record_retried(result, evidence)
+        self._finished.add(result.id)
+        self._unreported.append(result)
+        return result
+
+    def record_retried(self, result: "Result", evidence: Evidence) -> "Result":
         result = result.model_copy(update={"repeat": self._repeat_command()})
-        parcel = Parcel.of(result, evidence, self._run)
+        parcel = ResultFiles.of(result, evidence, self._run)
         if is_remote_worker(self._item.config):
             self._parcels.append(parcel)
         else:
             result = parcel.deliver(result, self._run)
-        self._finished.add(result.id)
-        self._unreported.append(result)
         return result
 
     def note_progress(self, unfinished: "Result") -> None:
@@ -85,7 +89,7 @@ class ItemRecorder(Recorder):
             results += [each for each in self._unfinished.values() if each.id not in self._finished]
         return results
 
-    def take_parcels(self) -> list[Parcel]:
+    def take_parcels(self) -> list[ResultFiles]:
         """On another machine, one for each recorded result. Otherwise none."""
         parcels, self._parcels = self._parcels, []
         return parcels
@@ -105,7 +109,7 @@ class ItemRecorder(Recorder):
         words = [*["./run"] * in_checkout, *words, f"--seed={self.settings.seed}"]
         words += [f"--tier={self._run.tier}"] * (self._run.tier != DEFAULT_TIER)
         if (case := suite_case(self._item)) and given["devices"]:
-            from harness.registry import load_target, pick_devices
+            from harness.interfaces.registry import load_target, pick_devices
 
             devices = pick_devices(load_target(case[1], self.settings.lab), given["devices"])
             words += [f"--target={case[1]}", *(f"--device={device.name}" for device in devices)]

@@ -4,7 +4,6 @@ Left alone, xdist would start them in an empty folder, with paths that only exis
 """
 
 import dataclasses
-import importlib.util
 import os
 import shlex
 from collections.abc import Generator
@@ -13,7 +12,8 @@ from typing import Any
 
 import pytest
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
+from harness.core.installed import built_in_suites
 from harness.plugin.options import Run, require_what_was_named
 
 _REMOTE = "etconform_remote"
@@ -98,7 +98,7 @@ class RemoteWorkers:
         folder: str | None = str(root)
         if self._copies or gateway.spec.chdir != _XDIST_DEFAULT_FOLDER:
             folder = "."
-        elif root == _suites_root():
+        elif root == built_in_suites().parent:
             folder = None
         lab = run.given.get("lab")
         channel = gateway.remote_exec(_ASK)
@@ -150,8 +150,8 @@ def examine(
     """Runs on the worker, and leaves it in `folder`, or else in the one above the suites."""
     given = {"devices": devices} | ({"lab": Path(lab)} if lab else {})
     run = Run(targets, "", None, given, bundles=Path() if saves_bundles else None)
-    root = _suites_root() if folder is None else Path(folder).absolute()
-    if root is None or not root.is_dir():
+    root = built_in_suites().parent if folder is None else Path(folder).absolute()
+    if not root.is_dir():
         return {"problem": f"it has no {folder}. Say where the tests are, with //chdir=FOLDER"}
     os.chdir(root)
     try:
@@ -161,15 +161,10 @@ def examine(
         return {"problem": str(error)}
 
 
-def _suites_root() -> Path | None:
-    spec = importlib.util.find_spec("suites")
-    return Path(spec.origin).parents[1] if spec and spec.origin else None
-
-
 def _setup(run: Run) -> dict[str, str]:
     """What has to be alike on every machine, for their results to make one run."""
-    from harness.registry import load_target
-    from harness.toolchain import toolchain
+    from harness.core.toolchain import toolchain
+    from harness.interfaces.registry import load_target
 
     targets = (load_target(name, run.settings.lab) for name in run.targets)
     return toolchain() | {f"the target {each.name}": str(dict(each.settings)) for each in targets}

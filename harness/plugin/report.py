@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 import pytest
 from pytest import ExitCode
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 from harness.plugin.attempts import WORKER_DIED, Attempts
 from harness.plugin.options import Run, runs_cases_here
 from harness.plugin.roster import Roster
 from harness.plugin.run_options import run_options
 from harness.plugin.share import FINISHED_EARLIER
-from harness.summary import Summary
+from harness.reports.terminal import Summary
 
 if TYPE_CHECKING:
-    from harness.run_folder import RunFolder
+    from harness.reports.run_folder import RunFolder
 
 _RAN_TO_THE_END = (ExitCode.OK, ExitCode.TESTS_FAILED, ExitCode.NO_TESTS_COLLECTED)
 _STOPPED_ON_PURPOSE = (ExitCode.INTERRUPTED, ExitCode.USAGE_ERROR)
@@ -47,7 +47,7 @@ class Report:
         run = self._run
         if self._config.getoption("collectonly") or not (run.bundles or run.report):
             return
-        from harness.run_folder import writing
+        from harness.reports.run_folder import writing
 
         try:
             if run.report is not None:
@@ -120,7 +120,7 @@ class Report:
     def _open(self, path: Path) -> None:
         from harness.plugin.content import content_now, package_digests
         from harness.reports import JUNIT_FILE
-        from harness.run_folder import RunFolder
+        from harness.reports.run_folder import RunFolder
 
         config, here = self._config, runs_cases_here(self._config)
         pytests_own = config.getoption("xmlpath", None)
@@ -172,7 +172,7 @@ class Report:
         for result in results:
             self._summary.add(result)
         if self._folder is not None:
-            from harness.run_file import EndedTest
+            from harness.reports.run_file import EndedTest
 
             entry = EndedTest(test=name, failed=test.failed, skipped=skipped, results=len(results))
             self._folder.append(results, entry if test.ended else None)
@@ -218,7 +218,7 @@ class Report:
             if self._folder is None:
                 yield
             else:
-                from harness.run_folder import writing
+                from harness.reports.run_folder import writing
 
                 with writing("a report", self._folder.path):
                     yield

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from harness.limits import LAB_FILE, read_limited
+from harness.core.limits import LAB_FILE, read_limited
 from harness.plugin.options import Run
 
 _SELECTING = {

@@ -6,12 +6,11 @@ from types import ModuleType
 
 import pytest
 
+from harness.core.settings import RETRIES, TIERS
 from harness.plugin.options import Run
-from harness.settings import TIERS
 
 SUITE_MARK = "etconform_suite"
-RETRIES = 2
-_HARNESS_MODULES = ("harness", "harness.tester")
+_HARNESS_MODULES = ("harness", "harness.testing.tester")
 
 
 class Selection:
@@ -25,7 +24,7 @@ class Selection:
         mark = metafunc.definition.get_closest_marker(SUITE_MARK)
         if mark is None:
             return
-        from harness.registry import load_target
+        from harness.interfaces.registry import load_target
 
         run = self._run
         tiers = TIERS[: TIERS.index(run.tier) + 1]
@@ -55,7 +54,9 @@ class Selection:
             return
         modules = {getattr(item, "module", None) for item in items}
         users = {module for module in modules if module is not None and _uses_harness(module)}
-        retry = pytest.mark.flaky(reruns=RETRIES, only_rerun=["^InfraError"])
+        # The engine retries an infra_error, but cannot if its own process dies. No error matches
+        # this pattern, so pytest retries only a test whose worker died.
+        retry = pytest.mark.flaky(reruns=RETRIES, only_rerun=["(?!)"])
         for item in items:
             if suite_case(item) or getattr(item, "module", None) in users:
                 item.add_marker(retry, append=False)

@@ -6,8 +6,8 @@ The field numbers follow ExecuTorch's schema/program.fbs, which only ever append
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.core.values import DTYPE_NAMES, NO_DATA, Spec
 from harness.programs.flatbuffer import Flatbuffer, FormatError, Table
-from harness.values import DTYPE_NAMES, NO_DATA, Spec
 
 _IDENTIFIER, _EXTENDED_HEADER = b"ET12", b"eh00"
 _SEGMENT_BASE_POSITION = 24

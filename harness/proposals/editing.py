@@ -13,10 +13,10 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Array, Item
 
-from harness.error_limits import ErrorLimit
-from harness.errors import UsageError
-from harness.expectations import FORMAT, Expectation
+from harness.core.errors import UsageError
 from harness.proposals.plan import Entry
+from harness.results.error_limits import ErrorLimit
+from harness.results.expectations import FORMAT, Expectation
 
 _WIDTH = 100
 _STRING = r""""{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*\'"""

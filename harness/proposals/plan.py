@@ -8,14 +8,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.error_limits import ErrorLimit, limits_for
-from harness.expectations import ODD_SPACE, Expectation, can_be_expected, fits
+from harness.core.toolchain import PACKAGES
+from harness.core.verdicts import Verdict
+from harness.interfaces.registry import target_names
 from harness.proposals.ranges import excluding, including
-from harness.registry import target_names
 from harness.reports.text import telling_line
-from harness.result import Result
-from harness.toolchain import PACKAGES
-from harness.verdicts import Verdict
+from harness.results.error_limits import ErrorLimit, limits_for
+from harness.results.expectations import ODD_SPACE, Expectation, can_be_expected, fits
+from harness.results.result import Result
 
 NEW_FILE = "unexplained.toml"
 _UNEXPLAINED = "Unexplained"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from harness.reports.digest import Digest
     from harness.reports.survey import Gaps
-    from harness.result import Result
+    from harness.results.result import Result
 
 JUNIT_FILE, PAGE_FILE, SUMMARY_FILE = REPORT_FILES = ("junit.xml", "report.html", "summary.md")
 
@@ -35,12 +35,12 @@ def write_reports(
     Raises:
         UsageError: Someone else's file, or a link, has one of the names.
     """
+    from harness.core.stored import write_atomically
     from harness.reports.digest import Digest
     from harness.reports.junit import junit_xml
     from harness.reports.markdown import markdown_summary
     from harness.reports.page import page
-    from harness.run_ownership import require_ours
-    from harness.stored import write_atomically
+    from harness.reports.run_ownership import require_ours
 
     require_ours(folder, REPORT_FILES)
     digest = Digest(results, statement, waivers or {}, notes, gaps)

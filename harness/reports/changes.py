@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from harness.demands import tally
+from harness.core.verdicts import Verdict
+from harness.judging.requirements import tally
 from harness.reports.figures import cycles, differing_shares, largest_errors
 from harness.reports.standing import Standing, standing
 from harness.reports.text import counted, headline
-from harness.result import Result
-from harness.verdicts import Verdict
+from harness.results.result import Result
 
 # Less than this, in each unit, is no drift however large it is in proportion.
 _LEAST_ERROR_DRIFT = {"steps": 1, "of the bound": 0.1, "noise": 0.005, "of elements differ": 0.01}

@@ -10,7 +10,7 @@ from harness.reports.figures import cycles, largest_errors
 from harness.reports.standing import Standing, outcome_word, standing
 from harness.reports.survey import Gaps
 from harness.reports.text import printable
-from harness.result import Result
+from harness.results.result import Result
 
 Pairs = tuple[tuple[str, str], ...]
 

@@ -1,6 +1,6 @@
 """The few numbers of a result that reports show and that runs are compared by."""
 
-from harness.result import Result
+from harness.results.result import Result
 
 # The first that a comparison has stands for it.
 _ERROR_UNITS = {"max_steps": "steps", "max_share_of_bound": "of the bound", "noise": "noise"}

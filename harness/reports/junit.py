@@ -20,10 +20,10 @@ from junitparser import (
 )
 from junitparser.junitparser import Element
 
+from harness.core.verdicts import Verdict
 from harness.reports.digest import Digest, Row, Setup
 from harness.reports.standing import Standing
 from harness.reports.text import headline, printable
-from harness.verdicts import Verdict
 
 # These say nothing about the toolchain, as an error in JUnit says nothing about the subject.
 _ERRORS = (Verdict.INFRA_ERROR, Verdict.INVALID_CASE)

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.errors import UsageError
-from harness.evidence import FAILURES_FOLDER, folder_name, new_attempt_folder
-from harness.progress import Progress
+from harness.core.errors import UsageError
+from harness.core.progress import Progress
+from harness.core.verdicts import Verdict
+from harness.reports.run_file import RUN_FILE
 from harness.reports.survey import Survey, run_file_of, shard_in
-from harness.result import Result
-from harness.results_file import RESULTS_FILE, results_path
-from harness.run_file import RUN_FILE
-from harness.verdicts import Verdict
+from harness.results.evidence import FAILURES_FOLDER, folder_name, new_attempt_folder
+from harness.results.result import Result
+from harness.results.results_file import RESULTS_FILE, results_path
 
 
 class _Origin(NamedTuple):

@@ -2,8 +2,8 @@
 
 from enum import StrEnum
 
-from harness.result import Result
-from harness.verdicts import Verdict
+from harness.core.verdicts import Verdict
+from harness.results.result import Result
 
 
 class Standing(StrEnum):

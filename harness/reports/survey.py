@@ -8,11 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.progress import Progress
-from harness.reports.text import counted, some_of
-from harness.result import Result
-from harness.results_file import RESULTS_FILE, read_results, results_path
-from harness.run_file import (
+from harness.core.progress import Progress
+from harness.reports.run_file import (
     JOURNAL_FILE,
     PACKAGE_PREFIX,
     RUN_FILE,
@@ -21,6 +18,9 @@ from harness.run_file import (
     read_journal,
     read_run,
 )
+from harness.reports.text import counted, some_of
+from harness.results.result import Result
+from harness.results.results_file import RESULTS_FILE, read_results, results_path
 
 # Shards add up to a whole only if they agree on these.
 _SELECTING = (

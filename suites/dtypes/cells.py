@@ -11,18 +11,19 @@ from typing import Any
 import torch
 
 from harness import Case, Input, Result, Verdict
-from harness.chain import Chain
-from harness.heavy_imports import heavy_imports
-from harness.judge import ZEROS_WOULD_PASS
-from harness.lowering.graphs import DELEGATE_CALL
-from harness.lowering.operator_classes import UNROUNDED
-from harness.lowering.tensors import dtype_name, leaves, with_leaves
-from harness.toolchain import toolchain
-from harness.verdicts import Failure, Stage
-from suites.dtypes.calls import Call, Dtype, Index, Scalar, Tensor
-from suites.dtypes.declines import Decline, find_decline
-from suites.dtypes.edges import edges
-from suites.parts import Function
+from harness.core.heavy_imports import heavy_imports
+from harness.core.toolchain import toolchain
+from harness.core.verdicts import Failure, Stage
+from harness.graphs.fx import DELEGATE_CALL
+from harness.graphs.operator_classes import UNROUNDED
+from harness.graphs.tensors import dtype_name, leaves, with_leaves
+from harness.judging.judge import ZEROS_WOULD_PASS
+from harness.lowering.queries import ListOperators, PassesEdgeCheck
+from harness.suites.dtypes.calls import Call, Dtype, Index, Scalar, Tensor
+from harness.suites.dtypes.declines import Decline, find_decline
+from harness.suites.dtypes.edges import edges
+from harness.suites.parts import Function
+from harness.testing.chain import Chain
 
 DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.int64),
@@ -126,8 +127,8 @@ class Cell(Case):
         if facts.allowed:
             chain.to_edge().partition()
         # ExecuTorch casts some operators' mixed operands first, so users can reach these.
-        elif chain._trial.passes_the_edge_check():
-            chain._trial.facts[_PASSES_CHECK] = True
+        elif chain._case_run.query(PassesEdgeCheck()):
+            chain._case_run.facts[_PASSES_CHECK] = True
             chain.to_edge().partition()
         else:
             # Past the check, to learn whether the runtime agrees with it.
@@ -136,7 +137,9 @@ class Cell(Case):
     def _before_run(self, chain: Chain, target: str) -> None:
         # With no delegate in it, the program is the one that the target `cpu` judges.
         declared = find_decline(self.id, target, toolchain())
-        if declared and DELEGATE_CALL not in chain._trial.operators(Stage.TO_EXECUTORCH):
+        if declared and DELEGATE_CALL not in chain._case_run.query(
+            ListOperators(Stage.TO_EXECUTORCH)
+        ):
             raise Failure(Verdict.NOT_DELEGATED, "Nothing was delegated", stage=Stage.PARTITION)
 
     def _review(self, result: Result) -> Result:

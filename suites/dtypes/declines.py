@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness import Result
-from harness.expectations import fits, in_ranges
-from harness.stored import Record, read_toml
+from harness.core.stored import Record, read_toml
+from harness.results.expectations import fits, in_ranges
 
 
 class Decline(Record):

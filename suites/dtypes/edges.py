@@ -4,8 +4,8 @@ import math
 
 import torch
 
-from harness.lowering.operator_classes import CLAMPS, UNROUNDED
-from suites.dtypes.calls import Tensor
+from harness.graphs.operator_classes import CLAMPS, UNROUNDED
+from harness.suites.dtypes.calls import Tensor
 
 _TIES = (-2.5, -0.5, 0.5, 1.5)
 _SPECIAL = {"isinf": (math.inf, -math.inf), "isnan": (math.nan,)}

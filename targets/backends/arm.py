@@ -18,12 +18,12 @@ from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from fvp.ethosu import EmulatorError
 from fvp.ethosu.blob import Blob
 from fvp.ethosu.stream.payload import unpack_payload
-from harness.lowering.backend import Backend, TosaGraphs, joined_settings
-from harness.rules.table import EXACT
-from targets.backends import sources
-from targets.backends.vela_inputs import VelaInputs
-from targets.devices.tosa_reference import TosaReference
-from targets.lab import Npu
+from harness.interfaces.backend import Backend, TosaGraphs, joined_settings
+from harness.judging.rules import EXACT
+from harness.targets.backends import sources
+from harness.targets.backends.vela_inputs import VelaInputs
+from harness.targets.devices.tosa_reference import TosaReference
+from harness.targets.lab import Npu
 
 
 class Tosa(Backend):

@@ -8,8 +8,8 @@ from executorch.backends.samsung.quantizer import EnnQuantizer, Precision
 from executorch.backends.samsung.serialization import compile_options
 from executorch.exir import EdgeCompileConfig
 
-from harness.lowering.backend import Backend, joined_settings
-from targets import samsung_sdk
+from harness.interfaces.backend import Backend, joined_settings
+from harness.targets import samsung_sdk
 
 
 class Exynos(Backend):

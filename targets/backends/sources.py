@@ -1,6 +1,6 @@
 """Each back end's set-up as Python source, for scripts that run without etconform."""
 
-from targets.lab import Npu
+from harness.targets.lab import Npu
 
 _TOSA_RUN = '''
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from fvp.ethosu import EmulatorError
 from fvp.ethosu.blob import Blob
-from harness.verdicts import Failure, Verdict
+from harness.core.verdicts import Failure, Verdict
 
 _VELA_INPUT = "out.tosa"
 _VELA_OUTPUT = "out_vela.npz"

@@ -10,8 +10,8 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     get_symmetric_quantization_config,
 )
 
-from harness.lowering.backend import Backend
-from targets.backends import sources
+from harness.interfaces.backend import Backend
+from harness.targets.backends import sources
 
 
 class Xnnpack(Backend):
@@ -31,7 +31,7 @@ class Xnnpack(Backend):
         )
         return XNNPACKQuantizer().set_global(config)
 
-    def hasten(self, quantizer: Any, operators: Collection[str]) -> str | None:
+    def prune_quantizer_patterns(self, quantizer: Any, operators: Collection[str]) -> str | None:
         if any("batch_norm" in name for name in operators):
             return None
         # It exports each of these again for every graph, which is most of its time.

@@ -5,9 +5,9 @@ import posixpath
 import re
 from collections.abc import Mapping
 
-from targets.boards.faults import BoardFault, last_lines
-from targets.boards.keeper import Command, Keeper
-from targets.boards.transport import Transport, files_in, new_folder, staged
+from harness.targets.boards.faults import BoardFault, last_lines
+from harness.targets.boards.keeper import Command, Keeper
+from harness.targets.boards.transport import Transport, files_in, new_folder, staged
 
 READY = "device"
 NO_SERIAL = "(no serial number)"

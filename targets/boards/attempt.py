@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from shlex import quote
 
-from harness.isolation import overran
-from harness.target import Execution, Job
-from harness.verdicts import Failure, Verdict
-from targets.boards import scripts
-from targets.boards.dialects import PROGRAM
-from targets.boards.faults import BoardFault, last_lines
-from targets.boards.keeper import Command, Keeper
-from targets.boards.runners import BoardRunner
-from targets.boards.settings import BoardSettings
-from targets.boards.transport import Transport
+from harness.core.isolation import overran
+from harness.core.verdicts import Failure, Verdict
+from harness.interfaces.device import Execution, Job
+from harness.targets.boards import scripts
+from harness.targets.boards.dialects import PROGRAM
+from harness.targets.boards.faults import BoardFault, last_lines
+from harness.targets.boards.keeper import Command, Keeper
+from harness.targets.boards.runners import BoardRunner
+from harness.targets.boards.settings import BoardSettings
+from harness.targets.boards.transport import Transport
 
 _RUNNER_ABSENT = 77
 _DAMAGED = "arrived cut off or changed. Check the board's free space and its connection"

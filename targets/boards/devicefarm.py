@@ -12,10 +12,10 @@ import posixpath
 import time
 from collections.abc import Mapping
 
-from targets.boards.faults import BoardFault, last_lines
-from targets.boards.keeper import Command, Keeper
-from targets.boards.locks import open_shared
-from targets.boards.transport import Transport, files_in, new_folder, staged
+from harness.targets.boards.faults import BoardFault, last_lines
+from harness.targets.boards.keeper import Command, Keeper
+from harness.targets.boards.locks import open_shared
+from harness.targets.boards.transport import Transport, files_in, new_folder, staged
 
 _LONGEST_PAUSE = 60.0
 # The download may appear a little after the command has ended.

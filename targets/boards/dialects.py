@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from harness.isolation import died
-from harness.stored import parse_json
-from harness.target import Job
-from harness.values import NO_DATA, Spec, Value, Values
-from harness.verdicts import Failure, Verdict
-from targets.boards.faults import BoardFault, Unfit, last_lines
+from harness.core.isolation import died
+from harness.core.stored import parse_json
+from harness.core.values import NO_DATA, Spec, Value, Values
+from harness.core.verdicts import Failure, Verdict
+from harness.interfaces.device import Job
+from harness.targets.boards.faults import BoardFault, Unfit, last_lines
 
 PROGRAM = "program.pte"
 _RECORD = "outputs.json"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from targets.boards.chipsets import chipset_in
-from targets.boards.faults import BoardFault
-from targets.boards.keeper import Keeper
-from targets.boards.transport import Transport
+from harness.targets.boards.chipsets import chipset_in
+from harness.targets.boards.faults import BoardFault
+from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.transport import Transport
 
 # The most telling first.
 _SOC_PROPERTIES = ("ro.soc.model", "ro.hardware", "ro.board.platform")

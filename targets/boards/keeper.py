@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from fvp.process import Finished
-from harness.limits import MAX_PRINTED_BYTES, MIB
-from harness.logs import read_log
+from harness.core.limits import MAX_PRINTED_BYTES, MIB
+from harness.core.logs import read_log
 
 _SCRIPT = Path(__file__).with_name("keeper_process.py")
 # More than for a log, since the record of a run, with a line for each output, has to fit in.

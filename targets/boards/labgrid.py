@@ -9,8 +9,8 @@ import sysconfig
 from dataclasses import dataclass
 
 from fvp.process import Finished
-from targets.boards.faults import BoardFault, Busy, last_lines
-from targets.boards.keeper import Command, Keeper
+from harness.targets.boards.faults import BoardFault, Busy, last_lines
+from harness.targets.boards.keeper import Command, Keeper
 
 _SECONDS = 60.0
 _TAKEN = re.compile(r"already acquired|was not reserved for")

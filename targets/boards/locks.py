@@ -13,9 +13,9 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from harness.stored import Record
-from targets.boards.faults import Busy
-from targets.boards.settings import PoolTable
+from harness.core.stored import Record
+from harness.targets.boards.faults import Busy
+from harness.targets.boards.settings import PoolTable
 
 # Not under the cache or TMPDIR: every user and every checkout on this host must agree on it.
 _FOLDER = "/var/tmp/etconform-boards"

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from harness.target import Job
-from targets.boards import adb, labgrid
-from targets.boards.chipsets import CHIPSETS
-from targets.boards.devicefarm import DeviceFarm
-from targets.boards.facts import Facts
-from targets.boards.faults import BoardFault, Unfit
-from targets.boards.keeper import Keeper
-from targets.boards.runners import BoardRunner, runner_for
-from targets.boards.settings import BoardLab, BoardSettings, PoolTable
-from targets.boards.ssh import Ssh
-from targets.boards.transport import Transport
+from harness.interfaces.device import Job
+from harness.targets.boards import adb, labgrid
+from harness.targets.boards.chipsets import CHIPSETS
+from harness.targets.boards.devicefarm import DeviceFarm
+from harness.targets.boards.facts import Facts
+from harness.targets.boards.faults import BoardFault, Unfit
+from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.runners import BoardRunner, runner_for
+from harness.targets.boards.settings import BoardLab, BoardSettings, PoolTable
+from harness.targets.boards.ssh import Ssh
+from harness.targets.boards.transport import Transport
 
 _TRANSPORTS: dict[str, type[Transport]] = {"adb": adb.Adb, "ssh": Ssh, "devicefarm": DeviceFarm}
 # Boards that adb has shown as ready. One that drops out later is a fault, not an absence.

@@ -5,14 +5,14 @@ import hashlib
 import time
 from collections.abc import Mapping
 
-from harness.target import Execution, Job
-from harness.verdicts import Failure, Verdict
-from targets.boards import facts, locks
-from targets.boards.attempt import Attempt
-from targets.boards.faults import BoardFault, Busy, Unavailable, Unfit
-from targets.boards.keeper import Keeper
-from targets.boards.member import Member, Needs, members
-from targets.boards.settings import BoardLab, PoolTable
+from harness.core.verdicts import Failure, Verdict
+from harness.interfaces.device import Execution, Job
+from harness.targets.boards import facts, locks
+from harness.targets.boards.attempt import Attempt
+from harness.targets.boards.faults import BoardFault, Busy, Unavailable, Unfit
+from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.member import Member, Needs, members
+from harness.targets.boards.settings import BoardLab, PoolTable
 
 NO_BOARDS = "adb lists no board. Attach one with USB debugging on, or list yours in a lab file"
 _LOCK_PAUSE = 0.05

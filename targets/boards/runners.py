@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.verdicts import Failure
-from targets.boards.dialects import DIALECTS, Dialect
-from targets.boards.faults import BoardFault, Unfit
-from targets.runner import build, cross
+from harness.core.verdicts import Failure
+from harness.targets.boards.dialects import DIALECTS, Dialect
+from harness.targets.boards.faults import BoardFault, Unfit
+from harness.targets.runner import build, cross
 
 _ELF_MACHINES = {40: "arm", 62: "x86_64", 183: "aarch64"}
 

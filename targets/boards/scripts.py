@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from shlex import join, quote
 
-from harness.logs import GAP
+from harness.core.logs import GAP
 
 RUN_SCRIPT = "run.sh"
 OUTPUTS = "out"

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictInt
 
-from harness.errors import UsageError, choices
-from harness.stored import Record
-from targets.boards.chipsets import CHIPSETS, chipset_in
+from harness.core.errors import UsageError, choices
+from harness.core.stored import Record
+from harness.targets.boards.chipsets import CHIPSETS, chipset_in
 
 # For each transport, the keys that are its alone. The first says where the board is.
 _OWN_KEYS = {"adb": ("serial",), "ssh": ("host", "port", "ssh_config"), "devicefarm": ()}

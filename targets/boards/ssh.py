@@ -9,9 +9,9 @@ import tarfile
 from collections.abc import Mapping
 
 from fvp.process import run_process
-from targets.boards.faults import BoardFault, last_lines
-from targets.boards.keeper import Keeper
-from targets.boards.transport import Transport, new_folder, require_plausible
+from harness.targets.boards.faults import BoardFault, last_lines
+from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.transport import Transport, new_folder, require_plausible
 
 # Comes ahead of an archive, and after whatever the start-up files of the account print.
 _START = b"etconform-archive:"

@@ -2,14 +2,14 @@
 
 import functools
 
-from harness.target import Unit
-from targets.boards import facts, locks
-from targets.boards.devicefarm import DeviceFarm
-from targets.boards.faults import BoardFault, Busy, Unavailable, Unfit
-from targets.boards.keeper import Keeper
-from targets.boards.member import Member, Needs, members
-from targets.boards.pool import NO_BOARDS, quarantine_text
-from targets.boards.settings import BoardLab, BoardSettings, PoolTable
+from harness.interfaces.device import Unit
+from harness.targets.boards import facts, locks
+from harness.targets.boards.devicefarm import DeviceFarm
+from harness.targets.boards.faults import BoardFault, Busy, Unavailable, Unfit
+from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.member import Member, Needs, members
+from harness.targets.boards.pool import NO_BOARDS, quarantine_text
+from harness.targets.boards.settings import BoardLab, BoardSettings, PoolTable
 
 _SHOWN = ("model", "chipset", "os", "machine", "runner", "launcher")
 

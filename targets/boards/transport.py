@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fvp.process import Finished
-from harness.limits import output_limit, size_text
-from targets.boards.faults import BoardFault, last_lines
-from targets.boards.keeper import Command, Keeper
-from targets.boards.settings import BoardSettings, PoolTable
+from harness.core.limits import output_limit, size_text
+from harness.targets.boards.faults import BoardFault, last_lines
+from harness.targets.boards.keeper import Command, Keeper
+from harness.targets.boards.settings import BoardSettings, PoolTable
 
 _SLOWEST_BYTES_PER_SECOND = 100_000
 _BRIEF_SECONDS = 30.0

@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from harness.target import Device, DeviceKind, Execution, Job, Unit
-from targets.boards import adb
-from targets.boards.chipsets import compiled_for
-from targets.boards.faults import Unfit
-from targets.boards.member import Member, Needs
-from targets.boards.pool import Search
-from targets.boards.settings import BoardLab
-from targets.boards.survey import survey
+from harness.interfaces.device import Device, DeviceKind, Execution, Job, Unit
+from harness.targets.boards import adb
+from harness.targets.boards.chipsets import compiled_for
+from harness.targets.boards.faults import Unfit
+from harness.targets.boards.member import Member, Needs
+from harness.targets.boards.pool import Search
+from harness.targets.boards.settings import BoardLab
+from harness.targets.boards.survey import survey
 
 
 class Board(Device):

@@ -3,11 +3,11 @@
 import functools
 import threading
 
-from harness.isolation import Worker
-from harness.namespaces import Namespaces
-from harness.target import DeviceKind, Execution, Job
-from targets.devices.host import Host, run_with_worker
-from targets.runner.client import DelegateHandler
+from harness.core.isolation import Worker
+from harness.core.namespaces import Namespaces
+from harness.interfaces.device import DeviceKind, Execution, Job
+from harness.targets.devices.host import Host, run_with_worker
+from harness.targets.runner.client import DelegateHandler
 
 # Forking beside torch takes longer than emulating a small case, so each thread keeps its child.
 _local = threading.local()
@@ -24,7 +24,7 @@ class Emulator(Host):
         return "etconform's Ethos-U emulator; not Arm's model, and no evidence about hardware"
 
     def run(self, job: Job) -> Execution:
-        from targets.devices.ethosu_delegate import EmulatedNpu
+        from harness.targets.devices.ethosu_delegate import EmulatedNpu
 
         npus: list[DelegateHandler] = [EmulatedNpu(job.seed) for _ in job.input_sets]
         worker = _shared_worker()
@@ -39,7 +39,9 @@ class Emulator(Host):
 def _shared_worker() -> Worker[list[DelegateHandler]]:
     worker: Worker[list[DelegateHandler]] | None = getattr(_local, "worker", None)
     if worker is None or not _local.code.still_hold() or not worker.alive:
-        _local.code = Namespaces(lambda name: f"{name}.".startswith(("fvp.", "targets.devices.")))
+        _local.code = Namespaces(
+            lambda name: f"{name}.".startswith(("fvp.", "harness.targets.devices."))
+        )
         worker = _local.worker = Worker("The emulator", [], keeps_files=False)
     worker.forget_log()
     return worker

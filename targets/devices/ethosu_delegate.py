@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from fvp.ethosu import EmulatorError, NotModelledError
 from fvp.ethosu.delegate import Delegate
-from harness.verdicts import Failure, Verdict
-from targets.runner.client import DelegateCall, foreign_delegate
+from harness.core.verdicts import Failure, Verdict
+from harness.targets.runner.client import DelegateCall, foreign_delegate
 
 # What ExecuTorch's own EthosUBackend accepts as an input.
 _INPUT_DTYPES = ("int8", "uint8", "int16", "int32", "bool")

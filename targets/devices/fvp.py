@@ -8,11 +8,11 @@ from fvp.corstone import discovery
 from fvp.corstone.boards import BOARDS, SHIM_MARK
 from fvp.corstone.log import Fault
 from fvp.corstone.simulator import SimulationError, Simulator
-from harness.target import Device, DeviceKind, Execution, Job
-from harness.values import Value
-from harness.verdicts import Failure, Verdict
-from targets.digests import file_sha256
-from targets.lab import FvpSettings, Npu
+from harness.core.values import Value
+from harness.core.verdicts import Failure, Verdict
+from harness.interfaces.device import Device, DeviceKind, Execution, Job
+from harness.targets.digests import file_sha256
+from harness.targets.lab import FvpSettings, Npu
 
 VERDICTS = {
     Fault.CONFIG_MISMATCH: Verdict.INFRA_ERROR,

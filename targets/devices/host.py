@@ -6,12 +6,12 @@ import platform
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
-from harness.isolation import Worker
-from harness.target import Device, DeviceKind, Execution, Job
-from harness.verdicts import Failure
-from targets.digests import file_sha256
-from targets.runner.build import missing_tools, runner_path
-from targets.runner.client import DelegateCall, DelegateHandler, Runner
+from harness.core.isolation import Worker
+from harness.core.verdicts import Failure
+from harness.interfaces.device import Device, DeviceKind, Execution, Job
+from harness.targets.digests import file_sha256
+from harness.targets.runner.build import missing_tools, runner_path
+from harness.targets.runner.client import DelegateCall, DelegateHandler, Runner
 
 # A runner for each thread: it serves one program at a time, and dies with the thread that made it.
 _local = threading.local()

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from harness.target import DeviceKind, Execution, Job
-from harness.toolchain import toolchain
-from harness.values import Array, Value
-from harness.verdicts import Failure, Link, Verdict
-from targets.devices.host import Host, run_with_delegate
-from targets.runner.client import DelegateCall, foreign_delegate
+from harness.core.toolchain import toolchain
+from harness.core.values import Array, Value
+from harness.core.verdicts import Failure, Link, Verdict
+from harness.interfaces.device import DeviceKind, Execution, Job
+from harness.targets.devices.host import Host, run_with_delegate
+from harness.targets.runner.client import DelegateCall, foreign_delegate
 
 
 class TosaReference(Host):

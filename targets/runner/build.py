@@ -13,10 +13,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fvp.process import run_process
-from harness.cache import spare_folder, trusted_folder
-from harness.verdicts import Failure, Verdict
+from harness.core.cache import spare_folder, trusted_folder
+from harness.core.verdicts import Failure, Verdict
 
-SOURCES = Path(__file__).resolve().parents[2] / "runtime"
+SOURCES = (Path(__file__).parents[2] / "runtime").resolve()
 BINARY = "etconform_runner"
 DEFAULT_EXECUTORCH = "1.6.0"
 _BUILD_DEADLINE = 600.0

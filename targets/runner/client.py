@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import IO
 
 from fvp.process import kill_group
-from harness.isolation import died, overran
-from harness.logs import TooMuchOutputError, read_log, wait_for_child
-from harness.values import NO_DATA, Spec, Value, Values
-from harness.verdicts import Failure, Verdict
-from targets.runner.wire import Message, Reader, pack_bytes, pack_values
+from harness.core.isolation import died, overran
+from harness.core.logs import TooMuchOutputError, read_log, wait_for_child
+from harness.core.values import NO_DATA, Spec, Value, Values
+from harness.core.verdicts import Failure, Verdict
+from harness.targets.runner.wire import Message, Reader, pack_bytes, pack_values
 
 _NAME = "The runner"
 _CHUNK_BYTES = 1 << 20

@@ -11,12 +11,12 @@ import tempfile
 from pathlib import Path
 
 from fvp.process import run_process
-from harness.cache import trusted_folder
-from harness.errors import UsageError
-from harness.limits import PROGRAM, read_limited
-from harness.ownership import require_replaceable
-from harness.verdicts import Failure
-from targets.runner import build
+from harness.core.cache import trusted_folder
+from harness.core.errors import UsageError
+from harness.core.limits import PROGRAM, read_limited
+from harness.core.ownership import require_replaceable
+from harness.core.verdicts import Failure
+from harness.targets.runner import build
 
 LINUX = "aarch64-linux"
 PLATFORMS = (LINUX, "aarch64-android")

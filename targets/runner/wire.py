@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Literal
 
-from harness.limits import PROGRAM
-from harness.values import DTYPE_NAMES, NO_DATA, Spec, Value, Values
+from harness.core.limits import PROGRAM
+from harness.core.values import DTYPE_NAMES, NO_DATA, Spec, Value, Values
 
 _KINDS: tuple[Literal["other", "tensor", "scalar"], ...] = ("other", "tensor", "scalar")
 _DTYPE_NUMBERS = {name: number for number, name in DTYPE_NAMES.items()}

@@ -41,7 +41,7 @@ def main(argv: list[str]) -> int:
         )
 
     # Imported late: scripts ask for --version far more often than they run anything.
-    from targets.shim.firmware import Firmware
+    from harness.targets.shim.firmware import Firmware
 
     print(_BANNER)
     folder = Path(parameters.get(board.semihosting_parameter("cwd"), "."))

@@ -4,13 +4,13 @@ import contextlib
 from pathlib import Path
 
 from fvp.ethosu.delegate import Delegate
-from harness.errors import UsageError
-from harness.limits import PROGRAM, TENSOR, read_limited
-from harness.values import NO_DATA, Spec, Value, Values
-from harness.verdicts import Failure, Verdict
-from targets.devices.ethosu_delegate import EmulatedNpu
-from targets.runner.build import runner_path
-from targets.runner.client import Runner
+from harness.core.errors import UsageError
+from harness.core.limits import PROGRAM, TENSOR, read_limited
+from harness.core.values import NO_DATA, Spec, Value, Values
+from harness.core.verdicts import Failure, Verdict
+from harness.targets.devices.ethosu_delegate import EmulatedNpu
+from harness.targets.runner.build import runner_path
+from harness.targets.runner.client import Runner
 
 _USAGE = "executor_runner -m program.pte -o out -i input.bin [-i input2.bin ...]"
 # The simulator's time limit is the deadline that counts; this one is only a backstop.

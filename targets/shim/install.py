@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from fvp.corstone.boards import BOARDS, FIRMWARE_NAME, SHIM_MARK, Board
-from harness.errors import UsageError
-from harness.ownership import require_replaceable
-from harness.verdicts import Failure
-from targets.runner.build import runner_path
+from harness.core.errors import UsageError
+from harness.core.ownership import require_replaceable
+from harness.core.verdicts import Failure
+from harness.targets.runner.build import runner_path
 
 _LAUNCHER_START = f"#!/bin/sh\n# Written by {SHIM_MARK}.\n"
 _PLACEHOLDER = f"# A placeholder, written by {SHIM_MARK}. It is never executed.\n"
@@ -27,7 +27,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         runner_path()
     except Failure as failure:
         raise UsageError(failure.message) from None
-    from harness.stored import write_atomically  # It loads pydantic, which --help must not.
+    from harness.core.stored import write_atomically  # It loads pydantic, which --help must not.
 
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,5 +60,5 @@ def _launcher(board: Board) -> str:
         f"{_LAUNCHER_START}"
         # The FVP's own libraries may be on these paths, and include another Python.
         "unset PYTHONHOME\n"
-        f'exec {shlex.quote(sys.executable)} -P -m targets.shim {board.npu} "$@"\n'
+        f'exec {shlex.quote(sys.executable)} -P -m harness.targets.shim {board.npu} "$@"\n'
     )

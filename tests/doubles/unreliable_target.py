@@ -4,9 +4,9 @@ import os
 import signal
 from pathlib import Path
 
-from harness.target import Target
-from harness.verdicts import Failure, Verdict
-from targets.devices.host import Host
+from harness.core.verdicts import Failure, Verdict
+from harness.interfaces.target import Target
+from harness.targets.devices.host import Host
 
 
 class Unreliable(Host):
@@ -27,6 +27,6 @@ class Unreliable(Host):
 
 
 def target(lab):
-    from harness.lowering.backend import Backend
+    from harness.interfaces.backend import Backend
 
     return Target("vendor", Backend, [Unreliable()])

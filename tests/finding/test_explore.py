@@ -9,15 +9,15 @@ import torch
 from torch import nn
 
 from fvp.ethosu.units.windows import windows
+from harness.core.settings import Settings
+from harness.core.verdicts import Verdict
 from harness.finding.attempts import Model, Setup, attempt
 from harness.finding.capture import capture
 from harness.finding.causes import Causes
 from harness.finding.known import KnownDefects
 from harness.finding.source import build
 from harness.finding.symptoms import Symptom
-from harness.settings import Settings
-from harness.verdicts import Verdict
-from suites.parts import Function
+from harness.suites.parts import Function
 
 CPU, U85 = Setup("cpu", Settings()), Setup("u85", Settings())
 SIGNED, DIVISORS = torch.arange(-9, 9), torch.full([18], 4)

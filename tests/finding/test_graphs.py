@@ -14,8 +14,8 @@ from harness.finding.generator import generate
 from harness.finding.simplifications import plainer, smaller
 from harness.finding.source import build, pinned, runs_eagerly
 from harness.finding.traits import traits
-from harness.lowering.tensors import cloned, leaves
-from suites.parts import Function
+from harness.graphs.tensors import cloned, leaves
+from harness.suites.parts import Function
 
 
 def generated(count, seed=0, offers=lambda feature: True, quantizes=False):

@@ -13,6 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from harness.core.isolation import Worker
+from harness.core.settings import Settings
+from harness.core.verdicts import Stage, Verdict
 from harness.finding.attempts import Model, Setup, attempt
 from harness.finding.bug_report import bug_report
 from harness.finding.capture import capture
@@ -21,10 +24,7 @@ from harness.finding.graph import Leaf
 from harness.finding.redaction import without_paths
 from harness.finding.script import make_script, through_etconform
 from harness.finding.source import build
-from harness.isolation import Worker
-from harness.settings import Settings
-from harness.verdicts import Stage, Verdict
-from suites.parts import Function
+from harness.suites.parts import Function
 from tests.finding.test_shrink import run_script
 
 CPU = Setup("cpu", Settings())

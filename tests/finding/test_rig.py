@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 import torch
 
+from harness.core.settings import Settings
+from harness.core.verdicts import Failure, Verdict
 from harness.finding.attempts import Model, Setup, attempt
 from harness.finding.capture import capture
 from harness.finding.rig import is_rigs_fault
 from harness.finding.shrinker import Shrinker
 from harness.finding.source import build
-from harness.settings import Settings
-from harness.verdicts import Failure, Verdict
-from suites.parts import Function
-from targets.devices.host import Host
+from harness.suites.parts import Function
+from harness.targets.devices.host import Host
 
 CPU = Setup("cpu", Settings())
 

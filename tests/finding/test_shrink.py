@@ -11,15 +11,15 @@ import pytest
 import torch
 from torch import nn
 
+from harness.core.isolation import Worker
+from harness.core.settings import Settings
+from harness.core.toolchain import toolchain
 from harness.finding.attempts import Model, Setup, attempt
 from harness.finding.capture import capture
 from harness.finding.files import write_source
 from harness.finding.script import make_script
 from harness.finding.source import build
-from harness.isolation import Worker
-from harness.settings import Settings
-from harness.toolchain import toolchain
-from suites.parts import Function
+from harness.suites.parts import Function
 
 
 def test_a_case_shrinks_to_a_script_a_case_and_a_report(etconform):

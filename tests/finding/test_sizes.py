@@ -14,8 +14,8 @@ import pytest
 import torch
 
 from harness.cli import main
-from harness.isolation import Worker
-from harness.limits import GIB, MIB
+from harness.core.isolation import Worker
+from harness.core.limits import GIB, MIB
 from tests.finding.test_loading import load
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")

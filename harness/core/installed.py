@@ -1,0 +1,15 @@
+"""Names the packages that make up the toolchain and etconform."""
+
+from pathlib import Path, PurePath
+
+TOOLCHAIN = ("executorch", "torchao", "ethosu", "tosa_serializer", "tosa_reference_model")
+OURS = ("harness", "fvp")
+
+
+def in_site_packages(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts)
+
+
+def built_in_suites() -> Path:
+    """Return the folder of the built-in suites. In a checkout, `harness/suites` is a link to it."""
+    return (Path(__file__).parents[1] / "suites").resolve()

@@ -1,0 +1,101 @@
+"""What gets lowered: a module, and the inputs that it is run on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from harness.graphs.tensors import leaves, map_tensors, with_leaves
+
+Arguments = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    label: str
+    arguments: Arguments
+    # Whether it is used for calibration, and so whether quantizing it should lose little.
+    in_range: bool
+
+
+@dataclass(frozen=True)
+class ModelUnderTest:
+    module: torch.nn.Module
+    # The first is the one that the module is exported with.
+    examples: tuple[Example, ...]
+    dynamic_shapes: Any = None
+    # Whether more examples should be derived from the first.
+    derive: bool = False
+
+
+def derived_examples(
+    given: Arguments, program: ExportedProgram, generator: torch.Generator
+) -> Iterator[Example]:
+    """More inputs, made of the given ones' own values, since their domain is unknown."""
+    yield Example("shuffled", map_tensors(lambda x: _shuffled(x, generator), given), False)
+    yield Example("extremes", map_tensors(lambda x: _extremes(x, generator), given), False)
+    if program.range_constraints:
+        yield Example("smaller", _smaller(given, program), False)
+
+
+def _like(tensor: torch.Tensor, flat: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(tensor).copy_(flat.reshape(tensor.shape))
+
+
+def _shuffled(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    order = torch.randperm(tensor.numel(), generator=generator)
+    return _like(tensor, _pick(tensor, order))
+
+
+def _extremes(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    if tensor.numel() == 0:
+        return tensor
+    size = tensor.abs() if tensor.is_complex() else tensor.double()
+    ends = torch.stack([size.argmin(), size.argmax()])
+    return _like(
+        tensor, _pick(tensor, ends[torch.randint(2, [tensor.numel()], generator=generator)])
+    )
+
+
+def _pick(tensor: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    # As bytes, because torch cannot index every dtype.
+    dense = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().reshape(-1))
+    rows = dense.view(torch.uint8).reshape(-1, tensor.element_size())
+    return rows[indices].reshape(-1).view(tensor.dtype)
+
+
+def _smaller(given: Arguments, program: ExportedProgram) -> Arguments:
+    """Each dynamic size, halfway down to its lower bound."""
+    inputs = set(program.graph_signature.user_inputs)
+    fakes = [
+        node.meta["val"]
+        for node in program.graph.find_nodes(op="placeholder")
+        if node.name in inputs and isinstance(node.meta["val"], torch.Tensor)
+    ]
+    sizes: list[Any] = [
+        size for fake in fakes for size in fake.shape if isinstance(size, torch.SymInt)
+    ]
+    halfway = {
+        size.node.expr: (size.node.hint + max(int(bounds.lower), 1)) // 2
+        for size in sizes
+        if (bounds := program.range_constraints.get(size.node.expr)) is not None
+    }
+
+    def shrink(tensor: torch.Tensor, fake: Any) -> torch.Tensor:
+        for axis, size in enumerate(fake.shape):
+            if (
+                isinstance(size, torch.SymInt)
+                and (smaller := size.node.expr.subs(halfway)).is_number
+            ):
+                tensor = tensor.narrow(axis, 0, min(int(smaller), tensor.shape[axis]))
+        return tensor.clone()
+
+    remaining = iter(fakes)
+    shrunk = [
+        shrink(leaf, next(remaining)) if isinstance(leaf, torch.Tensor) else leaf
+        for leaf in leaves(given)
+    ]
+    arguments: Arguments = with_leaves(given, shrunk)
+    return arguments

@@ -1,0 +1,73 @@
+"""A bundle: a program with its inputs, its references and its rules, as plain data."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from harness.core.values import Values
+from harness.judging.compare import QParams
+from harness.judging.rules import Rule, rule_named
+
+
+class Reference(StrEnum):
+    """What a bundle may hold beside the expected outputs."""
+
+    # Of a quantized program.
+    FLOAT_MODEL = "float_model"
+    # Where the expected outputs are the TOSA graph's.
+    PYTORCH_GRAPH = "pytorch_graph"
+    # For outputs under the float rule.
+    FLOAT64 = "float64"
+    BOUND = "bound"
+    # For outputs under quantized_swaying: those of the nudged runs, stacked along a new first axis.
+    NUDGED = "nudged"
+
+
+@dataclass(frozen=True)
+class InputSet:
+    label: str
+    # Whether the quantized graph can be held to the float model on these inputs.
+    in_range: bool
+    inputs: Values
+    # What a faultless device returns: the outputs of the last link before it.
+    expected: Values
+    references: Mapping[Reference, Values] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OutputRule:
+    name: str
+    grid: QParams | None = None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    id: str
+    suite: str
+    case: str
+    target: str
+    seed: int
+    settings: Mapping[str, str | int]
+    toolchain: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    program: bytes
+    sets: tuple[InputSet, ...]
+    # One for each output.
+    rules: tuple[OutputRule, ...]
+    provenance: Provenance
+    # The rule between the device and the TOSA graph, where the expected outputs are that graph's.
+    tosa_rule: str | None = None
+    # Rules to judge by in place of the table's, such as an older must-pass list's. Never saved.
+    rule_overrides: Mapping[str, Rule] = field(default_factory=dict)
+
+    def rule(self, name: str) -> Rule:
+        """Return the rule that this bundle's outputs are held to under `name`."""
+        return self.rule_overrides.get(name) or rule_named(name)
+
+    @property
+    def program_sha256(self) -> str:
+        return hashlib.sha256(self.program).hexdigest()

@@ -1,0 +1,306 @@
+"""Saves and loads bundles. docs/formats.md describes the layout."""
+
+import contextlib
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from harness.core import limits
+from harness.core.errors import UsageError
+from harness.core.limits import output_limit, read_limited
+from harness.core.ownership import require_replaceable
+from harness.core.stored import Items, Record, parse_json, validated
+from harness.core.values import Spec, Value, Values
+from harness.judging.bundle import Bundle, InputSet, OutputRule, Provenance, Reference
+from harness.judging.rules import Bounded, QuantizedRule, rule_named
+
+FORMAT = 1
+MANIFEST = "bundle.json"
+PROGRAM = "program.pte"
+_OWNER = "a file of a bundle, as it was saved"
+_FOLDERS = ("inputs", "expected", "references")
+_REMEDY = "Save the bundle again, in a new folder"
+
+# The contents of a folder, by paths with forward slashes.
+Files = dict[str, bytes]
+
+
+class _File(Record):
+    spec: Spec
+    sha256: str
+
+
+class _Set(Record):
+    label: str
+    in_range: bool
+    inputs: Items[_File]
+    expected: Items[_File] = Field(min_length=1)
+    references: dict[Reference, Items[_File]]
+
+
+class _Manifest(Record):
+    format: Literal[1]
+    provenance: Provenance
+    program_sha256: str
+    rules: Items[OutputRule]
+    tosa_rule: str | None
+    sets: Items[_Set] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.tosa_rule is not None and isinstance(rule_named(self.tosa_rule), Bounded):
+            raise ValueError(f"'{self.tosa_rule}' cannot be the rule against the TOSA graph")
+        for input_set in self.sets:
+            if any(
+                len(files) != len(self.rules)
+                for files in (input_set.expected, *input_set.references.values())
+            ):
+                raise ValueError("the rules and the outputs differ in number")
+            if input_set.references.keys() != self.sets[0].references.keys():
+                raise ValueError("the input sets hold different references")
+            if (self.tosa_rule is None) == (Reference.PYTORCH_GRAPH in input_set.references):
+                raise ValueError("tosa_rule and the pytorch_graph reference go together")
+            for number, output in enumerate(self.rules):
+                _require_parts(output, input_set, number)
+        return self
+
+    def tensor_files(self) -> Iterator[tuple[str, _File]]:
+        """Each .bin file, with its path within the bundle."""
+        for number, input_set in enumerate(self.sets):
+            places = {"inputs": input_set.inputs, "expected": input_set.expected}
+            places |= {f"references/{name}": files for name, files in input_set.references.items()}
+            for place, files in places.items():
+                for index, file in enumerate(files):
+                    yield f"{place}/{number}/{index}.bin", file
+
+
+def _require_parts(output: OutputRule, input_set: _Set, number: int) -> None:
+    rule = rule_named(output.name)
+    if isinstance(rule, QuantizedRule) and output.grid is None:
+        raise ValueError(f"the rule '{rule.name}' needs a grid")
+    if output.grid is not None and not 0 < output.grid.scale < float("inf"):
+        raise ValueError(f"{output.grid.scale} is no scale")
+    if isinstance(rule, Bounded):
+        for name in (Reference.FLOAT64, Reference.BOUND):
+            files = input_set.references.get(name)
+            if files is None or files[number].spec.shape != input_set.expected[number].spec.shape:
+                raise ValueError(f"the rule '{rule.name}' needs the reference '{name}'")
+
+
+def save_bundle(bundle: Bundle, folder: Path) -> None:
+    """Save `bundle` in `folder`, in place of any earlier bundle. See `save_bundle_files`."""
+    save_bundle_files(bundle_files(bundle), folder)
+
+
+def save_bundle_files(files: Mapping[str, bytes], folder: Path) -> None:
+    """Write what `bundle_files` returned. An earlier bundle is replaced, and nothing else is.
+
+    Raises:
+        UsageError: Something else has one of a bundle's names, or the disk refuses.
+    """
+    try:
+        earlier = replaceable_files(folder)
+        require_replaceable(folder, files, earlier.__contains__, _OWNER)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Written aside first, so that a full disk does not cost the earlier bundle.
+        with tempfile.TemporaryDirectory(prefix=".bundle-", dir=folder) as staging:
+            write_files(files, Path(staging))
+            for path in earlier - {folder / MANIFEST}:
+                path.unlink()
+                with contextlib.suppress(OSError):
+                    for parent in path.relative_to(folder).parents[:-1]:
+                        (folder / parent).rmdir()
+            # The manifest goes first: it marks the rest as ours, should this be interrupted.
+            for name in sorted(files, key=lambda name: name != MANIFEST):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                Path(staging, name).replace(folder / name)
+    except OSError as error:
+        raise UsageError(f"Cannot save a bundle in {folder}: {error.strerror}") from None
+
+
+def replaceable_files(folder: Path) -> set[Path]:
+    """Find the files of the bundle in `folder`: its manifest, and those that match its checksums.
+
+    Raises:
+        UsageError: A link, or any other file, has one of a bundle's names or lies in its folders.
+    """
+    checksums: dict[Path, str] = {}
+    with contextlib.suppress(UsageError):
+        manifest = _read_manifest(folder)
+        checksums[folder / PROGRAM] = manifest.program_sha256
+        checksums |= {folder / name: file.sha256 for name, file in manifest.tensor_files()}
+
+    def is_ours(path: Path) -> bool:
+        if path not in checksums:
+            return bool(checksums) and path == folder / MANIFEST
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == checksums[path]
+
+    found = [folder / MANIFEST, folder / PROGRAM]
+    for name in _FOLDERS:
+        found += _files_under(folder / name)
+    require_replaceable(folder, (path.relative_to(folder) for path in found), is_ours, _OWNER)
+    return {path for path in found if path.exists()}
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    """Everything at or below `path` that is not a folder. A link is listed, not followed."""
+    if path.is_symlink() or not path.is_dir():
+        yield path
+    else:
+        for child in path.iterdir():
+            yield from _files_under(child)
+
+
+def bundle_files(bundle: Bundle) -> Files:
+    """Lay `bundle` out as files, with the manifest last."""
+    files = {PROGRAM: bundle.program}
+
+    def add(values: Values, folder: str) -> tuple[_File, ...]:
+        files.update(value_files(values, folder))
+        return tuple(
+            _File(spec=value.spec, sha256=hashlib.sha256(value.data).hexdigest())
+            for value in values
+        )
+
+    sets = tuple(
+        _Set(
+            label=input_set.label,
+            in_range=input_set.in_range,
+            inputs=add(input_set.inputs, f"inputs/{number}"),
+            expected=add(input_set.expected, f"expected/{number}"),
+            references={
+                name: add(values, f"references/{name}/{number}")
+                for name, values in input_set.references.items()
+            },
+        )
+        for number, input_set in enumerate(bundle.sets)
+    )
+    manifest = _Manifest(
+        format=1,
+        provenance=bundle.provenance,
+        program_sha256=bundle.program_sha256,
+        rules=bundle.rules,
+        tosa_rule=bundle.tosa_rule,
+        sets=sets,
+    )
+    return files | {MANIFEST: (manifest.model_dump_json(indent=1) + "\n").encode()}
+
+
+def value_files(values: Values, folder: str) -> Files:
+    return {f"{folder}/{number}.bin": value.data for number, value in enumerate(values)}
+
+
+def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    """Write new files. Raises UsageError, before writing any, if a file or link is in the way."""
+    require_replaceable(folder, files, lambda path: False, "ours to replace")
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("xb") as file:
+            file.write(data)
+
+
+def load_bundle(folder: Path) -> Bundle:
+    """Load the bundle in `folder`. Raises UsageError if it is absent, damaged or past a limit."""
+    if folder.name == MANIFEST:
+        folder = folder.parent
+    manifest = _read_manifest(folder)
+    specs = {name: file.spec for name, file in manifest.tensor_files()}
+
+    def read(name: str) -> bytes:
+        path = folder / name
+        if not path.is_file():
+            raise UsageError(f"{path}: No such file. {_REMEDY}")
+        if name in specs:
+            _require_size(path, path.stat().st_size, specs[name])
+        return read_limited(path, limits.TENSOR if name in specs else limits.PROGRAM)
+
+    return _with_data(manifest, read, folder)
+
+
+def parse_bundle(read: Callable[[str], bytes], folder: Path) -> Bundle:
+    """Load a bundle through `read`, which gives a file by its path within the bundle.
+
+    `folder` is only for messages.
+    """
+    return _with_data(_parse_manifest(read(MANIFEST), folder / MANIFEST), read, folder)
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise UsageError(f"{folder} is not a bundle: it has no {MANIFEST}. Name a bundle's folder")
+    return _parse_manifest(read_limited(path, limits.BUNDLE_MANIFEST), path)
+
+
+def _parse_manifest(data: bytes, path: Path) -> _Manifest:
+    limits.BUNDLE_MANIFEST.check(len(data), path)
+    return validated(_Manifest, parse_json(data, path, _REMEDY), path, FORMAT)
+
+
+def _require_size(path: Path, size: int, spec: Spec) -> None:
+    if size != spec.nbytes:
+        raise UsageError(f"{path} does not have the size of {spec}. {_REMEDY}")
+
+
+def _with_data(manifest: _Manifest, read: Callable[[str], bytes], folder: Path) -> Bundle:
+    def checked(name: str, sha256: str) -> bytes:
+        data = read(name)
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise UsageError(f"{folder / name} has changed since it was saved. {_REMEDY}")
+        return data
+
+    def load(files: tuple[_File, ...], place: str) -> Values:
+        values = []
+        for number, file in enumerate(files):
+            name = f"{place}/{number}.bin"
+            values.append(Value(file.spec, checked(name, file.sha256)))
+            _require_size(folder / name, len(values[-1].data), file.spec)
+        return tuple(values)
+
+    sets = tuple(
+        InputSet(
+            input_set.label,
+            input_set.in_range,
+            load(input_set.inputs, f"inputs/{number}"),
+            load(input_set.expected, f"expected/{number}"),
+            {
+                name: load(files, f"references/{name}/{number}")
+                for name, files in input_set.references.items()
+            },
+        )
+        for number, input_set in enumerate(manifest.sets)
+    )
+    program = checked(PROGRAM, manifest.program_sha256)
+    return Bundle(program, sets, manifest.rules, manifest.provenance, manifest.tosa_rule)
+
+
+def save_outputs(output_sets: tuple[Values, ...], folder: Path) -> None:
+    """Write a device's outputs as new files, laid out like a bundle's `expected/`."""
+    for number, values in enumerate(output_sets):
+        write_files(value_files(values, str(number)), folder)
+
+
+def load_outputs(bundle: Bundle, folder: Path) -> tuple[Values, ...]:
+    """Reads a folder laid out like `expected/`, as it is: what is missing or extra is a finding."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder. Name one laid out like the bundle's expected/")
+    output_sets = []
+    for number, input_set in enumerate(bundle.sets):
+        files = {path.name: path for path in (folder / str(number)).glob("*.bin") if path.is_file()}
+        values = [
+            Value(
+                expected.spec,
+                read_limited(files.pop(f"{output}.bin"), output_limit(expected.spec.nbytes)),
+            )
+            for output, expected in enumerate(input_set.expected)
+            if f"{output}.bin" in files
+        ]
+        if len(values) == len(input_set.expected):
+            values += [Value(values[0].spec, b"") for _ in files]
+        output_sets.append(tuple(values))
+    return tuple(output_sets)

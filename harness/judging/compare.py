@@ -1,0 +1,341 @@
+"""Applies one rule to one output, over all the input sets.
+
+Each check asks whether a figure is within its limit, never whether it is beyond, so NaN fails.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import ml_dtypes
+import numpy as np
+
+from harness.core.values import Array, Spec, Value, is_inexact
+from harness.judging.error_map import Spread
+from harness.judging.repeats import first_occurrences, without_clamped
+from harness.judging.rules import NUDGED_RUNS, QUANTIZED_SWAYING, Bounded, QuantizedRule, Rule
+from harness.judging.sway import swayed
+from harness.judging.where import locate
+
+# Limits on shares and means are widened by this many standard deviations of a small sample.
+_SIGMAS = 3.0
+# However small the sample, a mean error of this many steps is an offset.
+_OFFSET_STEPS = 0.75
+_LEAST_FOR_A_FIT = 16
+_STEPS, _BOUNDS = "steps", "times the bound"
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class QParams:
+    """The values that a quantized output can take."""
+
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One output of one input set. The float rule also needs `float64` and `bound`."""
+
+    label: str
+    actual: Value
+    reference: Value
+    float64: Value | None = None
+    bound: Value | None = None
+    # Without it, quantized_swaying has the limits of quantized_deep.
+    nudged: Value | None = None
+    # Of a quantized output: values that are equal only where a computation is repeated.
+    unrounded: Value | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # None if the rule is met.
+    problem: str | None
+    figures: Figures
+    # The errors behind a problem, where it is one of values.
+    spread: Spread | None = None
+
+
+@dataclass(frozen=True)
+class _Errors:
+    label: str
+    actual: Array
+    reference: Array
+    # In the rule's unit: steps, shares of the bound, or 1 for an unequal element.
+    error: Array
+    # Equal for elements that repeat one computation, and NaN where that is not known.
+    unrounded: Array | None = None
+
+
+def compare(rule: Rule, grid: QParams | None, samples: Sequence[Sample]) -> Comparison:
+    """Apply a rule to one output's samples, and return the first problem and the figures."""
+    if not samples:
+        return Comparison("there is nothing to compare", {})
+    with np.errstate(all="ignore"):
+        for sample in samples:
+            if problem := _structure_problem(sample):
+                return Comparison(f"{sample.label}: {problem}", {})
+            if failed := _misplaced_non_finite(sample) or _off_the_grid(sample, grid):
+                return failed
+        if isinstance(rule, QuantizedRule):
+            return _compare_steps(rule, grid or QParams(1.0, 0), samples)
+        if isinstance(rule, Bounded):
+            return _compare_bounded(rule, samples)
+        return _compare_exact(grid, samples)
+
+
+def widened(value: Value) -> Array:
+    return value.array.astype(np.complex128 if "complex" in value.spec.dtype else np.float64)
+
+
+def _structure_problem(sample: Sample) -> str | None:
+    actual, reference = sample.actual.spec, sample.reference.spec
+    if _meaning(actual) != _meaning(reference):
+        return f"got {actual}, expected {reference}"
+    if len(sample.actual.data) != reference.nbytes:
+        return f"got {len(sample.actual.data)} bytes, expected {reference.nbytes} for {reference}"
+    return None
+
+
+def _misplaced_non_finite(sample: Sample) -> Comparison | None:
+    if not is_inexact(sample.reference.spec.dtype):
+        return None
+    got, wanted = widened(sample.actual), widened(sample.reference)
+    agree = (np.isfinite(got) & np.isfinite(wanted)) | _equal(got, wanted)
+    if agree.all():
+        return None
+    problem = f"{sample.label}: NaN or infinity is misplaced. {locate(~agree, got, wanted)}"
+    return Comparison(problem, {}, Spread(sample.label, ~agree))
+
+
+def _meaning(spec: Spec) -> tuple[object, ...]:
+    """The order in memory is left out: it changes no value."""
+    return spec.kind, spec.dtype, spec.shape
+
+
+def _equal(got: Array, wanted: Array) -> Array:
+    return np.asarray((got == wanted) | ((got != got) & (wanted != wanted)))
+
+
+def _off_the_grid(sample: Sample, grid: QParams | None) -> Comparison | None:
+    """Rounding to the nearest step would hide a small error in the scale."""
+    if grid is None or not is_inexact(sample.actual.spec.dtype):
+        return None
+    steps = widened(sample.actual) / grid.scale
+    epsilon = float(ml_dtypes.finfo(sample.actual.array.dtype).eps)
+    between = np.abs(steps - np.rint(steps)) > 4 * epsilon * np.abs(steps)
+    if not between.any():
+        return None
+    where = locate(between, widened(sample.actual), widened(sample.reference))
+    problem = f"{sample.label}: values lie between the steps of the scale {grid.scale:.6g}. {where}"
+    return Comparison(problem, {}, Spread(sample.label, between))
+
+
+def _integers(value: Value, grid: QParams) -> Array:
+    return np.asarray(np.rint(widened(value) / grid.scale) + grid.zero_point)
+
+
+def _step_errors(grid: QParams, samples: Sequence[Sample]) -> list[_Errors]:
+    pairs = [(_integers(each.actual, grid), _integers(each.reference, grid)) for each in samples]
+    return [
+        _Errors(sample.label, got, wanted, np.where(_equal(got, wanted), 0.0, got - wanted))
+        for sample, (got, wanted) in zip(samples, pairs, strict=True)
+    ]
+
+
+def _pooled(sets: Sequence[_Errors]) -> _Errors:
+    unrounded = [errors.unrounded.ravel() for errors in sets if errors.unrounded is not None]
+    return _Errors(
+        "all input sets together",
+        np.concatenate([errors.actual.ravel() for errors in sets]),
+        np.concatenate([errors.reference.ravel() for errors in sets]),
+        np.concatenate([errors.error.ravel() for errors in sets]),
+        np.concatenate(unrounded) if unrounded else None,
+    )
+
+
+def _with_unrounded(sets: Sequence[_Errors], values: Sequence[Value | None]) -> list[_Errors]:
+    arrays = [
+        widened(value)
+        if value is not None and value.spec.shape == errors.error.shape
+        else np.full(errors.error.shape, np.nan)
+        for errors, value in zip(sets, values, strict=True)
+    ]
+    return [
+        replace(errors, unrounded=array)
+        for errors, array in zip(sets, without_clamped(arrays), strict=True)
+    ]
+
+
+def _distinct(errors: _Errors) -> _Errors:
+    """Keep one element for each computation, as the limits that allow for chance need."""
+    assert errors.unrounded is not None
+    actual, reference, error = (a.ravel() for a in (errors.actual, errors.reference, errors.error))
+    counted = first_occurrences(errors.unrounded.ravel(), actual, reference)
+    return _Errors(errors.label, actual[counted], reference[counted], error[counted])
+
+
+def _step_figures(error: Array) -> Figures:
+    return {
+        "elements": error.size,
+        "differing": int(np.count_nonzero(error)),
+        "max_steps": float(np.abs(error).max(initial=0)),
+        "mean_steps": float(error.sum() / max(error.size, 1)),
+    }
+
+
+def _compare_exact(grid: QParams | None, samples: Sequence[Sample]) -> Comparison:
+    if grid is not None:
+        sets = _step_errors(grid, samples)
+        figures = _step_figures(_pooled(sets).error)
+    else:
+        # Not widened: float64 cannot tell large int64 values apart.
+        pairs = [(each.label, each.actual.array, each.reference.array) for each in samples]
+        sets = [_Errors(label, got, wanted, ~_equal(got, wanted)) for label, got, wanted in pairs]
+        unequal = _pooled(sets).error
+        figures = {"elements": unequal.size, "differing": int(unequal.sum())}
+    for each in sets:
+        if each.error.any():
+            amount = f" by up to {_steps(each.error)}" if grid else ""
+            problem = f"{each.label}: values differ{amount}. {_locate(each)}"
+            return Comparison(problem, figures, _spread([each], _STEPS if grid else None))
+    return Comparison(None, figures)
+
+
+def _compare_steps(rule: QuantizedRule, grid: QParams, samples: Sequence[Sample]) -> Comparison:
+    sets = _with_unrounded(_step_errors(grid, samples), [sample.unrounded for sample in samples])
+    pooled = _pooled(sets)
+    figures = _step_figures(pooled.error)
+    for errors, sample in zip(sets, samples, strict=True):
+        for problem in _step_problems(limits(rule, grid, [sample]), grid, _distinct(errors)):
+            return Comparison(
+                f"{errors.label}: {problem}. {_locate(errors)}", figures, _spread([errors], _STEPS)
+            )
+    rule, pooled = limits(rule, grid, samples), _distinct(pooled)
+    problems = list(_step_problems(rule, grid, pooled))
+    mean = pooled.error.sum() / max(pooled.error.size, 1)
+    if not abs(mean) < max(_OFFSET_STEPS, rule.max_mean):
+        problems.append(f"the mean error is {mean:+.3g} steps")
+    if problems:
+        return Comparison(f"{pooled.label}: {problems[0]}", figures, _spread(sets, _STEPS))
+    return Comparison(None, figures)
+
+
+def limits(rule: QuantizedRule, grid: QParams, samples: Sequence[Sample]) -> QuantizedRule:
+    """Those that hold for these samples taken together."""
+    if rule is not QUANTIZED_SWAYING:
+        return rule
+    errors, signals = [], []
+    for sample in samples:
+        stacked = (NUDGED_RUNS, *sample.reference.spec.shape)
+        if sample.nudged is None or sample.nudged.spec.shape != stacked:
+            return rule
+        wanted = _integers(sample.reference, grid).ravel()
+        errors.append(_integers(sample.nudged, grid).reshape(NUDGED_RUNS, wanted.size) - wanted)
+        signals.append(wanted - grid.zero_point)
+    return swayed(rule, np.concatenate(errors, axis=1), np.concatenate(signals))
+
+
+def _step_problems(rule: QuantizedRule, grid: QParams, errors: _Errors) -> Iterator[str]:
+    error, count = errors.error, errors.error.size
+    if not np.abs(error).max(initial=0) <= rule.max_steps:
+        yield f"off by up to {_steps(error)}, where the limit is {rule.max_steps}"
+    # The spread that chance gives a count, or a sum, of errors at the permitted rate.
+    chance = max(1.0, _SIGMAS * math.sqrt(rule.max_share_differing * count))
+    if not abs(error.sum()) <= rule.max_mean * count + max(chance, rule.max_steps):
+        yield f"the mean error is {error.mean():+.3g} steps, where the limit is {rule.max_mean}"
+    differing = np.count_nonzero(error)
+    if not differing <= rule.max_share_differing * count + chance:
+        limit = f"{rule.max_share_differing:.0%}"
+        yield f"{differing / count:.1%} of the elements differ, where the limit is {limit}"
+    if rule.max_gain_error is not None:
+        signal = errors.reference - grid.zero_point
+        yield from _gain_problems(rule.max_gain_error, error, signal, least_noise=1.0)
+
+
+def _gain_problems(limit: float, error: Array, signal: Array, least_noise: float) -> Iterator[str]:
+    """Fits the error to the signal, and allows for what the rest of the error could feign."""
+    usable = np.isfinite(signal) & np.isfinite(error)
+    error, signal = error[usable], signal[usable]
+    if not 0 < (energy := float(np.square(signal).sum())) < math.inf:
+        return
+    gain = float((error * signal).sum()) / energy
+    noise = max(least_noise, math.sqrt(np.square(error - gain * signal).mean()))
+    if not abs(gain) <= limit + _SIGMAS * noise / math.sqrt(energy):
+        yield f"the gain is off by {gain:+.2%}, where the limit is {limit:.1%}"
+
+
+def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
+    sets = [_shares_of_bound(sample) for sample in samples]
+    sets = _with_unrounded(sets, [sample.float64 for sample in samples])
+    pooled = _pooled(sets)
+    figures = {
+        "elements": pooled.error.size,
+        "max_abs": float(np.abs(pooled.actual - pooled.reference)[pooled.error > 0].max(initial=0)),
+        "max_share_of_bound": float(pooled.error.max(initial=0)),
+        "mean_share_of_bound": float(pooled.error.sum() / max(pooled.error.size, 1)),
+    }
+    for each in sets:
+        beyond = ~(each.error <= 1)
+        if beyond.any():
+            where = locate(beyond, each.actual, each.reference, each.error)
+            amount = f"{each.error.max():.3g} times its bound"
+            spread = Spread(each.label, np.where(beyond, each.error, 0.0), _BOUNDS)
+            return Comparison(
+                f"{each.label}: the error is up to {amount}. {where}", figures, spread
+            )
+    limit = rule.max_mean_share_of_bound
+    distinct = _distinct(pooled)
+    for counted, shown in [*((_distinct(errors), [errors]) for errors in sets), (distinct, sets)]:
+        count = counted.error.size
+        if not counted.error.sum() <= limit * count + math.sqrt(count) * 0.75:
+            mean = f"{counted.error.mean():.0%} of its bound on average"
+            problem = f"{counted.label}: the error is {mean}, where the limit is {limit:.0%}"
+            return Comparison(problem, figures, _spread(shown, _BOUNDS))
+    wide = samples[0].reference.spec.dtype in ("float32", "float64")
+    if wide and pooled.error.size >= _LEAST_FOR_A_FIT:
+        for problem in _overall_problems(rule, distinct):
+            return Comparison(f"{pooled.label}: {problem}", figures, _spread(sets, _BOUNDS))
+    return Comparison(None, figures)
+
+
+def _overall_problems(rule: Bounded, errors: _Errors) -> Iterator[str]:
+    finite = np.isfinite(errors.actual) & np.isfinite(errors.reference)
+    signal = errors.reference[finite]
+    error = errors.actual[finite] - signal
+    yield from _gain_problems(rule.max_gain_error, error, signal, least_noise=0.0)
+    distance, size = np.linalg.norm(error), np.linalg.norm(signal)
+    if size and not distance <= rule.max_relative_rms * size:
+        limit = f"{rule.max_relative_rms:.0%}"
+        yield f"the RMS error is {distance / size:.1%} of the signal, where the limit is {limit}"
+
+
+def _shares_of_bound(sample: Sample) -> _Errors:
+    if sample.float64 is None or sample.bound is None:
+        raise ValueError("the float rule needs a float64 reference and a bound")
+    got, exact = widened(sample.actual), widened(sample.float64)
+    # Where float64 gives no finite value to bound, only eager PyTorch's own will do.
+    bounded = np.isfinite(exact) & np.isfinite(sample.bound.array)
+    wanted = np.where(bounded, exact, widened(sample.reference))
+    share = np.abs(got - wanted) / np.where(bounded, sample.bound.array, 0.0)
+    # Non-finite elements were matched by place already.
+    settled = ~np.isfinite(got) | (got == wanted)
+    return _Errors(sample.label, got, wanted, np.where(settled, 0.0, share))
+
+
+def _spread(sets: Sequence[_Errors], unit: str | None) -> Spread:
+    """Of the input set with the most error."""
+    worst = max(sets, key=lambda each: float(np.abs(each.error).sum()))
+    return Spread(worst.label, worst.error, unit)
+
+
+def _locate(errors: _Errors) -> str:
+    return locate(errors.error != 0, errors.actual, errors.reference, errors.error)
+
+
+def _steps(error: Array) -> str:
+    most = np.abs(error).max()
+    return f"{most:.0f} step{'' if most == 1 else 's'}"

@@ -1,0 +1,74 @@
+"""A small picture of where in an output the errors lie. A result carries it for the report."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import StringConstraints
+
+from harness.core.stored import Record
+from harness.core.values import Array
+
+_MOST_PLANES = 16
+_MOST_ON_A_SIDE = 64
+_MOST_CELLS = 2048
+_DARKEST = 9
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The error of each element of one output, for one input set."""
+
+    label: str
+    error: Array
+    # None where an element is only right or wrong.
+    unit: str | None = None
+
+
+class ErrorMap(Record):
+    """The last two axes make a plane, and all others are counted through as one."""
+
+    output: int
+    label: str
+    shape: tuple[int, ...]
+    unit: str | None
+    # The largest finite error.
+    largest: float
+    # How many planes, rows and columns each cell stands for. It shows the worst of them.
+    cell: tuple[int, int, int]
+    # Each plane's rows, with a digit for each cell: 0 for no error, up to 9 for the largest.
+    planes: tuple[tuple[Annotated[str, StringConstraints(pattern=r"^[0-9]+$")], ...], ...]
+
+
+def map_errors(spread: Spread, output: int) -> ErrorMap | None:
+    error = np.abs(np.asarray(spread.error, np.float64))
+    if error.size == 0:
+        return None
+    finite = np.isfinite(error)
+    largest = float(error[finite].max(initial=0))
+    # Rounded up, so that no error is too small to show.
+    shades = np.ceil(np.where(finite, error, 0) / (largest or 1) * _DARKEST).clip(error > 0)
+    shades = np.where(finite, shades, _DARKEST).astype(np.uint8)
+    shades = shades.reshape(-1, *(1, 1, *error.shape)[-2:])
+    cell = _cell(shades.shape)
+    for axis, step in enumerate(cell):
+        shades = np.maximum.reduceat(shades, np.arange(0, shades.shape[axis], step), axis)
+    return ErrorMap(
+        output=output,
+        label=spread.label,
+        shape=error.shape,
+        unit=spread.unit,
+        largest=largest,
+        cell=cell,
+        planes=tuple(tuple("".join(map(str, row)) for row in plane) for plane in shades.tolist()),
+    )
+
+
+def _cell(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    planes, rows, columns = shape
+    shown = min(planes, _MOST_PLANES)
+    side = _MOST_ON_A_SIDE
+    while shown * min(rows, side) * min(columns, side) > _MOST_CELLS:
+        side -= 1
+    return math.ceil(planes / shown), math.ceil(rows / side), math.ceil(columns / side)

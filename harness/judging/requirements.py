@@ -1,0 +1,38 @@
+"""What a case asks of a target, beyond the right outputs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.core.operator_patterns import matches
+from harness.judging.rules import rule_named
+
+
+@dataclass(frozen=True)
+class Requirements:
+    rule: str | None = None
+    # How many delegate calls a delegating target must make. None for at least one.
+    delegates: int | None = None
+    # Patterns of the operators that may stay on the CPU.
+    on_cpu: tuple[str, ...] = ()
+    # Features that a target may lack.
+    needs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.rule is not None:
+            rule_named(self.rule)
+
+    def delegation_problem(self, delegates: int, left_on_cpu: Sequence[str]) -> str | None:
+        left = [name for name in left_on_cpu if not any(matches(p, name) for p in self.on_cpu)]
+        if left:
+            return f"Left on the CPU, beside {delegates} delegate calls: {tally(left)}"
+        if self.delegates is None and delegates == 0:
+            return "Nothing was delegated"
+        if self.delegates is not None and delegates != self.delegates:
+            return f"The program has {delegates} delegate calls, expected {self.delegates}"
+        return None
+
+
+def tally(names: Sequence[str]) -> str:
+    counted = (name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items())
+    return ", ".join(counted) or "no operators"

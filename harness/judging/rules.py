@@ -1,0 +1,134 @@
+"""The one table of comparison rules. A case may name a rule; it never carries a number.
+
+At the limits given here, every rule must reject each fault that tests/judging/test_rules.py plants.
+Bundles store the names, so a name is never removed.
+"""
+
+from dataclasses import dataclass, replace
+
+from harness.core.errors import UsageError, choices
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    name: str
+    reason: str
+    # How far the quantized graph may be from the float model: RMS error over RMS value.
+    max_quantization_noise: float = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exact(Rule):
+    """Every element is equal."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizedRule(Rule):
+    """Quantized values, compared as integers."""
+
+    max_steps: int
+    # Of the signed error, so that an offset fails where scattered rounding passes.
+    max_mean: float
+    max_share_differing: float
+    # Needed only where max_steps is wide enough to hide a wrong scale.
+    max_gain_error: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounded(Rule):
+    """Floats, each within its own bound of a float64 reference."""
+
+    # Bounds are for the worst element. Rounding uses little of them on average; a fault does not.
+    max_mean_share_of_bound: float
+    # For 32 bits and more. The bounds of a deep, dynamically quantized graph could hide these.
+    max_gain_error: float
+    max_relative_rms: float
+
+
+EXACT = Exact(name="exact", reason="Integers, booleans and data movement involve no rounding")
+FLOAT = Bounded(
+    name="float",
+    reason="Sums may be taken in any order, so each rounding error is carried through the graph",
+    max_mean_share_of_bound=0.25,
+    max_gain_error=0.01,
+    max_relative_rms=0.05,
+)
+QUANTIZED = QuantizedRule(
+    name="quantized",
+    reason="One rounding, where a fixed-point multiplier and a float one part only near a tie",
+    max_steps=1,
+    max_mean=0.01,
+    max_share_differing=0.02,
+)
+QUANTIZED_TIES = QuantizedRule(
+    name="quantized_ties",
+    reason="Averages and sums often land on a tie, which PyTorch rounds to even and devices upward",
+    max_steps=1,
+    max_mean=0.3,
+    max_share_differing=0.3,
+)
+QUANTIZED_CHAIN = QuantizedRule(
+    name="quantized_chain",
+    reason="Up to four roundings in a row: a step of difference in one layer reaches the next",
+    max_steps=3,
+    max_mean=0.1,
+    max_share_differing=0.25,
+    max_gain_error=0.01,
+    max_quantization_noise=0.15,
+)
+QUANTIZED_DEEP = QuantizedRule(
+    name="quantized_deep",
+    reason="In a whole network the differences spread to most elements, but stay small and centred",
+    max_steps=8,
+    max_mean=0.3,
+    max_share_differing=0.9,
+    max_gain_error=0.01,
+    max_quantization_noise=0.35,
+)
+QUANTIZED_SWAYING = replace(
+    QUANTIZED_DEEP,
+    name="quantized_swaying",
+    reason="PyTorch itself misses quantized_deep on this graph when its roundings are nudged",
+)
+QUANTIZED_16 = QuantizedRule(
+    name="quantized_16",
+    reason="16-bit results are rescaled by a 15-bit multiplier, which alone is worth half a step",
+    max_steps=1,
+    max_mean=0.3,
+    max_share_differing=0.5,
+)
+QUANTIZED_16_CHAIN = QuantizedRule(
+    name="quantized_16_chain",
+    reason="Many 16-bit elements are a step off after each layer, and the next layer sums them",
+    max_steps=8,
+    max_mean=0.5,
+    max_share_differing=0.9,
+    max_gain_error=0.001,
+    max_quantization_noise=0.15,
+)
+
+RULES = {rule.name: rule for rule in list(globals().values()) if isinstance(rule, Rule)}
+
+# How many roundings, each of half the dtype's epsilon, one float operation may cost for each unit
+# of size. Kernels for wide types trade a few bits for speed; narrow ones have none to spare.
+ROUNDINGS_ALLOWED = {"float64": 16, "float32": 8, "float16": 2, "bfloat16": 1}
+# A deep graph's sway is measured in this many runs, with each value moved by up to this much before
+# it is rounded. That changes one rounding in 2,000, where the rule `quantized` allows one in 50.
+NUDGED_RUNS = 12
+NUDGE_IN_STEPS = 0.001
+# Under quantized_swaying: the largest error and the share that differs, over the worst run's.
+SWAY_HEADROOM = 1.5
+# The mean and the gain error, in standard deviations of the runs'.
+SWAY_DEVIATIONS = 4
+# Where float outputs follow quantized values: how many steps each of those may be off.
+STEPS_AFTER_STATIC_QUANTIZE = 1.0
+# Some errors either do not happen or happen in full: a dynamically quantized value near a tie
+# flips, or a subnormal one becomes zero. A bound holds this many times such an error, so that it
+# stays within the quarter of a bound that the float rule allows on average.
+WEIGHT_OF_A_JUMP = 4.0
+
+
+def rule_named(name: str) -> Rule:
+    if name not in RULES:
+        raise UsageError(f"There is no rule '{name}'. {choices(name, RULES)}")
+    return RULES[name]

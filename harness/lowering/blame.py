@@ -1,0 +1,56 @@
+"""Turns an exception in a stage into a verdict that names the party at fault."""
+
+import contextlib
+import errno
+import traceback
+from collections.abc import Iterator
+
+from harness.core.errors import UsageError
+from harness.core.verdicts import Failure, Stage, Verdict
+
+_MESSAGE_LIMIT = 1500
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_VERDICTS = {Stage.EAGER: Verdict.INVALID_CASE, Stage.REFERENCE: Verdict.INFRA_ERROR}
+
+
+@contextlib.contextmanager
+def blaming(stage: Stage) -> Iterator[None]:
+    """Turns an exception in the block into a Failure at `stage`.
+
+    The stage says who is at fault: the case at `eager`, etconform at `reference`, and otherwise
+    the toolchain. An inner block's verdict stands.
+    """
+    try:
+        yield
+    except (Failure, UsageError):
+        raise
+    # Vela reports some errors by exiting.
+    except (Exception, SystemExit) as error:
+        raise stage_failure(stage, error) from error
+
+
+def stage_failure(stage: Stage, error: BaseException) -> Failure:
+    """Names the error and its first cause, since pass managers wrap what a pass raises."""
+    cause = error
+    while cause.__cause__ is not None:
+        cause = cause.__cause__
+    message = (
+        _describe(error) if cause is error else f"{_describe(error)}\nCause: {_describe(cause)}"
+    )
+    verdict = _VERDICTS.get(stage, Verdict.LOWERING_ERROR)
+    if stage is Stage.REFERENCE:
+        message = f"etconform could not work out the expected outputs. {message}"
+    if isinstance(cause, MemoryError):
+        verdict = Verdict.INFRA_ERROR
+    if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+        verdict = Verdict.INFRA_ERROR
+        message = (
+            f"Cannot write a temporary file: {cause.strerror}. "
+            "Free some space, set TMPDIR, or raise the limit on the size of files (ulimit -f)"
+        )
+    return Failure(verdict, message, "".join(traceback.format_exception(error)), stage)
+
+
+def _describe(error: BaseException) -> str:
+    text = f"{type(error).__name__}: {error}".strip()
+    return text if len(text) <= _MESSAGE_LIMIT else f"{text[:_MESSAGE_LIMIT]} [more in the log]"

@@ -1,0 +1,102 @@
+"""The lowering cache: what the steps of one module on one target answered before.
+
+It holds programs and references. A step that failed is not kept, and nor is any verdict.
+"""
+
+import os
+import pickle
+import platform
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.core.cache import Store
+from harness.core.toolchain import toolchain
+from harness.core.toolchain_files import package
+from harness.interfaces.target import Target
+from harness.lowering.fingerprint import OpaqueError, digest
+from harness.lowering.stages import Step
+from harness.lowering.toolchain_state import ToolchainState
+
+# An editable ExecuTorch may place its parts one by one.
+_ALWAYS_LOWERED_BY = (
+    *("harness", "torch", "torchao", "flatbuffers"),
+    *("executorch", "executorch.exir", "executorch.backends"),
+)
+_TOOLCHAIN_VARIABLES = ("TORCH", "PYTORCH", "EXECUTORCH", "ET_", "FLATC", "TOSA", "ETHOS", "VELA")
+# A module may be taken through the stages in several ways.
+_ANSWERS_KEPT = 40
+
+
+def toolchain_key(target: Target, state: ToolchainState, store: Store) -> str | None:
+    """Digests all that decides a program but the module. None where that cannot be known."""
+    if target.lowered_by is None or state.has_foreign_code:
+        return None
+    contents = [package(name).contents(store) for name in _packages(target)]
+    known = [found for found in contents if found is not None]
+    if len(known) < len(contents):
+        return None
+    read = {name for found in known for name in found.variables}
+    variables = sorted(
+        (name, text)
+        for name, text in os.environ.items()
+        if name in read or name.startswith(_TOOLCHAIN_VARIABLES)
+    )
+    files = [found.digest for found in known]
+    # References are PyTorch's outputs on this kind of processor.
+    machine = (platform.machine(), torch.backends.cpu.get_cpu_capability(), sys.version)
+    versions = (toolchain(), np.__version__)
+    tools = (files, state.key, versions, variables, _torch_modes())
+    return digest([target.name, dict(target.settings), tools, machine])
+
+
+def _torch_modes() -> list[object]:
+    return [
+        *(torch.get_default_dtype(), torch.is_grad_enabled(), torch.is_inference_mode_enabled()),
+        *(torch.is_autocast_enabled("cpu"), torch.backends.mkldnn.enabled),
+        torch.are_deterministic_algorithms_enabled(),
+    ]
+
+
+def _packages(target: Target) -> tuple[str, ...]:
+    return (*_ALWAYS_LOWERED_BY, *(target.lowered_by or ()))
+
+
+def steps_key(steps: Sequence[Step[Any]]) -> str | None:
+    """For the last step's answer. None if a step holds an object of the user's."""
+    try:
+        return digest([(type(step).__name__, vars(step)) for step in steps])
+    except OpaqueError:
+        return None
+
+
+class LoweringCache:
+    """One module's answers on one target, each under the key of the steps that led to it."""
+
+    def __init__(self, target: Target, key: str, store: Store) -> None:
+        self._target = target
+        self._key = key
+        self._store = store
+        stored = self._store.read(key)
+        self._answers: dict[str, Any] = {} if stored is None else pickle.loads(stored)
+        self._changed = False
+
+    def get(self, key: str) -> Any | None:
+        """Return the answer that is kept under `key`, or None."""
+        return self._answers.get(key)
+
+    def put(self, key: str, answer: object) -> None:
+        """Keep an answer. It reaches the disk at the next `save`."""
+        self._answers[key] = answer
+        self._changed = True
+
+    def save(self) -> None:
+        """Write the newest answers, unless a file of the toolchain has changed meanwhile."""
+        # The toolchain reads some of its files late, and an edit may have come in between.
+        if self._changed and all(package(name).unchanged() for name in _packages(self._target)):
+            newest = dict(list(self._answers.items())[-_ANSWERS_KEPT:])
+            self._store.write(self._key, pickle.dumps(newest))
+        self._changed = False

@@ -1,0 +1,44 @@
+"""Pays once, in this process, what each forked child would otherwise pay again."""
+
+import contextlib
+import functools
+import importlib
+import sys
+
+import torch
+
+from harness.core.heavy_imports import heavy_imports
+from harness.core.toolchain_files import is_released_wheel
+from harness.interfaces.target import Target
+from harness.lowering.toolchain_state import importing_toolchain, is_global_patched
+
+_warmed: set[str] = set()
+
+
+@functools.cache
+def preload_export() -> None:
+    """Loads torch.export, which is all that a case needs if the cache holds it."""
+    with heavy_imports(), torch.random.fork_rng(devices=[]):
+        torch.export.export(torch.nn.Linear(1, 1), (torch.zeros(1, 1),))
+
+
+def preload_devices(target: Target) -> None:
+    """Imports now what a device would import later, which would look like a change by the user."""
+    if absent := [name for name in target.run_by if name not in sys.modules]:
+        with importing_toolchain(), contextlib.suppress(ImportError):
+            for name in absent:
+                importlib.import_module(name)
+
+
+def preload_toolchain(target: Target) -> bool:
+    """Loads a target's toolchain. Returns whether children that were forked before lack it."""
+    # A module that is imported under a patch may copy it, and keep it after it is undone.
+    if target.name in _warmed or is_global_patched():
+        return False
+    with importing_toolchain(), torch.random.fork_rng(devices=[]):
+        backend = target.load_backend()
+        importlib.import_module("harness.lowering.upstream")
+        backend.warm_up()
+    is_released_wheel()
+    _warmed.add(target.name)
+    return True

@@ -1,0 +1,102 @@
+"""What happened to one case on one target and device. One line of results.jsonl."""
+
+import math
+from typing import Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from harness.core.stored import Record
+from harness.core.verdicts import Stage, Verdict
+from harness.interfaces.device import DeviceKind
+from harness.judging.error_map import ErrorMap
+
+
+class Result(Record):
+    format: Literal[1] = 1
+    id: str
+    suite: str
+    case: str
+    target: str
+    # None where nothing ran.
+    device: str | None = None
+    device_kind: DeviceKind | None = None
+    # What the device says of itself, such as a board's serial and chipset.
+    device_identity: dict[str, str] = {}
+    verdict: Verdict
+    stage: Stage
+    message: str
+    # Whether an expectation matched. It never changes the verdict.
+    expected: bool = False
+    expectation: str | None = None
+    seed: int
+    program_sha256: str | None = None
+    program_bytes: int | None = None
+    # The module's own, such as `conv2d`, as export found them.
+    operators: tuple[str, ...] = ()
+    # The program's delegate calls, and the work that is outside them.
+    delegates: int | None = None
+    left_on_cpu: tuple[str, ...] = ()
+    # The savings that were made in lowering, such as `cache`.
+    shortcuts: tuple[str, ...] = ()
+    # The first link that broke, of a mismatch.
+    link: str | None = None
+    # Other devices that ran the same program and gave other outputs.
+    differs_from: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    # For each comparison made, the figures of each output. None stands for one that is not finite.
+    errors: dict[str, list[dict[str, int | float | None]]] = {}
+    # Where the errors of a mismatch lie.
+    error_map: ErrorMap | None = None
+    # What a suite adds of its own, such as what the dtype contract says.
+    facts: dict[str, str | bool] = {}
+    # Seconds for each stage.
+    timings: dict[str, float] = {}
+    counters: dict[str, int] = {}
+    settings: dict[str, str | int] = {}
+    toolchain: dict[str, str] = {}
+    # The command that runs this case again.
+    repeat: str | None = None
+    # The folder with a failure's bundle, outputs and log, relative to the report's.
+    evidence: str | None = None
+    earlier_attempts: tuple["Result", ...] = ()
+
+    @field_validator("errors")
+    @classmethod
+    def _fit_for_json(
+        cls, errors: dict[str, list[dict[str, int | float | None]]]
+    ) -> dict[str, list[dict[str, int | float | None]]]:
+        return {
+            comparison: [
+                {
+                    name: n if n is not None and math.isfinite(n) else None
+                    for name, n in each.items()
+                }
+                for each in outputs
+            ]
+            for comparison, outputs in errors.items()
+        }
+
+    @field_validator("message")
+    @classmethod
+    def _encodable(cls, message: str) -> str:
+        return message.encode(errors="backslashreplace").decode()
+
+    @model_validator(mode="after")
+    def _a_pass_ran_and_was_compared(self) -> Self:
+        if self.verdict is Verdict.PASS and not (
+            self.device and self.program_sha256 and self.errors
+        ):
+            raise ValueError("a pass needs a program, a device and a comparison")
+        return self
+
+    @property
+    def is_clean_pass(self) -> bool:
+        return self.verdict is Verdict.PASS and not self.differs_from
+
+    def __bool__(self) -> bool:
+        """True only for a pass on which every device agreed."""
+        return self.is_clean_pass
+
+    def __str__(self) -> str:
+        where = f"{self.target} on {self.device}" if self.device else self.target
+        return f"{self.verdict} ({where}, stage {self.stage}): {self.message}"

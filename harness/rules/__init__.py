@@ -1,1 +1,0 @@
-"""How outputs are compared. The numbers are all in `table`."""

@@ -1,0 +1,130 @@
+"""The one path from a bundle to its verdicts.
+
+`check`, the Tester, the suites, `replay`, `explore` and `shrink` all call `run_bundle`.
+"""
+
+import dataclasses
+import hashlib
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.core.settings import RETRIES
+from harness.core.verdicts import Failure, Stage, Verdict
+from harness.interfaces.device import Device
+from harness.judging.bundle import Bundle, Provenance
+from harness.judging.judge import judge
+from harness.results.recording import Evidence
+from harness.results.result import Result
+from harness.running.execution import execute
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one attempt ended. `details` holds further fields for its result."""
+
+    verdict: Verdict
+    stage: Stage
+    message: str
+    evidence: Evidence
+    details: Mapping[str, Any] = field(default_factory=dict)
+    timings: Mapping[str, float] = field(default_factory=dict)
+    # The attempts on the same device that ended in an infra_error before this one.
+    earlier: Sequence["Outcome"] = ()
+
+    def to_result(self, provenance: Provenance, **fields: Any) -> Result:
+        """Make the result of this attempt. `fields` add to it, or replace what it would hold."""
+        bundle = self.evidence.bundle
+        program = self.evidence.program if bundle is None else bundle.program
+        own = {
+            "verdict": self.verdict,
+            "stage": self.stage,
+            "message": self.message,
+            "program_sha256": None if program is None else hashlib.sha256(program).hexdigest(),
+            "program_bytes": None if program is None else len(program),
+            "rules": () if bundle is None else tuple(rule.name for rule in bundle.rules),
+            "timings": {stage: round(seconds, 4) for stage, seconds in self.timings.items()},
+        }
+        return Result(**dataclasses.asdict(provenance), **{**own, **self.details, **fields})
+
+
+def run_bundle(bundle: Bundle, devices: Sequence[Device], deadline: float) -> list[Outcome]:
+    """Run a bundle's program on each device, and judge the outputs.
+
+    A device that ends in an `infra_error` is tried twice more. No other verdict is retried, so
+    a wrong output gets no second chance.
+
+    Args:
+        bundle: The program, its inputs, their references and the rules.
+        devices: Those of one target. They are also compared with each other.
+        deadline: Seconds for each run of the program.
+
+    Returns:
+        One outcome for each device.
+    """
+    outcomes = []
+    for device in devices:
+        attempts = [_attempt(bundle, device, deadline)]
+        while attempts[-1].verdict is Verdict.INFRA_ERROR and len(attempts) <= RETRIES:
+            logger.info("Trying %s again, after: %s", device.name, attempts[-1].message)
+            attempts.append(_attempt(bundle, device, deadline))
+        outcomes.append(dataclasses.replace(attempts[-1], earlier=attempts[:-1]))
+    return [_with_disagreements(outcome, outcomes) for outcome in outcomes]
+
+
+def _attempt(bundle: Bundle, device: Device, deadline: float) -> Outcome:
+    logger.info("Running %s on %s", bundle.provenance.id, device.name)
+    started = time.monotonic()
+    try:
+        execution = execute(bundle, device, deadline)
+    except Failure as failure:
+        details = {} if failure.verdict.is_skip else _identity(device)
+        evidence = Evidence(failure.log, bundle)
+        timings = {Stage.RUN.value: time.monotonic() - started}
+        return Outcome(failure.verdict, Stage.RUN, failure.message, evidence, details, timings)
+    ran = time.monotonic()
+    judgement = judge(bundle, execution.output_sets, device.link)
+    logger.info("Compared its outputs: %s", judgement.verdict)
+    return Outcome(
+        judgement.verdict,
+        Stage.COMPARE,
+        judgement.message,
+        Evidence(execution.log, bundle, execution.output_sets),
+        _identity(device)
+        | {
+            "link": judgement.link,
+            "errors": judgement.errors,
+            "error_map": judgement.error_map,
+            "counters": execution.counters,
+        },
+        {Stage.RUN: ran - started, Stage.COMPARE: time.monotonic() - ran},
+    )
+
+
+def _identity(device: Device) -> dict[str, Any]:
+    return {
+        "device": device.recorded_name,
+        "device_kind": device.kind,
+        "device_identity": dict(device.identity),
+    }
+
+
+def _with_disagreements(outcome: Outcome, outcomes: Sequence[Outcome]) -> Outcome:
+    """Devices of one target run the same program, so each should give the very same bytes."""
+    mine = outcome.evidence.output_sets
+    others = tuple(
+        other.details["device"]
+        for other in outcomes
+        if mine and other.evidence.output_sets and other.evidence.output_sets != mine
+    )
+    if not others:
+        return outcome
+    return dataclasses.replace(
+        outcome,
+        message=f"{outcome.message}\nThe outputs differ from those of: {', '.join(others)}",
+        details={**outcome.details, "differs_from": others},
+    )

@@ -1,0 +1,61 @@
+"""Hands a bundle's program to a device, and turns whatever goes wrong into a Failure."""
+
+import dataclasses
+import traceback
+
+from harness.core.logs import shortened
+from harness.core.settings import mixed_seed
+from harness.core.verdicts import Failure, Verdict
+from harness.interfaces.device import Device, Execution, Job
+from harness.judging.bundle import Bundle, Reference
+
+_MAX_MESSAGE_LENGTH = 16_384
+
+
+def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
+    """Run the bundle's program on `device`. The log that comes back is within the limit.
+
+    Raises:
+        Failure: Whatever went wrong in the device, even in a vendor's own code.
+        MemoryError: This process has too little memory, which says nothing of the device.
+    """
+    job = Job(
+        bundle.program,
+        tuple(input_set.inputs for input_set in bundle.sets),
+        tuple(tuple(value.spec for value in input_set.expected) for input_set in bundle.sets),
+        mixed_seed(bundle.provenance.seed, bundle.program_sha256),
+        deadline,
+    )
+    try:
+        if absent := device.missing():
+            raise Failure(Verdict.NOT_RUN, f"The device '{device.name}' is not ready: {absent}")
+        execution = device.run(job)
+        return dataclasses.replace(execution, log=shortened(execution.log))
+    except Failure as failure:
+        failure.message = shortened(failure.message, _MAX_MESSAGE_LENGTH)
+        failure.log = shortened(failure.log)
+        raise
+    except MemoryError:
+        raise
+    except Exception as error:
+        message = f"The device '{device.name}' failed with {type(error).__name__}: {error}"
+        message = shortened(message, _MAX_MESSAGE_LENGTH)
+        raise Failure(Verdict.INFRA_ERROR, message, shortened(traceback.format_exc())) from error
+
+
+def with_tosa_outputs(
+    bundle: Bundle, reference_model: Device, rule: str, deadline: float
+) -> Bundle:
+    """Makes the TOSA graph's outputs the expected ones, and keeps PyTorch's as a reference."""
+    output_sets = execute(bundle, reference_model, deadline).output_sets
+    if any(len(outputs) != len(bundle.rules) for outputs in output_sets):
+        raise Failure(Verdict.RUNTIME_ERROR, "The program and the module differ in output count")
+    sets = tuple(
+        dataclasses.replace(
+            input_set,
+            expected=outputs,
+            references={**input_set.references, Reference.PYTORCH_GRAPH: input_set.expected},
+        )
+        for input_set, outputs in zip(bundle.sets, output_sets, strict=True)
+    )
+    return dataclasses.replace(bundle, sets=sets, tosa_rule=rule)

@@ -1,0 +1,276 @@
+"""One module on one target, from its first stage to its recorded results."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from harness.core.settings import Settings, mixed_seed
+from harness.core.toolchain import toolchain
+from harness.core.verdicts import Failure, Stage, Verdict
+from harness.graphs.model import Arguments, ModelUnderTest
+from harness.interfaces.backend import TosaGraphs
+from harness.interfaces.registry import pick_devices
+from harness.interfaces.target import Target
+from harness.judging.bundle import Bundle, Provenance
+from harness.judging.requirements import Requirements, tally
+from harness.lowering.queries import ComputeReferences
+from harness.lowering.session import Session
+from harness.lowering.stages import (
+    Answer,
+    CompiledProgram,
+    Export,
+    Partition,
+    Quantize,
+    Step,
+    ToExecutorch,
+)
+from harness.lowering.state import LoweringState
+from harness.references.expected import ExpectedOutputs
+from harness.results.recording import Evidence, Identity, current_recorder
+from harness.results.result import Result
+from harness.running.engine import Outcome, run_bundle
+from harness.running.execution import with_tosa_outputs
+
+logger = logging.getLogger(__name__)
+
+
+class CaseRun:
+    """Decides what each stage's answer means for a case, and records the case's results.
+
+    A `Session` does the lowering and `run_bundle` the running. This class stands between them. It
+    holds the answers to the case's requirements, makes the bundle, and adds what lowering found to
+    each result. Its methods raise `Failure`, which `record_failure` turns into a result.
+
+    Args:
+        target: What the module is lowered for.
+        make_model: Builds the module and its inputs, in the lowering process.
+        identity: What the results are called.
+        requirements: What the case asks of the target, beyond the right outputs.
+        settings: The options of the run.
+        review: May restate a result before it is recorded, but never as a pass.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        make_model: Callable[[], ModelUnderTest],
+        identity: Identity,
+        requirements: Requirements,
+        settings: Settings,
+        review: Callable[[Result], Result] = lambda result: result,
+    ) -> None:
+        self._review = review
+        self._target = target
+        self._requirements = requirements
+        self._settings = settings
+        self._recorder = current_recorder()
+        self._provenance = Provenance(
+            **dataclasses.asdict(identity),
+            target=target.name,
+            seed=settings.seed,
+            settings=target.settings,
+            toolchain=toolchain(),
+        )
+        # The target is left out, so that every target gets the same weights and inputs.
+        seed = mixed_seed(settings.seed, identity.suite, identity.case)
+        new_state = functools.partial(
+            LoweringState, target.load_backend, make_model, seed, requirements.rule
+        )
+        self.session = Session(target, new_state, settings)
+        self.program: CompiledProgram | None = None
+        # What a kind of case wants in its results.
+        self.facts: dict[str, str | bool] = {}
+        self._timings: dict[str, float] = {}
+        self._notes: tuple[str, ...] = ()
+        self._operators: tuple[str, ...] = ()
+        self._note_progress(Stage.EAGER)
+
+    def run_stage(self, step: Step[Answer]) -> Answer:
+        """Run a stage and return its answer. The first one also runs the module eagerly."""
+        if not self.session.history:
+            with self._timed(Stage.EAGER):
+                self._require_target()
+                self.session.begin()
+        with self._timed(step.stage):
+            answer = self.session.run_stage(step)
+        self._note_progress(step.stage)
+        return answer
+
+    def query(self, step: Step[Answer]) -> Answer:
+        """Ask about what the stages have made."""
+        with self._timed(step.stage):
+            return self.session.query(step, lambda answer: answer)
+
+    def quantize(self, step: Quantize) -> None:
+        """Run the stage, and fail if the quantizer left the whole model in float."""
+        outcome = self.run_stage(step)
+        if outcome.shortcut is not None:
+            self.session.shortcuts.add(outcome.shortcut)
+        if outcome.untouched is None:
+            return
+        self._operators = outcome.untouched
+        reasons = [self._target.cannot_quantize(name) for name in outcome.untouched]
+        if reasons and all(reasons) and step.quantizer is None:
+            raise Failure(Verdict.UNSUPPORTED, ". ".join(map(str, reasons)), stage=step.stage)
+        message = (
+            f"The quantizer left the whole model in float: {tally(outcome.untouched)}. "
+            "To test it in float, leave out the stage `quantize`"
+        )
+        raise Failure(Verdict.LOWERING_ERROR, message, self.session.log, step.stage)
+
+    def export(self, step: Export) -> None:
+        """Run the stage, and keep the module's operators for the results."""
+        self._operators = self.run_stage(step)
+        self._note_progress(step.stage)
+
+    def partition(self, step: Partition) -> None:
+        """Run the stage, and end as `not_run` if the back end's compiler is absent."""
+        if absent := self.run_stage(step).missing_compiler:
+            raise Failure(Verdict.NOT_RUN, absent, self.session.log, step.stage)
+
+    def to_executorch(self, step: ToExecutorch) -> None:
+        """Run the stage, and fail if the target's own partitioner ignored the target's settings."""
+        self.program = self.run_stage(step)
+        asked = self._target.settings
+        compiled = {**asked, **self.program.settings}
+        self._provenance = dataclasses.replace(self._provenance, settings=compiled)
+        self.session.save_cache()
+        self._note_progress(step.stage)
+        partitions = (done for done in self.session.history if isinstance(done, Partition))
+        is_targets_own = all(partition.partitioner is None for partition in partitions)
+        if is_targets_own and any(compiled[name] != asked[name] for name in asked):
+            message = f"The program was compiled for {compiled}, not for {dict(asked)} as asked"
+            raise Failure(Verdict.LOWERING_ERROR, message, self.session.log, Stage.PARTITION)
+
+    def note_graph_check(self) -> None:
+        """Tell the recorder that the test has looked at a graph."""
+        self._recorder.note_graph_check(self._provenance.id)
+
+    def bundle(self, inputs: Arguments | None = None) -> Bundle:
+        """Return the program with its references, for `inputs` or else for the case's own."""
+        with self._timed(Stage.REFERENCE):
+            bundle, self._notes = self.session.query(ComputeReferences(inputs), self._make_bundle)
+        # Other inputs tend to come one set after another, and each would have to catch up.
+        if inputs is None:
+            self.session.release_worker()
+        # The cache may have it from a case of another name.
+        return dataclasses.replace(bundle, provenance=self._provenance)
+
+    def run(self, inputs: Arguments | None = None) -> list[Result]:
+        """Run the program, and return one recorded result for each device.
+
+        A program that leaves work on the CPU runs all the same, and the graver verdict wins.
+        """
+        assert self.program is not None
+        found, problem = self.program.delegation, None
+        if self.program.must_delegate:
+            problem = self._requirements.delegation_problem(found.delegates, found.left_on_cpu)
+        try:
+            outcomes = self._run_on_devices(self.bundle(inputs))
+        except Failure as failure:
+            if problem is None or _outranks_delegation(failure.verdict):
+                raise
+            log = self.session.log
+            raise Failure(Verdict.NOT_DELEGATED, problem, log, Stage.PARTITION) from None
+        if problem is not None:
+            outcomes = [_with_delegation_problem(outcome, problem) for outcome in outcomes]
+        if any(outcome.verdict is not Verdict.PASS for outcome in outcomes):
+            # The exception that follows may be kept, and this object with it.
+            self.session.release_worker()
+        return [self._record(outcome, self.session.log) for outcome in outcomes]
+
+    def record_failure(self, failure: Failure) -> Result:
+        """Record a failure that ended the case before any device ran it."""
+        assert failure.stage is not None
+        self.session.release_worker()
+        evidence = self._evidence(failure.log or self.session.log)
+        return self._record(Outcome(failure.verdict, failure.stage, failure.message, evidence), "")
+
+    def _run_on_devices(self, bundle: Bundle) -> list[Outcome]:
+        devices = pick_devices(self._target, self._settings.devices)
+        if not devices:
+            own = ", ".join(device.name for device in self._target.devices)
+            message = f"None of the devices asked for runs this target. Add --device with: {own}"
+            raise Failure(Verdict.NOT_RUN, message, stage=Stage.RUN)
+        return run_bundle(bundle, devices, self._settings.deadline)
+
+    def _make_bundle(
+        self, references: tuple[ExpectedOutputs, TosaGraphs | None]
+    ) -> tuple[Bundle, tuple[str, ...]]:
+        assert self.program is not None
+        expected, tosa = references
+        self._notes = expected.notes
+        bundle = Bundle(self.program.data, expected.sets, expected.rules, self._provenance)
+        if tosa is not None:
+            bundle = with_tosa_outputs(bundle, tosa.device, tosa.rule, self._settings.deadline)
+        return bundle, expected.notes
+
+    def _require_target(self) -> None:
+        for feature in self._requirements.needs:
+            if reason := self._target.lacks(feature):
+                raise Failure(Verdict.UNSUPPORTED, reason)
+        if absent := self._target.missing():
+            message = f"The target '{self._target.name}' is not ready: {absent}"
+            raise Failure(Verdict.NOT_RUN, message)
+
+    @contextlib.contextmanager
+    def _timed(self, stage: Stage) -> Iterator[None]:
+        logger.info("%s: stage %s", self._provenance.id, stage)
+        started = time.monotonic()
+        try:
+            yield
+        except Failure as failure:
+            failure.stage = failure.stage or stage
+            raise
+        finally:
+            self._timings[stage] = self._timings.get(stage, 0.0) + time.monotonic() - started
+
+    def _note_progress(self, stage: Stage) -> None:
+        """Tell the recorder which result stands if the test goes no further than `stage`."""
+        message = f"The test stopped after {stage}, so no program was run"
+        unfinished = Outcome(Verdict.NOT_RUN, stage, message, self._evidence(""))
+        self._recorder.note_progress(self._result(unfinished))
+
+    def _evidence(self, log: str) -> Evidence:
+        return Evidence(log, program=None if self.program is None else self.program.data)
+
+    def _record(self, outcome: Outcome, lowering_log: str, *, is_last: bool = True) -> Result:
+        earlier = [self._record(tried, lowering_log, is_last=False) for tried in outcome.earlier]
+        result = self._review(self._result(outcome, earlier_attempts=earlier))
+        if result.verdict is Verdict.PASS and outcome.verdict is not Verdict.PASS:
+            raise ValueError("only a comparison of outputs can give a pass")
+        evidence = dataclasses.replace(outcome.evidence, log=lowering_log + outcome.evidence.log)
+        keep = self._recorder.record if is_last else self._recorder.record_retried
+        return keep(result, evidence)
+
+    def _result(self, outcome: Outcome, **fields: Any) -> Result:
+        if self.program is not None:
+            fields |= dataclasses.asdict(self.program.delegation)
+        timed = dataclasses.replace(outcome, timings={**self._timings, **outcome.timings})
+        return timed.to_result(
+            self._provenance,
+            message="\n".join([outcome.message, *self._notes]),
+            operators=self._operators,
+            facts=self.facts,
+            shortcuts=sorted(self.session.shortcuts),
+            **fields,
+        )
+
+
+def _outranks_delegation(verdict: Verdict) -> bool:
+    """A fault of the rig says nothing of the program, whose delegation is known to be wrong."""
+    return verdict.is_failure and verdict is not Verdict.INFRA_ERROR
+
+
+def _with_delegation_problem(outcome: Outcome, problem: str) -> Outcome:
+    if _outranks_delegation(outcome.verdict):
+        return dataclasses.replace(outcome, message=f"{outcome.message}\n{problem}")
+    if outcome.verdict is Verdict.PASS:
+        problem += f"\nThe program ran all the same: {outcome.message}"
+    return dataclasses.replace(
+        outcome, verdict=Verdict.NOT_DELEGATED, stage=Stage.PARTITION, message=problem
+    )

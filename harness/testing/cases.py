@@ -1,0 +1,109 @@
+"""Conformance cases: seeded factories for a module and its inputs, which name no target."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import pytest
+import torch
+
+from harness.core.errors import UsageError, choices
+from harness.core.settings import TIERS
+from harness.graphs.inputs import Input
+from harness.graphs.model import Example, ModelUnderTest
+from harness.interfaces.registry import load_target
+from harness.judging.requirements import Requirements
+from harness.results.recording import current_recorder
+from harness.results.result import Result
+from harness.testing.case_run import CaseRun
+from harness.testing.chain import Chain
+
+_RANDOM_SETS = 2
+
+
+@dataclass(frozen=True)
+class Case:
+    """docs/cases.md describes the fields."""
+
+    id: str
+    # Called with torch's global generator seeded from --seed and the id.
+    module: Callable[[], torch.nn.Module]
+    inputs: Sequence[Input]
+    _: KW_ONLY
+    tier: str = "standard"
+    per_channel: bool | None = None
+    rule: str | None = None
+    delegates: int | None = None
+    on_cpu: Sequence[str] = ()
+    needs: Sequence[str] = ()
+    on_variants: bool = False
+    # Takes the stages up to to_executorch in place of the usual ones. The run always follows.
+    stages: Callable[[Chain], object] | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_.-]+", self.id):
+            raise UsageError(f"The case id '{self.id}' may hold only letters, digits and _ . -")
+        if self.tier not in TIERS:
+            raise UsageError(f"There is no tier '{self.tier}'. {choices(self.tier, TIERS)}")
+        self._requirements()
+
+    def _requirements(self) -> Requirements:
+        return Requirements(self.rule, self.delegates, tuple(self.on_cpu), tuple(self.needs))
+
+    # A kind of case with more to say, such as a cell of the dtype matrix, overrides these four.
+
+    def _inputs(self) -> Sequence[Input]:
+        return self.inputs
+
+    def _take_stages(self, chain: Chain) -> None:
+        """May raise Failure."""
+        if self.stages is None:
+            chain.quantize(per_channel=self.per_channel).export().to_edge().partition()
+        else:
+            self.stages(chain)
+
+    def _before_run(self, chain: Chain, target: str) -> None:
+        """May raise Failure, once the program is made."""
+
+    def _review(self, result: Result) -> Result:
+        """May restate a result before it is recorded, but never as a pass."""
+        return result
+
+    def _subject(self) -> ModelUnderTest:
+        inputs = self._inputs()
+        # The inputs get a generator of their own, so that a change to the module leaves them alone.
+        generator = torch.Generator().manual_seed(torch.initial_seed() + 1)
+        examples = [
+            Example("random", tuple(each._random(generator) for each in inputs), True)
+            for _ in range(_RANDOM_SETS)
+        ]
+        extremes = tuple(each._extremes(generator) for each in inputs)
+        return ModelUnderTest(self.module(), (*examples, Example("extremes", extremes, False)))
+
+
+def suite(cases: Sequence[Case], *, targets: Sequence[str] = ("*",)) -> Callable[..., None]:
+    """A test function that runs each case on each target: `test_name = suite(CASES)`.
+
+    `targets` are patterns, for a suite whose subject is one back end's own pass or partitioner.
+    """
+    if repeated := [name for name, n in Counter(case.id for case in cases).items() if n > 1]:
+        raise UsageError(f"Each case needs an id of its own. Repeated: {', '.join(repeated)}")
+
+    @pytest.mark.etconform_suite(cases=tuple(cases), targets=tuple(targets))
+    def test(case: Case, target: str) -> None:
+        __tracebackhide__ = True
+        recorder = current_recorder()
+        settings = recorder.settings
+        loaded, identity = load_target(target, settings.lab), recorder.identify(case.id, target)
+        chain = Chain(
+            CaseRun(loaded, case._subject, identity, case._requirements(), settings, case._review)
+        )
+        if case.stages is None:
+            chain._case_run.session.may_be_interrupted = False
+        with chain._verdicts():
+            case._take_stages(chain)
+            case._before_run(chain.to_executorch(), target)
+        chain.run_method_and_compare_outputs()
+
+    return test

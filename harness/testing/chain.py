@@ -1,0 +1,223 @@
+"""The chain of stages that the Tester and the suites' cases share."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import torch
+
+from harness.core.errors import UsageError
+from harness.core.operator_patterns import count_matches
+from harness.core.verdicts import Failure, Stage, Verdict
+from harness.graphs.fx import operator_name
+from harness.graphs.model import Arguments
+from harness.graphs.tensors import cloned
+from harness.judging.bundle_files import replaceable_files, save_bundle
+from harness.judging.requirements import tally
+from harness.lowering.queries import ListOperators
+from harness.lowering.stages import (
+    Export,
+    Partition,
+    Quantize,
+    RunPasses,
+    Step,
+    ToEdge,
+    ToExecutorch,
+)
+from harness.results.exceptions import StageOrderError, most_severe, require_pass
+from harness.results.result import Result
+from harness.testing.case_run import CaseRun
+
+AnyStep = TypeVar("AnyStep", bound=Step[Any])
+
+# For each stage, those that may come directly before it.
+_MAY_FOLLOW = {
+    Stage.QUANTIZE: (Stage.EAGER,),
+    Stage.EXPORT: (Stage.EAGER, Stage.QUANTIZE),
+    Stage.TO_EDGE: (Stage.EXPORT,),
+    Stage.PARTITION: (Stage.TO_EDGE,),
+    Stage.TO_EXECUTORCH: (Stage.TO_EDGE, Stage.PARTITION),
+}
+_ORDER = "quantize, export, to_edge, partition, to_executorch, run_method_and_compare_outputs"
+
+
+class Chain:
+    """Each stage returns the chain, or raises an AssertionError that carries `.result`."""
+
+    def __init__(self, case_run: CaseRun) -> None:
+        self._case_run = case_run
+        self._results: Sequence[Result] = ()
+
+    def quantize(
+        self,
+        quantizer: Any = None,
+        *,
+        calibration: Iterable[Any] | None = None,
+        per_channel: bool | None = None,
+    ) -> Self:
+        """On a float target, and without a `quantizer`, this leaves the module as it is."""
+        __tracebackhide__ = True
+        samples = None if calibration is None else [as_arguments(each) for each in calibration]
+        if samples == []:
+            raise UsageError("The calibration data is empty. Give at least one set of inputs")
+        if quantizer is not None and per_channel is not None:
+            raise UsageError("per_channel sets up the target's quantizer; set it in your own")
+        return self._advance(self._case_run.quantize, Quantize(quantizer, samples, per_channel))
+
+    def export(self) -> Self:
+        __tracebackhide__ = True
+        return self._advance(self._case_run.export, Export())
+
+    def to_edge(self, config: Any = None) -> Self:
+        __tracebackhide__ = True
+        return self._advance(self._case_run.run_stage, ToEdge(config))
+
+    def run_passes(self, passes: Iterable[Any]) -> Self:
+        """Classes or instances, run on the graph that export or to_edge has just made."""
+        __tracebackhide__ = True
+        self._require("run_passes", Stage.EXPORT, Stage.TO_EDGE)
+        with self._verdicts():
+            self._case_run.run_stage(RunPasses(self._done[-1], list(passes)))
+        return self
+
+    def partition(self, partitioner: Any = None, *, legacy_to_backend: bool = False) -> Self:
+        __tracebackhide__ = True
+        return self._advance(self._case_run.partition, Partition(partitioner, legacy_to_backend))
+
+    def to_executorch(self, config: Any = None) -> Self:
+        """May be repeated, so that `.to_executorch().program` can follow a finished chain."""
+        __tracebackhide__ = True
+        if self._done[-1] is Stage.TO_EXECUTORCH and config is None:
+            return self
+        return self._advance(self._case_run.to_executorch, ToExecutorch(config))
+
+    def run_method_and_compare_outputs(self, inputs: Any = None) -> Self:
+        """Runs the first inputs and sets derived from them, or else just `inputs`."""
+        __tracebackhide__ = True
+        self._require("run_method_and_compare_outputs", Stage.TO_EXECUTORCH)
+        with self._verdicts():
+            self._results = self._case_run.run(None if inputs is None else as_arguments(inputs))
+        require_pass(self._results)
+        return self
+
+    def check(self, operators: Iterable[Any]) -> Self:
+        """Each of the operators is in the latest stage's graph."""
+        __tracebackhide__ = True
+        return self._check_counts("check", dict.fromkeys(as_patterns(operators)))
+
+    def check_not(self, operators: Iterable[Any]) -> Self:
+        __tracebackhide__ = True
+        return self._check_counts("check_not", dict.fromkeys(as_patterns(operators), 0))
+
+    def check_count(self, counts: Mapping[Any, int]) -> Self:
+        __tracebackhide__ = True
+        return self._check_counts(
+            "check_count", dict(zip(as_patterns(counts), counts.values(), strict=True))
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> Self:
+        """Saves a bundle: the program, its inputs, their references and the rules."""
+        __tracebackhide__ = True
+        self._require("save", Stage.TO_EXECUTORCH)
+        # Refuses someone else's folder before the references are worked out.
+        replaceable_files(Path(folder))
+        with self._verdicts():
+            save_bundle(self._case_run.bundle(), Path(folder))
+        return self
+
+    def artifact(self, stage: str | None = None) -> Any:
+        """The graph module, exported program or program manager that a stage made."""
+        __tracebackhide__ = True
+        if stage is not None and stage not in self._done:
+            raise StageOrderError(f"'{stage}' has not run. These have: {', '.join(self._done)}")
+        if len(self._done) == 1:
+            raise StageOrderError(f"No stage has run. The order is: {_ORDER}")
+        self._case_run.note_graph_check()
+        with self._verdicts():
+            return self._case_run.session.artifact(Stage(stage or self._done[-1]))
+
+    @property
+    def program(self) -> bytes:
+        """The .pte file."""
+        self._require("program", Stage.TO_EXECUTORCH)
+        assert self._case_run.program is not None
+        return self._case_run.program.data
+
+    @property
+    def result(self) -> Result | None:
+        """The latest verdict, if one has been reached."""
+        return most_severe(self._results) if self._results else None
+
+    @property
+    def log(self) -> str:
+        """What the toolchain has printed and logged."""
+        return self._case_run.session.log
+
+    @property
+    def _done(self) -> list[Stage]:
+        stages = (step.stage for step in self._case_run.session.history)
+        return list(dict.fromkeys([Stage.EAGER, *stages]))
+
+    def _advance(self, run: Callable[[AnyStep], object], step: AnyStep) -> Self:
+        __tracebackhide__ = True
+        self._require(step.stage, *_MAY_FOLLOW[step.stage])
+        with self._verdicts():
+            run(step)
+        return self
+
+    def _require(self, action: str, *stages: Stage) -> None:
+        __tracebackhide__ = True
+        if self._done[-1] not in stages:
+            names = ["the start" if stage is Stage.EAGER else stage for stage in stages]
+            last = "no stage has run" if len(self._done) == 1 else f"the last was {self._done[-1]}"
+            raise StageOrderError(
+                f"{action} comes directly after {' or '.join(names)}, but {last}. "
+                f"The order is: {_ORDER}"
+            )
+
+    def _check_counts(self, action: str, counts: Mapping[str, int | None]) -> Self:
+        """A count of None stands for at least one."""
+        __tracebackhide__ = True
+        self._require(action, *_MAY_FOLLOW)
+        stage = self._done[-1]
+        if counts:
+            self._case_run.note_graph_check()
+        with self._verdicts():
+            names = self._case_run.query(ListOperators(stage))
+            for pattern, wanted in counts.items():
+                found = count_matches(pattern, names)
+                if found == wanted or (wanted is None and found):
+                    continue
+                message = (
+                    f"{action} found {found} of '{pattern}', expected "
+                    f"{'at least 1' if wanted is None else wanted}. The graph holds: {tally(names)}"
+                )
+                partitioned = Stage.PARTITION in self._done
+                verdict = Verdict.NOT_DELEGATED if partitioned else Verdict.LOWERING_ERROR
+                raise Failure(verdict, message, stage=stage)
+        return self
+
+    @contextlib.contextmanager
+    def _verdicts(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except Failure as failure:
+            self._results = [self._case_run.record_failure(failure)]
+            require_pass(self._results)
+
+
+def as_arguments(inputs: Any) -> Arguments:
+    if isinstance(inputs, torch.Tensor):
+        inputs = (inputs,)
+    if not isinstance(inputs, tuple | list):
+        kind = type(inputs).__name__
+        raise UsageError(f"The inputs must be a tuple of the module's arguments, not a {kind}")
+    return tuple(cloned(inputs))
+
+
+def as_patterns(operators: Iterable[Any]) -> list[str]:
+    each_one = [operators] if isinstance(operators, str) else operators
+    return [each if isinstance(each, str) else operator_name(each) for each in each_one]

@@ -1,0 +1,56 @@
+"""Files as format 1 stored them. They must open in every later release, so never edit them."""
+
+import json
+
+import pytest
+
+from harness import Result
+from harness.interfaces.registry import load_target, pick_devices
+from harness.judging.bundle_files import load_bundle
+from harness.reports.survey import Survey
+from harness.results.expectations import load_expectations
+from harness.running.execution import run_and_judge
+from harness.targets.lab import read_lab
+from tests.support import ROOT
+
+V1 = ROOT / "tests/formats/v1"
+
+
+@pytest.mark.parametrize("target", ["cpu", "u55"])
+def test_a_bundle_still_runs_and_passes(target):
+    bundle = load_bundle(V1 / f"{target}-bundle")
+    (outcome,) = run_and_judge(bundle, pick_devices(load_target(target, None), ()), 120)
+    assert outcome.verdict == "pass", outcome.message
+
+
+def test_results_lose_nothing():
+    lines = (V1 / "results.jsonl").read_text().splitlines()
+    results = [Result.model_validate_json(line) for line in lines]
+    assert [result.verdict for result in results] == ["pass", "mismatch"]
+    for line, result in zip(lines, results, strict=True):
+        assert json.loads(line).items() <= result.model_dump(mode="json").items()
+
+
+@pytest.mark.parametrize(
+    ("folder", "count", "gap"),
+    [
+        ("v1/run", 3, "did not finish"),
+        ("v2/run", 2, "Missing: 1."),
+        ("v2/merged-run", 2, "Missing: 1."),
+    ],
+)
+def test_a_run_keeps_its_results_and_its_gaps(folder, count, gap):
+    survey = Survey()
+    assert len(list(survey.read(V1.parent / folder))) == count
+    (found,) = survey.gaps()
+    assert gap in found
+
+
+def test_a_lab_file():
+    lab = read_lab(V1 / "lab.toml")["u85"]
+    assert (lab.npu.accelerator, lab.fvp.firmware_macs) == ("ethos-u85-256", 256)
+
+
+def test_an_expectation_file():
+    (expectation,) = load_expectations(V1)
+    assert expectation.names("depthwise_conv", "2d_1x4x9x9_k3_m2_s3_p1", "u85")
