@@ -95,7 +95,7 @@ def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]
 
 
 def load_model(options: argparse.Namespace) -> Any:
-    models = load("models")
+    models = load("loading.models")
     return models.load_model(options.model, options.inputs, options.calibration, options.seed)
 
 

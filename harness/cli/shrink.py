@@ -39,8 +39,8 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
             name = Path(test["file"]).stem.removeprefix("test_")
             # An installed suite's id holds a path that need not lead anywhere from here.
             if Path(test["file"]).exists():
-                module = finding.load("models").import_file(Path(test["file"]))
-        case = finding.load("suite_cases").find_case(name, test["case"], module)
+                module = finding.load("loading.models").import_file(Path(test["file"]))
+        case = finding.load("loading.suite_cases").find_case(name, test["case"], module)
         failed = shrink.shrink_case(case, setup, options.minutes, options.out)
     else:
         failed = shrink.shrink_model(

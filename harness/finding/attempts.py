@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from harness.core.settings import Settings
+from harness.core.verdicts import Verdict
 from harness.interfaces.registry import load_target
 from harness.interfaces.target import Target
 from harness.results.exceptions import VerdictError
@@ -81,3 +82,18 @@ def attempt(model: Model, setup: Setup) -> Attempt:
         tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()
     assert keeper.kept is not None
     return Attempt(keeper.kept.result, keeper.kept.evidence, tester)
+
+
+def is_rigs_fault(result: Result, setup: Setup) -> bool:
+    """Whether this is an `infra_error` that a plain convolution gets too."""
+    if result.verdict is not Verdict.INFRA_ERROR:
+        return False
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        control = Model(torch.nn.Conv2d(4, 4, 3).eval(), (torch.randn(1, 4, 8, 8),))
+    plain = dataclasses.replace(setup, quantize=True, rule=None)
+    return attempt(control, plain).result.verdict is Verdict.INFRA_ERROR
+
+
+def describe_rigs_fault(result: Result) -> str:
+    return f"The rig fails on a plain convolution too, so no model is to blame.\n{result}"

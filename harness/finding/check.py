@@ -10,11 +10,11 @@ from tqdm import tqdm
 from harness.core.errors import UsageError
 from harness.core.verdicts import Verdict
 from harness.finding.attempts import Attempt, Model, Setup, attempt
-from harness.finding.capture import capture
-from harness.finding.data import describe, tensors_in
-from harness.finding.departure import first_departure
-from harness.finding.models import Loaded, require_exports
-from harness.finding.reasons import Partition, examine_partition
+from harness.finding.diagnosing.departure import first_departure
+from harness.finding.diagnosing.reasons import Partition, examine_partition
+from harness.finding.graph_form.capture import capture
+from harness.finding.loading.data import describe, tensors_in
+from harness.finding.loading.models import Loaded, require_exports
 from harness.graphs.fx import operator_name
 from harness.judging.requirements import tally
 from harness.judging.rules import QUANTIZED_SWAYING

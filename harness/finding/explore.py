@@ -14,13 +14,12 @@ from tqdm import tqdm
 from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Setup, attempt
-from harness.finding.causes import Cause, Causes
-from harness.finding.files import command_for, new_folder, require_folder, save_failure
-from harness.finding.generator import Generated, generate
-from harness.finding.known import KnownDefects
-from harness.finding.rig import describe_rigs_fault, is_rigs_fault
-from harness.finding.source import build
+from harness.finding.attempts import Setup, attempt, describe_rigs_fault, is_rigs_fault
+from harness.finding.diagnosing.causes import Cause, Causes
+from harness.finding.diagnosing.known import KnownDefects
+from harness.finding.generating.generator import Generated, generate
+from harness.finding.graph_form.source import build
+from harness.finding.reproducers.files import command_for, new_folder, require_folder, save_failure
 from harness.finding.symptoms import Symptom
 from harness.results.result import Result
 

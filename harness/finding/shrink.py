@@ -11,11 +11,22 @@ from tqdm import tqdm
 
 from harness.core.errors import UsageError
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Attempt, Model, Setup, attempt
-from harness.finding.bug_report import bug_report
-from harness.finding.capture import capture
-from harness.finding.case_file import SEEDS, write_case
-from harness.finding.files import (
+from harness.finding.attempts import (
+    Attempt,
+    Model,
+    Setup,
+    attempt,
+    describe_rigs_fault,
+    is_rigs_fault,
+)
+from harness.finding.graph_form.capture import capture
+from harness.finding.graph_form.graph import Graph
+from harness.finding.graph_form.source import DATA_FILE, build, runs_eagerly
+from harness.finding.loading.models import Loaded, require_exports
+from harness.finding.loading.suite_cases import SuiteCase
+from harness.finding.reproducers.bug_report import bug_report
+from harness.finding.reproducers.case_file import SEEDS, write_case
+from harness.finding.reproducers.files import (
     MODEL_FILE,
     command_for,
     new_folder,
@@ -23,13 +34,8 @@ from harness.finding.files import (
     save_failure,
     write_source,
 )
-from harness.finding.graph import Graph
-from harness.finding.models import Loaded, require_exports
-from harness.finding.rig import describe_rigs_fault, is_rigs_fault
-from harness.finding.script import make_script, reproduces
-from harness.finding.shrinker import Shrinker
-from harness.finding.source import DATA_FILE, build, runs_eagerly
-from harness.finding.suite_cases import SuiteCase
+from harness.finding.reproducers.script import make_script, reproduces
+from harness.finding.shrinking.shrinker import Shrinker
 from harness.finding.symptoms import Symptom
 from harness.results.result import Result
 

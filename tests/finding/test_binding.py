@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from harness.finding.binding import bind_inputs
-from harness.finding.data import Entry
+from harness.finding.loading.binding import bind_inputs
+from harness.finding.loading.data import Entry
 from tests.finding.test_loading import load, refusal
 
 MODELS = """

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from harness.finding.reasons import rejections
+from harness.finding.diagnosing.reasons import rejections
 
 
 def test_a_pt2_is_checked_on_each_target_with_its_calibration_data(etconform):

@@ -12,10 +12,10 @@ from fvp.ethosu.units.windows import windows
 from harness.core.settings import Settings
 from harness.core.verdicts import Verdict
 from harness.finding.attempts import Model, Setup, attempt
-from harness.finding.capture import capture
-from harness.finding.causes import Causes
-from harness.finding.known import KnownDefects
-from harness.finding.source import build
+from harness.finding.diagnosing.causes import Causes
+from harness.finding.diagnosing.known import KnownDefects
+from harness.finding.graph_form.capture import capture
+from harness.finding.graph_form.source import build
 from harness.finding.symptoms import Symptom
 from harness.suites.parts import Function
 

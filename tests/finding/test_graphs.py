@@ -8,12 +8,12 @@ from torch import nn
 
 from harness import UsageError
 from harness.finding.attempts import Model
-from harness.finding.capture import capture
-from harness.finding.cuts import cuts
-from harness.finding.generator import generate
-from harness.finding.simplifications import plainer, smaller
-from harness.finding.source import build, pinned, runs_eagerly
-from harness.finding.traits import traits
+from harness.finding.generating.generator import generate
+from harness.finding.graph_form.capture import capture
+from harness.finding.graph_form.source import build, pinned, runs_eagerly
+from harness.finding.graph_form.traits import traits
+from harness.finding.shrinking.cuts import cuts
+from harness.finding.shrinking.simplifications import plainer, smaller
 from harness.graphs.tensors import cloned, leaves
 from harness.suites.parts import Function
 

@@ -11,10 +11,10 @@ from hypothesis.extra import numpy as arrays
 from torch import nn
 
 from harness import UsageError
-from harness.finding.binding import slots_in
-from harness.finding.calibration import read_calibration
-from harness.finding.data import read_entries
-from harness.finding.models import load_model
+from harness.finding.loading.binding import slots_in
+from harness.finding.loading.calibration import read_calibration
+from harness.finding.loading.data import read_entries
+from harness.finding.loading.models import load_model
 
 TWO_INPUTS = """
     class Net(nn.Module):

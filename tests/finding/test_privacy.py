@@ -17,13 +17,13 @@ from harness.core.isolation import Worker
 from harness.core.settings import Settings
 from harness.core.verdicts import Stage, Verdict
 from harness.finding.attempts import Model, Setup, attempt
-from harness.finding.bug_report import bug_report
-from harness.finding.capture import capture
-from harness.finding.files import new_folder, write_source
-from harness.finding.graph import Leaf
-from harness.finding.redaction import without_paths
-from harness.finding.script import make_script, through_etconform
-from harness.finding.source import build
+from harness.finding.graph_form.capture import capture
+from harness.finding.graph_form.graph import Leaf
+from harness.finding.graph_form.source import build
+from harness.finding.reproducers.bug_report import bug_report
+from harness.finding.reproducers.files import new_folder, write_source
+from harness.finding.reproducers.redaction import without_paths
+from harness.finding.reproducers.script import make_script, through_etconform
 from harness.suites.parts import Function
 from tests.finding.test_shrink import run_script
 

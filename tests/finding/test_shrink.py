@@ -15,10 +15,10 @@ from harness.core.isolation import Worker
 from harness.core.settings import Settings
 from harness.core.toolchain import toolchain
 from harness.finding.attempts import Model, Setup, attempt
-from harness.finding.capture import capture
-from harness.finding.files import write_source
-from harness.finding.script import make_script
-from harness.finding.source import build
+from harness.finding.graph_form.capture import capture
+from harness.finding.graph_form.source import build
+from harness.finding.reproducers.files import write_source
+from harness.finding.reproducers.script import make_script
 from harness.suites.parts import Function
 
 

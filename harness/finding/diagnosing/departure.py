@@ -7,9 +7,9 @@ import torch
 
 from harness.core.verdicts import Verdict
 from harness.finding.attempts import Setup, attempt
-from harness.finding.cuts import prefix
-from harness.finding.graph import Call, Graph
-from harness.finding.source import build, runs_eagerly
+from harness.finding.graph_form.graph import Call, Graph
+from harness.finding.graph_form.source import build, runs_eagerly
+from harness.finding.shrinking.cuts import prefix
 from harness.results.result import Result
 
 # Up to here every beginning is tried in turn, so a later operator cannot mask an earlier fault.

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from harness.core.verdicts import Verdict
 from harness.finding.attempts import Attempt, Setup
-from harness.finding.graph import Graph
-from harness.finding.known import KnownDefects
-from harness.finding.shrinker import Shrinker
+from harness.finding.diagnosing.known import KnownDefects
+from harness.finding.graph_form.graph import Graph
+from harness.finding.graph_form.traits import traits
+from harness.finding.shrinking.shrinker import Shrinker
 from harness.finding.symptoms import Symptom
-from harness.finding.traits import traits
 
 
 @dataclass

@@ -16,7 +16,7 @@ import torch
 from harness.core.errors import UsageError
 from harness.core.limits import INPUT_FILE, MAX_ARCHIVE_MEMBERS, MAX_NESTING
 from harness.finding.attempts import Arguments
-from harness.finding.sizes import check_file, check_rank
+from harness.finding.loading.sizes import check_file, check_rank
 from harness.graphs.tensors import dtype_name, leaves, with_leaves
 
 _TORCH_SUFFIXES = (".pt", ".pth")

@@ -13,9 +13,9 @@ from torch.utils import _pytree as pytree
 from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
 from harness.core.limits import MODEL_FILE
-from harness.finding.binding import Slot, assign, require_filled, slots_in
-from harness.finding.data import Entry, describe
-from harness.finding.sizes import check_file
+from harness.finding.loading.binding import Slot, assign, require_filled, slots_in
+from harness.finding.loading.data import Entry, describe
+from harness.finding.loading.sizes import check_file
 from harness.graphs.fx import operators
 from harness.graphs.tensors import dtype_name, leaves
 

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 
 from harness.core.errors import UsageError
 from harness.finding.attempts import Arguments
-from harness.finding.data import Entry
+from harness.finding.loading.data import Entry
 from harness.graphs.tensors import with_leaves
 
 _ABSENT: Any = inspect.Parameter.empty

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import torch
 
-from harness.finding.cuts import Edits
-from harness.finding.graph import Call, Graph, Leaf, Ref
-from harness.finding.source import runs_eagerly
-from harness.finding.traits import NATIVE_STRIDE, has_wide_stride, shared_leaves
+from harness.finding.graph_form.graph import Call, Graph, Leaf, Ref
+from harness.finding.graph_form.source import runs_eagerly
+from harness.finding.graph_form.traits import NATIVE_STRIDE, has_wide_stride, shared_leaves
+from harness.finding.shrinking.cuts import Edits
 
 # A leaf and an axis, or a call, an argument and a place in its list.
 _Place = tuple[str, str | None, int | None]

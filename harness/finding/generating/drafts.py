@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from hypothesis import strategies as st
 
-from harness.finding.graph import Call, Graph, Leaf, Ref, Role
+from harness.finding.graph_form.graph import Call, Graph, Leaf, Ref, Role
 
 Choice = TypeVar("Choice")
 

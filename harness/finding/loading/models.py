@@ -19,11 +19,11 @@ from harness.core.isolation import Worker
 from harness.core.limits import PYTHON_SOURCE
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.finding.attempts import Arguments, Model, Setup
-from harness.finding.binding import bind_inputs, slots_of
-from harness.finding.calibration import read_calibration
-from harness.finding.data import describe, read_entries, tensors_in
-from harness.finding.programs import Program
-from harness.finding.sizes import check_rank
+from harness.finding.loading.binding import bind_inputs, slots_of
+from harness.finding.loading.calibration import read_calibration
+from harness.finding.loading.data import describe, read_entries, tensors_in
+from harness.finding.loading.programs import Program
+from harness.finding.loading.sizes import check_rank
 from harness.graphs.tensors import cloned, dtype_name, leaves
 from harness.references.references import call_afresh, copy_module
 from harness.results.result import Result
@@ -175,7 +175,7 @@ def _blaming(what: str, remedy: str = "") -> Iterator[None]:
     except (Exception, SystemExit) as error:
         cause = str(error).strip().partition("\n")[0]
         ours = tuple(
-            str(Path(file).parents[up]) for file, up in ((torch.__file__, 0), (__file__, 1))
+            str(Path(file).parents[up]) for file, up in ((torch.__file__, 0), (__file__, 2))
         )
         frames = [
             f"at {frame.filename}:{frame.lineno}: {frame.line}"

@@ -3,12 +3,11 @@
 import time
 from collections.abc import Callable, Hashable
 
-from harness.finding.attempts import Attempt, Setup, attempt
-from harness.finding.cuts import Edits, cuts, without_calibration
-from harness.finding.graph import Graph
-from harness.finding.rig import is_rigs_fault
-from harness.finding.simplifications import plainer, random_values, smaller
-from harness.finding.source import build, runs_eagerly
+from harness.finding.attempts import Attempt, Setup, attempt, is_rigs_fault
+from harness.finding.graph_form.graph import Graph
+from harness.finding.graph_form.source import build, runs_eagerly
+from harness.finding.shrinking.cuts import Edits, cuts, without_calibration
+from harness.finding.shrinking.simplifications import plainer, random_values, smaller
 from harness.finding.symptoms import Symptom
 
 Editor = Callable[[Graph], Edits]

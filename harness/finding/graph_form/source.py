@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from harness.finding.attempts import Model
-from harness.finding.graph import Call, Graph, Leaf
+from harness.finding.graph_form.graph import Call, Graph, Leaf
 from harness.graphs.fx import operator_name
 
 DATA_FILE = "data.pt"

@@ -4,8 +4,8 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-from harness.finding.drafts import DoesNotFit, Draft
-from harness.finding.graph import Ref
+from harness.finding.generating.drafts import DoesNotFit, Draft
+from harness.finding.graph_form.graph import Ref
 
 Layer = Callable[[Draft, Ref], Ref]
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from harness.core.settings import mixed_seed
-from harness.finding.drafts import DoesNotFit, Draft
-from harness.finding.graph import Graph
-from harness.finding.layers import CHANNELS, ON_ANY_DTYPE, ON_FLOATS
+from harness.finding.generating.drafts import DoesNotFit, Draft
+from harness.finding.generating.layers import CHANNELS, ON_ANY_DTYPE, ON_FLOATS
+from harness.finding.graph_form.graph import Graph
 
 _OTHER_FLOATS = ("float16", "bfloat16", "float64")
 _INTEGERS = ("int32", "int64", "int16", "int8", "uint8")

@@ -16,8 +16,8 @@ from harness.core.settings import Settings
 from harness.core.values import Array, Value
 from harness.core.verdicts import Link, Stage, Verdict
 from harness.finding.attempts import Attempt, Setup
-from harness.finding.graph import Graph
-from harness.finding.source import Source, literal
+from harness.finding.graph_form.graph import Graph
+from harness.finding.graph_form.source import Source, literal
 from harness.finding.symptoms import Symptom
 from harness.interfaces.device import DeviceKind
 from harness.judging.bundle import Bundle, Reference

@@ -4,7 +4,7 @@ from collections import Counter
 
 import torch
 
-from harness.finding.graph import Call, Graph, Ref
+from harness.finding.graph_form.graph import Call, Graph, Ref
 from harness.graphs.tensors import dtype_name
 
 # Where to work, and on how much, says nothing of a cause.

@@ -8,14 +8,14 @@ from pathlib import Path
 import torch
 
 from harness.finding.attempts import Attempt, Setup
-from harness.finding.files import write_source
-from harness.finding.graph import Graph, Leaf
-from harness.finding.models import import_file
-from harness.finding.script import cpu_allowance, through_etconform
-from harness.finding.source import Source, literal
-from harness.finding.suite_cases import cases_in
+from harness.finding.graph_form.graph import Graph, Leaf
+from harness.finding.graph_form.source import Source, literal
+from harness.finding.graph_form.traits import traits
+from harness.finding.loading.models import import_file
+from harness.finding.loading.suite_cases import cases_in
+from harness.finding.reproducers.files import write_source
+from harness.finding.reproducers.script import cpu_allowance, through_etconform
 from harness.finding.symptoms import Symptom
-from harness.finding.traits import traits
 from harness.graphs.tensors import dtype_name
 
 SEEDS = 3

@@ -7,8 +7,8 @@ import torch
 
 from harness.core.errors import UsageError
 from harness.finding.attempts import Arguments
-from harness.finding.binding import Slot, assign
-from harness.finding.data import Entry, describe, read_entries, tensors_in, with_tensors
+from harness.finding.loading.binding import Slot, assign
+from harness.finding.loading.data import Entry, describe, read_entries, tensors_in, with_tensors
 from harness.graphs.tensors import dtype_name
 
 

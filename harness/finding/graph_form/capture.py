@@ -12,7 +12,7 @@ from torch.fx import Node
 from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
 from harness.finding.attempts import Model
-from harness.finding.graph import Call, Graph, Leaf, Ref, Role
+from harness.finding.graph_form.graph import Call, Graph, Leaf, Ref, Role
 from harness.graphs.fx import operator_name
 from harness.graphs.tensors import cloned, leaves
 from harness.references.references import copy_module
@@ -92,6 +92,6 @@ def _origin(node: Node) -> str:
         f"from {Path(file).name}:{line}"
         for file, line in frames
         if file.endswith(".py") and "torch" not in Path(file).parts
-        if Path(file).parent != Path(__file__).parent
+        if not Path(file).is_relative_to(Path(__file__).parents[1])
     ]
     return ", ".join(parts + own[-1:])

@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from harness.core.verdicts import Verdict
-from harness.finding.capture import capture
-from harness.finding.graph import Graph
-from harness.finding.suite_cases import SuiteCase, installed_cases, suite_files
-from harness.finding.traits import data_traits, traits
+from harness.finding.graph_form.capture import capture
+from harness.finding.graph_form.graph import Graph
+from harness.finding.graph_form.traits import data_traits, traits
+from harness.finding.loading.suite_cases import SuiteCase, installed_cases, suite_files
 from harness.plugin.installed_suites import suite_folders
 from harness.results.expectations import Expectation, load_expectations
 from harness.results.result import Result

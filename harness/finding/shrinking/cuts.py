@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from harness.finding.graph import Graph, Leaf, Ref
-from harness.finding.source import pinned
+from harness.finding.graph_form.graph import Graph, Leaf, Ref
+from harness.finding.graph_form.source import pinned
 
 # A name for the edit that stays the same while other parts of the graph change, and its result.
 Edits = Iterator[tuple[Hashable, Graph]]

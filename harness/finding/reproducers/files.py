@@ -10,9 +10,9 @@ import torch
 from harness.core.errors import UsageError
 from harness.core.settings import DEFAULT_DEADLINE
 from harness.finding.attempts import Attempt, Setup
-from harness.finding.graph import Graph
-from harness.finding.redaction import redacted
-from harness.finding.source import DATA_FILE, Source
+from harness.finding.graph_form.graph import Graph
+from harness.finding.graph_form.source import DATA_FILE, Source
+from harness.finding.reproducers.redaction import redacted
 from harness.judging.bundle_files import save_bundle, save_outputs
 
 MODEL_FILE = "model.py"

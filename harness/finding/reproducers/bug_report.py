@@ -4,12 +4,12 @@ import platform
 import re
 
 from harness.core.verdicts import Verdict
-from harness.finding.graph import Graph
-from harness.finding.redaction import PUBLIC_IDENTITY, redacted, without_paths
-from harness.finding.script import LAB_VARIABLE, Script
-from harness.finding.source import DATA_FILE
+from harness.finding.graph_form.graph import Graph
+from harness.finding.graph_form.source import DATA_FILE
+from harness.finding.graph_form.traits import traits
+from harness.finding.reproducers.redaction import PUBLIC_IDENTITY, redacted, without_paths
+from harness.finding.reproducers.script import LAB_VARIABLE, Script
 from harness.finding.symptoms import Symptom
-from harness.finding.traits import traits
 from harness.interfaces.device import DeviceKind
 from harness.results.result import Result
 

@@ -1,0 +1,1 @@
+"""Generates small random models for `etconform explore`. `generator` is the entry point."""
