@@ -85,12 +85,12 @@ def growth(folder: Path) -> None:
             [sys.executable, "-c", PEAK, *command], env=os.environ | variables, timeout=DEADLINE
         )
         lines = (report / "results.jsonl").read_text().splitlines()
-        each = statistics.median(sum(json.loads(line)["timings"].values()) for line in lines)
-        print(f"{count} cases: {each:.3f} s each, {float(peak):.0f} MB in the largest process")
+        median = statistics.median(sum(json.loads(line)["timings"].values()) for line in lines)
+        print(f"{count} cases: {median:.3f} s each, {float(peak):.0f} MB in the largest process")
 
 
 def main() -> None:
-    measures = {each.__name__: each for each in (start_up, reruns, growth)}
+    measures = {measure.__name__: measure for measure in (start_up, reruns, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=measures, action="append")
     names = parser.parse_args().only or measures

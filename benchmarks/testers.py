@@ -86,7 +86,7 @@ def compare(target: str, rounds: int) -> None:
         for state in ("cold", "cached, new process"):
             with process_for(ours, target) as mine:
                 pairs = [(theirs(*case), mine(*case)) for case in cases]
-            peer, own = (statistics.mean(each) for each in zip(*pairs, strict=True))
+            peer, own = (statistics.mean(times) for times in zip(*pairs, strict=True))
             print(f"| `{target}`, {state} | {peer:.2f} s | {own:.3f} s | {peer / own:.1f} |")
 
 

@@ -39,6 +39,7 @@ from harness.lowering.stages import Export, Quantize, RunEager
 from harness.lowering.state import LoweringState
 from harness.references.references import Layouts, call_afresh
 from harness.suites.dtypes.cells import Cell
+from harness.suites.dtypes.declines import find_decline
 
 SEED = 0
 Entry = dict[str, Any]
@@ -52,12 +53,12 @@ class _CannotQuantize(Exception):
     """The quantizer left the whole model in float, as the target declares that it does."""
 
 
-class _Rehearsal:
+class _QuantizeRecorder:
     """Stands in for the chain, to learn how a case is quantized."""
 
     quantizing: dict[str, Any] | None = None
 
-    def quantize(self, quantizer: Any = None, **options: Any) -> "_Rehearsal":
+    def quantize(self, quantizer: Any = None, **options: Any) -> "_QuantizeRecorder":
         self.quantizing = {"quantizer": quantizer, "calibration": None, "per_channel": None}
         self.quantizing |= options
         return self
@@ -67,7 +68,7 @@ class _Rehearsal:
 
 
 @dataclasses.dataclass
-class _Survey:
+class _CaseTerms:
     """One case, and what it takes to judge it."""
 
     case: Case
@@ -88,9 +89,11 @@ class _Survey:
             module, sets = self.subject.module, []
         except Failure:
             return None
-        for each in self.subject.examples:
-            outputs = to_values(call_afresh(module, each.arguments)[1])
-            sets.append(InputSet(each.label, each.in_range, to_values(each.arguments), outputs))
+        for example in self.subject.examples:
+            outputs = to_values(call_afresh(module, example.arguments)[1])
+            sets.append(
+                InputSet(example.label, example.in_range, to_values(example.arguments), outputs)
+            )
         return fingerprint(sets)
 
     def terms(self, target: Target) -> Entry:
@@ -110,14 +113,14 @@ class _Survey:
         compiles_tosa = type(backend).tosa_graphs is not Backend.tosa_graphs
         terms = must_pass.Terms(
             [
-                (each.name, rounded(each.grid.scale, 3) if each.grid else None)
-                for each in bundle.rules
+                (rule.name, rounded(rule.grid.scale, 3) if rule.grid else None)
+                for rule in bundle.rules
             ],
             "float_model" in bundle.sets[0].references,
             EXACT.name if compiles_tosa else None,
             rounded(total_bound(bundle.sets), 3),
         )
-        faultless = judge(bundle, [each.expected for each in bundle.sets])
+        faultless = judge(bundle, [input_set.expected for input_set in bundle.sets])
         verdict = _reviewed(self.case, target, faultless.verdict, faultless.message)
         return {"terms": dataclasses.asdict(terms), "proves_nothing": verdict.is_skip}
 
@@ -137,7 +140,9 @@ class _Survey:
                 raise Failure(Verdict.LOWERING_ERROR, "The quantizer left the model in float")
             Export()(state)
             references = state.references or state.read_references(state.exported)
-            sets = [references.input_set(each, Layouts((), ())) for each in self.subject.examples]
+            sets = [
+                references.input_set(example, Layouts((), ())) for example in self.subject.examples
+            ]
         except _CannotQuantize:
             raise
         except Exception as error:
@@ -167,7 +172,7 @@ def _cases() -> Iterator[tuple[str, str, Case, tuple[str, ...]]]:
 
 def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entry) -> Entry | None:
     """None for a case that no target has to pass."""
-    rehearsal: Any = _Rehearsal()
+    rehearsal: Any = _QuantizeRecorder()
     try:
         case._take_stages(rehearsal)
     except _Exports:
@@ -176,7 +181,7 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
         return None
     if not targets or (isinstance(case, Cell) and not case.binding.facts.allowed):
         return None
-    survey = _Survey(case, mixed_seed(SEED, suite, case.id), rehearsal.quantizing)
+    survey = _CaseTerms(case, mixed_seed(SEED, suite, case.id), rehearsal.quantizing)
     found = survey.fingerprint()
     entry: Entry = {"test": test, "suite": suite, "case": case.id, "on": {}}
     entry |= {"rule": case.rule, "per_channel": case.per_channel}
@@ -189,7 +194,7 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
         if alike or before == found:
             earlier, entry["fingerprint"] = known["on"], known["fingerprint"]
     for target in targets:
-        declines = _reviewed(case, target, Verdict.NOT_DELEGATED) is Verdict.UNSUPPORTED
+        declines = isinstance(case, Cell) and find_decline(case.id, target.name, None) is not None
         entry["on"][target.name] = {
             **(earlier.get(target.name) or survey.terms(target)),
             "tier": TIERS[-1] if target.is_variant and not case.on_variants else case.tier,
@@ -207,7 +212,7 @@ def current_list(known: list[Entry]) -> dict[str, Any]:
     """As it would be stored. It keeps whatever still holds of the `known` entries."""
     built_in = distribution("etconform").entry_points.select(group="etconform.targets").names
     targets = [load_target(name, None) for name in sorted(built_in)]
-    by_name = {(each["test"], each["case"]): each for each in known}
+    by_name = {(entry["test"], entry["case"]): entry for entry in known}
     entries = []
     for test, suite, case, patterns in tqdm(list(_cases()), unit="case", disable=None):
         taking = [
@@ -226,8 +231,9 @@ def current_list(known: list[Entry]) -> dict[str, Any]:
 
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Describe the cases that differ between two stored lists, a line for each."""
     before, after = (
-        {f"{each['suite']}/{each['case']}": each for each in stored["cases"]}
+        {f"{entry['suite']}/{entry['case']}": entry for entry in stored["cases"]}
         for stored in (old, new)
     )
     lines = [f"removed {name}" for name in before if name not in after]

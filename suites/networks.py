@@ -54,6 +54,8 @@ def ds_cnn(channels: int = 64, words: int = 12) -> nn.Module:
 
 
 def mobilenet_v2(width: float = 1.0, classes: int = 1000) -> nn.Module:
+    """Build MobileNetV2, with its channels scaled by `width`."""
+
     def scaled(channels: int) -> int:
         return math.ceil(channels * width / 8) * 8
 
@@ -98,6 +100,7 @@ class TransformerBlock(nn.Module):
         )
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Return the block's output for a batch of `tokens`."""
         x: torch.Tensor = self.tokens(tokens) + self.positions
         normed = self.attention_norm(x)
         query, key, value = (

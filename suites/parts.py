@@ -16,6 +16,7 @@ class Function(nn.Module):
         self.layers = nn.ModuleList(layers)
 
     def forward(self, *inputs: torch.Tensor) -> Any:
+        """Call the function on the layers and `inputs`."""
         return self.function(*self.layers, *inputs)
 
 

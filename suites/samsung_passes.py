@@ -24,6 +24,7 @@ quantized = torch.ops.quantized_decomposed
 
 
 def quantize(module: nn.Module, samples: Iterable[Arguments], *, per_channel: bool) -> GraphModule:
+    """Quantize `module` with Samsung's quantizer, calibrated on `samples`."""
     first, *others = samples
     quantizer = EnnQuantizer()
     quantizer.setup_quant_params(Precision.A8W8, per_channel)
@@ -65,6 +66,7 @@ class Annotated(Interpreter):
         return self.run(*values, enable_io_processing=False)
 
     def run_node(self, node: Node) -> Any:
+        """Run `node`, and round its result as its annotation says."""
         if node.op != "call_function":
             return super().run_node(node)
         if "quantize" in family(node):
@@ -74,6 +76,7 @@ class Annotated(Interpreter):
         return _on_grid(value, node.meta.get("quantize_attrs"))
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        """Call the ATen operator behind `target`."""
         # An edge operator wraps the ATen one, which export can trace.
         return getattr(target, "_op", target)(*args, **kwargs)
 

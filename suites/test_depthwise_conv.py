@@ -14,6 +14,8 @@ Pair = int | tuple[int, int]
 
 @dataclass(frozen=True)
 class Depthwise:
+    """One or more depthwise convolutions in a row, and the input that they get."""
+
     # Batch, channels, then one or two spatial sizes.
     shape: tuple[int, ...]
     kernel: Pair
@@ -29,6 +31,7 @@ class Depthwise:
 
     @property
     def id(self) -> str:
+        """The case's id, made of every setting that is not the default."""
         kernel = (self.kernel,) if isinstance(self.kernel, int) else self.kernel
         parts = [
             f"{len(self.shape) - 2}d",
@@ -45,6 +48,7 @@ class Depthwise:
         return "_".join(str(part) for part in parts if part)
 
     def module(self) -> nn.Module:
+        """Build the convolutions."""
         kind: Callable[..., nn.Module] = nn.Conv1d if len(self.shape) == 3 else nn.Conv2d
         convolution = functools.partial(
             kind,
@@ -61,6 +65,7 @@ class Depthwise:
         return nn.Sequential(*layers)
 
     def case(self, tier: str = "standard", *, on_variants: bool = True) -> Case:
+        """Make the case for `tier`."""
         inputs = [Input(self.shape, channels_last=self.channels_last)]
         wide_stride = self.stride > 3 and (self.padding > 0 or self.dilation > 1)
         return Case(
@@ -137,8 +142,8 @@ PAIRWISE = [_covering(*row) for row in AllPairs(list(FACTORS.values()))]
 
 test_depthwise_conv = suite(
     [
-        *(each.case("smoke") for each in SMOKE),
-        *(each.case() for each in (*CORE, *SLICED_AND_SPLIT)),
-        *(each.case(on_variants=False) for each in PAIRWISE),
+        *(conv.case("smoke") for conv in SMOKE),
+        *(conv.case() for conv in (*CORE, *SLICED_AND_SPLIT)),
+        *(conv.case(on_variants=False) for conv in PAIRWISE),
     ]
 )

@@ -19,16 +19,20 @@ SHAPES = {"rank0": (), "rank1": (13,), "rank2": (3, 5), "rank3": (2, 1, 7), "ran
 
 
 def indices(shape: tuple[int, ...] = (3, 5), dtype: torch.dtype = torch.int32) -> Input:
+    """Describe an input of indices that cover the table."""
     return Input(shape, dtype=dtype, low=0, high=ROWS - 1)
 
 
 def table(**options: Any) -> nn.Module:
+    """Build the usual table, with `nn.Embedding`'s `options`."""
     return nn.Embedding(ROWS, WIDTH, **options)
 
 
 def lookup(name: str, make: Callable[[], nn.Module], *inputs: Input, **options: Any) -> Case:
-    wide = any(each.dtype is torch.int64 for each in inputs)
-    return Case(name, make, inputs, needs=["embedding", *["int64_indices"] * wide], **options)
+    """Make a case that looks indices up in the module that `make` builds."""
+    wide = any(given.dtype is torch.int64 for given in inputs)
+    needs = ["embedding", "int64_indices"] if wide else ["embedding"]
+    return Case(name, make, inputs, needs=needs, **options)
 
 
 def tied() -> nn.Module:

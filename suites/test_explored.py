@@ -89,6 +89,7 @@ CHAINS = [
 
 
 def batch_norm_of_small_variance() -> nn.Module:
+    """Build a batch norm whose running variance is well below one."""
     norm = nn.BatchNorm2d(6)
     norm.get_buffer("running_var").uniform_(0.1, 0.3)
     return norm

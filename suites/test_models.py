@@ -11,6 +11,8 @@ from harness.suites.networks import TransformerBlock, ds_cnn, mobilenet_v2, sett
 
 
 def convolutional(name: str, make: Callable[[], nn.Module], given: Input, **options: Any) -> Case:
+    """Make a case of a network whose batch norms have settled on inputs like `given`."""
+
     def module() -> nn.Module:
         batch = torch.empty(8, *given.shape[1:]).uniform_(given.low, given.high)
         return settled(make(), batch)

@@ -20,6 +20,8 @@ WARNING = "You are using the deprecated 'to_edge() + to_backend()' workflow"
 
 
 def network() -> nn.Module:
+    """Build two linear layers, with a sigmoid between them and a residual sum."""
+
     def forward(first: nn.Module, second: nn.Module, x: torch.Tensor) -> Any:
         return second(torch.sigmoid(first(x))) + x
 
@@ -49,6 +51,8 @@ def mode(name: str, delegates: int, left: Mapping[str, int] | None = None, **opt
 
 
 def route(name: str, *, legacy: bool) -> Case:
+    """Make a case that checks which route of lowering draws the partitioner's warning."""
+
     def stages(chain: Chain) -> None:
         chain.export().to_edge().partition(legacy_to_backend=legacy)
         if (WARNING in chain.log) != legacy:

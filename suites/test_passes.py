@@ -20,11 +20,13 @@ IMAGE = Input((1, 4, 8, 8))
 
 
 def require(holds: bool, what: str) -> None:
+    """Raise a `lowering_error` that says `what` is wrong, unless the condition `holds`."""
     if not holds:
         raise Failure(Verdict.LOWERING_ERROR, f"After the pass, {what}", stage=Stage.TO_EDGE)
 
 
 def decompose_embedding(graph: GraphModule) -> PassResult:
+    """Run Arm's pass on `graph`, and check the operators that it leaves."""
     from executorch.backends.arm._passes import DecomposeEmbeddingPass
 
     result: PassResult = DecomposeEmbeddingPass()(graph)
@@ -38,6 +40,8 @@ def decompose_embedding(graph: GraphModule) -> PassResult:
 
 
 def embedding(dialect: str, shape: tuple[int, ...]) -> Case:
+    """Make a case that runs that pass in `dialect`, on indices of `shape`."""
+
     def stages(chain: Chain) -> None:
         if dialect == "aten":
             chain.export().run_passes([decompose_embedding]).to_edge()
@@ -61,10 +65,13 @@ class Twins(nn.Module):
         )
 
     def forward(self, *inputs: torch.Tensor) -> Any:
+        """Call whichever of the two is meant."""
         return self.pick()(*inputs)
 
 
 def check_insert_qdq(graph: GraphModule, inputs: Sequence[str], pairs: int) -> None:
+    """Require quantize steps at the graph's edges, and `pairs` changes of scale within."""
+
     def kind(node: Node) -> str:
         return family(node).partition("_")[0]
 
@@ -94,7 +101,7 @@ def insert_qdq(
             raise Failure(Verdict.NOT_RUN, "EnnPassManager needs ExecuTorch 1.6 or later")
         from harness.suites import samsung_passes
 
-        sample = tuple(torch.empty(each.shape).uniform_(each.low, each.high) for each in inputs)
+        sample = tuple(torch.empty(spec.shape).uniform_(spec.low, spec.high) for spec in inputs)
         quantized, stage = make(), Stage.QUANTIZE
         try:
             if per_channel is not None:
@@ -110,6 +117,7 @@ def insert_qdq(
 
 
 def depthwise(*after: nn.Module) -> nn.Module:
+    """Build a depthwise convolution, with the layers `after` it."""
     return nn.Sequential(nn.Conv2d(4, 8, 3, padding=1, groups=4), *after)
 
 

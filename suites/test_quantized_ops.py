@@ -29,23 +29,28 @@ TIES = Input((3, 40), low=-40, high=40, edges=(-0.625, -0.375, -0.125, 0.125, 0.
 def layer(
     name: str, needs: str, make: Callable[[], nn.Module], *inputs: Input, **options: Any
 ) -> Case:
+    """Make a case of the module that `make` builds. `needs` lists features, with spaces between."""
     return Case(name, make, inputs, needs=needs.split(), **options)
 
 
 def op(name: str, needs: str, function: Callable[..., Any], *inputs: Input, **options: Any) -> Case:
+    """Make a case of a function without weights."""
     return layer(name, needs, lambda: Function(function), *inputs, **options)
 
 
 def full(*arguments: Any, **options: Any) -> Case:
+    """Make the same, for the full tier only."""
     return op(*arguments, tier="full", **options)
 
 
 def quantize(x: torch.Tensor, scale: float, zero: int, dtype: torch.dtype = torch.int8) -> Any:
+    """Quantize `x` over the whole range of `dtype`."""
     limits = torch.iinfo(dtype)
     return quantized.quantize_per_tensor(x, scale, zero, limits.min, limits.max, dtype)
 
 
 def dequantize(x: torch.Tensor, scale: float, zero: int) -> Any:
+    """Dequantize `x` from the whole range of its dtype."""
     limits = torch.iinfo(x.dtype)
     return quantized.dequantize_per_tensor(x, scale, zero, limits.min, limits.max, x.dtype)
 
@@ -53,6 +58,7 @@ def dequantize(x: torch.Tensor, scale: float, zero: int) -> Any:
 def per_channel(
     operator: Any, x: torch.Tensor, scales: tuple[float, ...] = (0.25, 0.5, 0.03)
 ) -> Any:
+    """Call a per-channel quantize or dequantize `operator` on the three rows of `x`."""
     zeros = torch.tensor([0, -7, 20])
     return operator(x, torch.tensor(scales, dtype=torch.float64), zeros, 0, -128, 127, torch.int8)
 
@@ -72,6 +78,7 @@ def prequantized(
 
 
 def requantize_per_channel(x: torch.Tensor) -> Any:
+    """Move each row of `x` to another scale."""
     real = per_channel(quantized.dequantize_per_channel, x)
     return per_channel(quantized.quantize_per_channel, real, (0.5, 0.1, 0.07))
 
@@ -82,22 +89,27 @@ def add_integers(x: torch.Tensor, y: torch.Tensor) -> Any:
 
 
 def conv_block(*after: Callable[[], nn.Module]) -> Callable[[], nn.Module]:
+    """Return a factory for a convolution and the layers `after` it."""
     return lambda: nn.Sequential(nn.Conv2d(6, 8, 3, padding=1), *(make() for make in after))
 
 
 def batch_norm() -> nn.Module:
+    """Build a batch norm for `conv_block`'s output."""
     return trained_norm(nn.BatchNorm2d(8))
 
 
 def twice(make: Callable[[], nn.Module]) -> Callable[[], nn.Module]:
+    """Return a factory for a module that calls one layer twice."""
     return lambda: Function(lambda shared, x: shared(shared(x)), make())
 
 
 def signed(dtype: torch.dtype) -> tuple[Input, Input]:
+    """Describe dividends of both signs, and positive divisors."""
     return Input((60,), dtype=dtype, low=-9, high=9), Input((60,), dtype=dtype, low=1, high=8)
 
 
 def of_both_signs(operator: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that applies `operator` with the divisor and with its negative."""
     return lambda x, y: (operator(x, y), operator(x, -y))
 
 

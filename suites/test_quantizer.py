@@ -23,6 +23,7 @@ RANGE_TOLERANCE = 0.02 * (HIGH - LOW)
 
 
 def require(holds: bool, what: str) -> None:
+    """Raise a `lowering_error` that says `what` is wrong, unless the condition `holds`."""
     if not holds:
         raise Failure(Verdict.LOWERING_ERROR, f"In the quantized graph, {what}", stage=Stage.EXPORT)
 
@@ -74,6 +75,7 @@ def parameters(
 
 
 def linear_relu() -> nn.Module:
+    """Build a linear layer and a ReLU, which a quantizer should fuse."""
     return nn.Sequential(nn.Linear(24, 17), nn.ReLU())
 
 

@@ -23,6 +23,7 @@ class Overlapping(Partitioner):  # type: ignore[misc]
     """The built-in configs merge what overlaps, so this has to repeat a match itself."""
 
     def get_matched_nodes_from_configs(self, program: Any) -> Any:
+        """Return the matches, with the first one twice."""
         matches = super().get_matched_nodes_from_configs(program)
         return [*matches, matches[0]]
 
@@ -34,6 +35,7 @@ class AfterRefusingOverlaps(Partitioner):  # type: ignore[misc]
         super().__init__(per_op_mode=True)
 
     def generate_partitions(self, program: Any) -> Any:
+        """Require that overlapping matches are refused, then partition as usual."""
         try:
             Overlapping(per_op_mode=True).generate_partitions(program)
         except RuntimeError as error:

@@ -45,7 +45,9 @@ class Package:
 
     def __init__(self, name: str) -> None:
         self._suffix = ".py" if name in _PYTHON_ONLY else ""
-        self._finds_variables = name not in (*_PYTHON_ONLY, *OURS)
+        self._finds_variables = name.partition(".")[0] not in (*_PYTHON_ONLY, *OURS)
+        # A case's module is in its own key, so an edit to one suite need not empty the cache.
+        self._leaves_out = "suites" if name == "harness" else None
         self._roots = _roots(name)
         self._stamps = {root: self._stamp(root) for root in self._roots}
 
@@ -97,6 +99,8 @@ class Package:
 
     def _stamp(self, root: str) -> list[Stamp]:
         files = _files(root, self._suffix, set()) if Path(root).is_dir() else [root]
+        if self._leaves_out:
+            files = [path for path in files if not path.startswith(f"{root}/{self._leaves_out}/")]
         return [_stamp_of(root) if in_site_packages(root) else _ABSENT, *map(_stamp_of, files)]
 
 

@@ -1,4 +1,4 @@
-"""Turns an exception in a stage into a verdict that names the party at fault."""
+"""Turn an exception in a stage into a verdict that names the party at fault."""
 
 import contextlib
 import errno
@@ -15,7 +15,7 @@ _VERDICTS = {Stage.EAGER: Verdict.INVALID_CASE, Stage.REFERENCE: Verdict.INFRA_E
 
 @contextlib.contextmanager
 def blaming(stage: Stage) -> Iterator[None]:
-    """Turns an exception in the block into a Failure at `stage`.
+    """Turn an exception in the block into a Failure at `stage`.
 
     The stage says who is at fault: the case at `eager`, etconform at `reference`, and otherwise
     the toolchain. An inner block's verdict stands.
@@ -30,7 +30,7 @@ def blaming(stage: Stage) -> Iterator[None]:
 
 
 def stage_failure(stage: Stage, error: BaseException) -> Failure:
-    """Names the error and its first cause, since pass managers wrap what a pass raises."""
+    """Return a Failure at `stage` that names `error` and its first cause, which may be wrapped."""
     cause = error
     while cause.__cause__ is not None:
         cause = cause.__cause__

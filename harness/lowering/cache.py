@@ -32,7 +32,7 @@ _ANSWERS_KEPT = 40
 
 
 def toolchain_key(target: Target, state: ToolchainState, store: Store) -> str | None:
-    """Digests all that decides a program but the module. None where that cannot be known."""
+    """Return a digest of all that decides a program but the module, or None if that is unknown."""
     if target.lowered_by is None or state.has_foreign_code:
         return None
     contents = [package(name).contents(store) for name in _packages(target)]
@@ -66,7 +66,7 @@ def _packages(target: Target) -> tuple[str, ...]:
 
 
 def steps_key(steps: Sequence[Step[Any]]) -> str | None:
-    """For the last step's answer. None if a step holds an object of the user's."""
+    """Return the key of the last step's answer, or None if a step holds an object of the user's."""
     try:
         return digest([(type(step).__name__, vars(step)) for step in steps])
     except OpaqueError:

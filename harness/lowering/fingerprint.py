@@ -22,6 +22,7 @@ class OpaqueError(Exception):
 
 
 def digest(value: object) -> str:
+    """Return a SHA-256 of `value`. Raises OpaqueError if it may hold more than can be seen."""
     hashed = hashlib.sha256()
     for part in _parts(value, {}):
         data = part.encode(errors="backslashreplace") if isinstance(part, str) else part
@@ -35,8 +36,8 @@ def _parts(value: object, storages: dict[int, int]) -> Iterator[str | bytes]:
         yield repr(value)
     elif isinstance(value, list | tuple | dict):
         yield f"{type(value).__name__} {len(value)}"
-        for each in value.items() if isinstance(value, dict) else value:
-            yield from _parts(each, storages)
+        for part in value.items() if isinstance(value, dict) else value:
+            yield from _parts(part, storages)
     elif isinstance(value, torch.Tensor):
         yield from _tensor_parts(value, storages)
     elif isinstance(value, ExportedProgram):

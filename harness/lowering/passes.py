@@ -1,4 +1,4 @@
-"""Makes instances of the pass classes that `run_passes` is given."""
+"""Make instances of the pass classes that `run_passes` is given."""
 
 import inspect
 from typing import Any
@@ -11,7 +11,7 @@ from harness.core.errors import UsageError
 
 
 def needs_program(given: Any) -> bool:
-    """Says whether `given` is a pass class whose constructor takes the exported program.
+    """Say whether `given` is a pass class whose constructor takes the exported program.
 
     Raises:
         UsageError: The constructor needs some other argument.
@@ -34,14 +34,14 @@ def needs_program(given: Any) -> bool:
 
 
 def instantiate(given: Any, program: ExportedProgram) -> Any:
-    """Returns a pass that is ready to run on `program`, from a class, an instance or a function."""
+    """Return a pass that is ready to run on `program`, from a class, an instance or a function."""
     if needs_program(given):
         return given(program)
     return given() if isinstance(given, type) else given
 
 
 def for_edge(given: Any) -> Any:
-    """Returns a pass for `to_edge_transform_and_lower`, whose program does not exist yet."""
+    """Return a pass for `to_edge_transform_and_lower`, whose program does not exist yet."""
     if not needs_program(given):
         return given() if isinstance(given, type) else given
 

@@ -17,13 +17,13 @@ _warmed: set[str] = set()
 
 @functools.cache
 def preload_export() -> None:
-    """Loads torch.export, which is all that a case needs if the cache holds it."""
+    """Load torch.export, which is all that a case needs if the cache holds it."""
     with heavy_imports(), torch.random.fork_rng(devices=[]):
         torch.export.export(torch.nn.Linear(1, 1), (torch.zeros(1, 1),))
 
 
 def preload_devices(target: Target) -> None:
-    """Imports now what a device would import later, which would look like a change by the user."""
+    """Import now what a device would import later, which would look like a change by the user."""
     if absent := [name for name in target.run_by if name not in sys.modules]:
         with importing_toolchain(), contextlib.suppress(ImportError):
             for name in absent:
@@ -31,7 +31,7 @@ def preload_devices(target: Target) -> None:
 
 
 def preload_toolchain(target: Target) -> bool:
-    """Loads a target's toolchain. Returns whether children that were forked before lack it."""
+    """Load a target's toolchain. Returns whether children that were forked before lack it."""
     # A module that is imported under a patch may copy it, and keep it after it is undone.
     if target.name in _warmed or is_global_patched():
         return False

@@ -27,7 +27,7 @@ class DigestModel(Step[str | None]):
 
     stage = Stage.EAGER
 
-    def run(self, state: LoweringState) -> str | None:
+    def _run(self, state: LoweringState) -> str | None:
         module = state.model.module
         with torch.random.fork_rng(devices=[]):
             behaviour = [
@@ -42,11 +42,11 @@ class DigestModel(Step[str | None]):
 
 @dataclass(frozen=True)
 class GetArtifact(Step[Any]):
-    """Returns the module, exported program or program manager of `stage`, the latest one."""
+    """Return the module, exported program or program manager of `stage`, the latest one."""
 
     stage: Stage
 
-    def run(self, state: LoweringState) -> Any:
+    def _run(self, state: LoweringState) -> Any:
         match self.stage:
             case Stage.EAGER | Stage.QUANTIZE:
                 return state.module
@@ -65,8 +65,8 @@ class ListOperators(Step[list[str]]):
 
     stage: Stage
 
-    def run(self, state: LoweringState) -> list[str]:
-        artifact = GetArtifact(self.stage).run(state)
+    def _run(self, state: LoweringState) -> list[str]:
+        artifact = GetArtifact(self.stage)._run(state)
         if isinstance(artifact, GraphModule):
             return fx.operators(artifact)
         if isinstance(artifact, torch.nn.Module):
@@ -78,11 +78,11 @@ class ListOperators(Step[list[str]]):
 
 @dataclass(frozen=True)
 class PassesEdgeCheck(Step[bool]):
-    """Says whether `to_edge`, as it is set up by default, takes the exported program."""
+    """Say whether `to_edge`, as it is set up by default, takes the exported program."""
 
     stage = Stage.TO_EDGE
 
-    def run(self, state: LoweringState) -> bool:
+    def _run(self, state: LoweringState) -> bool:
         from harness.lowering.upstream import exir
 
         try:
@@ -99,7 +99,7 @@ class ComputeReferences(Step[tuple[ExpectedOutputs, TosaGraphs | None]]):
     stage = Stage.REFERENCE
     inputs: Arguments | None = None
 
-    def run(self, state: LoweringState) -> tuple[ExpectedOutputs, TosaGraphs | None]:
+    def _run(self, state: LoweringState) -> tuple[ExpectedOutputs, TosaGraphs | None]:
         references = state.references or state.read_references(state.export())
         references.follow_partition(state.program.exported_program().graph_module)
         examples, notes = state.input_sets.examples, state.input_sets.notes

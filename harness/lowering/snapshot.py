@@ -63,7 +63,7 @@ class Snapshot:
     """
 
     def __init__(self, modules: Mapping[str, types.ModuleType], packages: Collection[str]) -> None:
-        """Walks `modules`, following the classes and objects that `packages` define."""
+        """Walk `modules`, following the classes and objects that `packages` define."""
         self.has_foreign_code = False
         self._prefixes = tuple(f"{name}." for name in packages)
         self._followed: list[object] = []
@@ -74,7 +74,7 @@ class Snapshot:
         self._contents, self._array_bytes = self._read_contents()
 
     def is_current(self) -> bool:
-        """Says whether nothing has changed since the walk, in a small part of the walk's time."""
+        """Say whether nothing has changed since the walk, in a small part of the walk's time."""
         contents, array_bytes = self._read_contents()
         return (
             len(contents) == len(self._contents)
@@ -83,7 +83,7 @@ class Snapshot:
         )
 
     def is_foreign(self, value: Any) -> bool:
-        """Says whether `value` is a mock, or comes from neither the toolchain nor its libraries."""
+        """Say whether `value` is a mock, or comes from neither the toolchain nor its libraries."""
         # isinstance would ask the object, and a mock answers that it is what it replaces.
         if issubclass(type(value), NonCallableMock):
             return True
@@ -120,7 +120,7 @@ class Snapshot:
         return words
 
     def _describe(self, value: Any) -> tuple[str, list[object]]:
-        """Returns a label for `value`, and the objects within it that count too."""
+        """Return a label for `value`, and the objects within it that count too."""
         kind = type(value)
         if issubclass(kind, types.ModuleType):
             return value.__name__, []
@@ -178,7 +178,7 @@ class Snapshot:
 
 
 def _home(value: Any) -> str:
-    """Returns the name of the module that defines `value`, or else defines its class."""
+    """Return the name of the module that defines `value`, or else defines its class."""
     kind = type(value)
     if kind is types.FunctionType:
         home = str(value.__globals__.get("__name__"))
@@ -190,11 +190,11 @@ def _home(value: Any) -> str:
 
 
 def _counts_in_torch(name: str, value: object) -> bool:
-    """Leaves out torch's counters and caches, which change whenever a program uses torch."""
+    """Leave out torch's counters and caches, which change whenever a program uses torch."""
     is_constant = name.isupper() and type(value) in _PLAIN
     return is_constant or callable(value) or name.endswith("decomposition_table")
 
 
 def _sort_key(value: object) -> str:
-    """Orders a set alike in every process, though many objects hash by their address."""
+    """Order a set alike in every process, though many objects hash by their address."""
     return re.sub(r"0x[0-9a-f]+", "", repr(value))

@@ -1,6 +1,6 @@
 """The stages from a module to a program, each made of ExecuTorch's public calls.
 
-A stage is a value: its fields are the caller's arguments, and `run` returns a typed answer. So a
+A stage is a value: its fields are the caller's arguments, and calling it returns a typed answer. So a
 session can send it to the lowering process, repeat it in another, and use it in a cache key.
 """
 
@@ -36,12 +36,13 @@ class Step(ABC, Generic[Answer]):
     stage: Stage
 
     @abstractmethod
-    def run(self, state: LoweringState) -> Answer:
+    def _run(self, state: LoweringState) -> Answer:
         """Do the work. The answer must pickle."""
 
     def __call__(self, state: LoweringState) -> Answer:
+        """Do the work on `state`, and return the answer. Raises Failure or UsageError."""
         with blaming(self.stage):
-            return self.run(state)
+            return self._run(state)
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class RunEager(Step[None]):
 
     stage = Stage.EAGER
 
-    def run(self, state: LoweringState) -> None:
+    def _run(self, state: LoweringState) -> None:
         torch.manual_seed(state.seed)
         model = state.make_model()
         state.model = model = dataclasses.replace(model, module=copy_module(model.module).eval())
@@ -83,7 +84,7 @@ class Quantize(Step[QuantizeOutcome]):
     calibration: Sequence[Arguments] | None = None
     per_channel: bool | None = None
 
-    def run(self, state: LoweringState) -> QuantizeOutcome:
+    def _run(self, state: LoweringState) -> QuantizeOutcome:
         from harness.lowering.upstream import quantize_pt2e
 
         backend, quantizer, shortcut = state.backend, self.quantizer, None
@@ -120,7 +121,7 @@ class Export(Step[tuple[str, ...]]):
 
     stage = Stage.EXPORT
 
-    def run(self, state: LoweringState) -> tuple[str, ...]:
+    def _run(self, state: LoweringState) -> tuple[str, ...]:
         state.exported = state.float_export if state.quantized is None else state.export()
         # Reading the graph now, before any pass, saves exporting it again. An error will recur.
         if not works_in_place(state.exported):
@@ -136,7 +137,7 @@ class RunPasses(Step[None]):
     stage: Stage
     passes: Sequence[Any]
 
-    def run(self, state: LoweringState) -> None:
+    def _run(self, state: LoweringState) -> None:
         from harness.lowering.passes import for_edge, instantiate
 
         for given in self.passes:
@@ -155,7 +156,7 @@ class ToEdge(Step[None]):
     stage = Stage.TO_EDGE
     config: Any = None
 
-    def run(self, state: LoweringState) -> None:
+    def _run(self, state: LoweringState) -> None:
         from harness.lowering.upstream import exir
 
         config = self.config
@@ -181,7 +182,7 @@ class Partition(Step[PartitionOutcome]):
     partitioner: Any = None
     legacy: bool = False
 
-    def run(self, state: LoweringState) -> PartitionOutcome:
+    def _run(self, state: LoweringState) -> PartitionOutcome:
         backend = state.backend
         if self.partitioner is None and (absent := backend.missing_compiler()):
             with blaming(Stage.TO_EDGE):
@@ -220,7 +221,7 @@ class ToExecutorch(Step[CompiledProgram]):
     stage = Stage.TO_EXECUTORCH
     config: Any = None
 
-    def run(self, state: LoweringState) -> CompiledProgram:
+    def _run(self, state: LoweringState) -> CompiledProgram:
         if state.edge is None:
             with blaming(Stage.TO_EDGE):
                 state.edge = state.lower([])

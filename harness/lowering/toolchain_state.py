@@ -77,7 +77,7 @@ _watcher = _Watcher()
 
 
 def toolchain_state(packages: Iterable[str] = ()) -> ToolchainState:
-    """Returns the state now. `packages` are a target's own, which are watched from here on."""
+    """Return the state now. `packages` are a target's own, which are watched from here on."""
     _watcher.packages.update(name for name in packages if name not in _NEVER_WATCHED)
     snapshot = _watcher.snapshot()
     unloaded = not any(name.partition(".")[0] in TOOLCHAIN for name in _watcher.modules)
@@ -87,7 +87,7 @@ def toolchain_state(packages: Iterable[str] = ()) -> ToolchainState:
 
 
 def is_global_patched() -> bool:
-    """Says whether foreign code stands under a module's own name, where an import could copy it."""
+    """Say whether foreign code stands under a module's own name, where an import could copy it."""
     snapshot = _watcher.snapshot()
     return snapshot.has_foreign_code and any(
         snapshot.is_foreign(value)
@@ -99,7 +99,7 @@ def is_global_patched() -> bool:
 
 @contextlib.contextmanager
 def importing_toolchain() -> Iterator[None]:
-    """Marks a block that only imports parts of the toolchain, so that the cache key stays."""
+    """Mark a block that only imports parts of the toolchain, so that the cache key stays."""
     before = toolchain_state()
     with heavy_imports():
         yield
@@ -107,6 +107,6 @@ def importing_toolchain() -> Iterator[None]:
 
 
 def _has_code(module: object) -> bool:
-    """Leaves out namespace packages, which merely looking for a submodule imports."""
+    """Leave out namespace packages, which merely looking for a submodule imports."""
     namespace = getattr(module, "__dict__", None)
     return namespace is not None and not ("__path__" in namespace and not namespace.get("__file__"))

@@ -32,7 +32,7 @@ def package_digests() -> Content:
     # One release has other files on another platform, and a run may span several.
     platform = f"{sysconfig.get_platform()}, {sys.implementation.cache_tag}"
     digests: Content = {}
-    for name in sorted({*_PACKAGES, *added}):
+    for name in sorted({*_PACKAGES, "harness.suites", *added}):
         contents = package(name).contents(lowering_store())
         digests[f"{PACKAGE_PREFIX}{name} ({platform})"] = contents.digest if contents else None
     return digests

@@ -46,7 +46,7 @@ def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
 def with_tosa_outputs(
     bundle: Bundle, reference_model: Device, rule: str, deadline: float
 ) -> Bundle:
-    """Makes the TOSA graph's outputs the expected ones, and keeps PyTorch's as a reference."""
+    """Return `bundle` with the TOSA graph's outputs as the expected ones. Raises Failure."""
     output_sets = execute(bundle, reference_model, deadline).output_sets
     if any(len(outputs) != len(bundle.rules) for outputs in output_sets):
         raise Failure(Verdict.RUNTIME_ERROR, "The program and the module differ in output count")

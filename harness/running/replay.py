@@ -19,12 +19,14 @@ from harness.running.engine import Outcome, run_bundle
 
 @dataclass(frozen=True)
 class Planned:
+    """A saved bundle's folder, and the devices that will run it."""
+
     folder: Path
     devices: Sequence[Device]
 
 
 def find_bundles(paths: Sequence[Path]) -> list[Path]:
-    """A path is a bundle, or a folder with bundles at any depth."""
+    """Return the bundles at any depth within `paths`. Raises UsageError for a path with none."""
     found: dict[Path, Path] = {}
     for path in paths:
         within = list(_bundles_in(path.parent if path.name == MANIFEST else path))
@@ -32,8 +34,8 @@ def find_bundles(paths: Sequence[Path]) -> list[Path]:
             raise UsageError(
                 f"{path} is no bundle and holds none. Name a folder that --save-bundles wrote"
             )
-        for each in within:
-            found.setdefault(each.resolve(), each)
+        for folder in within:
+            found.setdefault(folder.resolve(), folder)
     return list(found.values())
 
 
@@ -46,7 +48,7 @@ def _bundles_in(path: Path) -> Iterator[Path]:
 
 
 def plan(folders: Sequence[Path], settings: Settings) -> tuple[list[Planned], list[str]]:
-    """Checks every bundle and device before any runs. Also returns the targets left out."""
+    """Check every bundle and device before any runs. Return the plan, and the targets left out."""
     planned, known = [], set[str]()
     chosen: dict[str, list[Device]] = {}
     for folder in folders:
@@ -61,13 +63,16 @@ def plan(folders: Sequence[Path], settings: Settings) -> tuple[list[Planned], li
             _require_ready(chosen[target.name], target.name)
         devices = chosen[target.name]
         # The emulator takes the NPU's size from the program, and a real one has its own.
-        fixed = any(each.kind in (DeviceKind.SIMULATED, DeviceKind.HARDWARE) for each in devices)
+        fixed = any(
+            device.kind in (DeviceKind.SIMULATED, DeviceKind.HARDWARE) for device in devices
+        )
         if fixed and dict(target.settings) != dict(provenance.settings):
             raise UsageError(
                 f"{folder} was compiled for {dict(provenance.settings)}, and the lab here has "
                 f"{dict(target.settings)}. Give the same in --lab FILE, or ETCONFORM_CHIPSET"
             )
-        planned += [Planned(folder, devices)] * bool(devices)
+        if devices:
+            planned.append(Planned(folder, devices))
     for name in settings.devices:
         if name not in known:
             raise UsageError(f"No bundle's target has the device '{name}'. {choices(name, known)}")
@@ -85,7 +90,8 @@ def replay(planned: Planned, settings: Settings, report: Path | None) -> list[Re
     bundle = load_bundle(planned.folder)
     words = ["etconform", "replay", str(planned.folder)]
     words += [f"--device={device.name}" for device in planned.devices]
-    words += [f"--lab={settings.lab}"] * bool(settings.lab)
+    if settings.lab:
+        words.append(f"--lab={settings.lab}")
     repeat = shlex.join(words).encode(errors="backslashreplace").decode()
     outcomes = run_bundle(bundle, planned.devices, settings.deadline)
     return [_result(bundle, outcome, repeat, report) for outcome in outcomes]

@@ -24,10 +24,23 @@ _RANDOM_SETS = 2
 
 @dataclass(frozen=True)
 class Case:
-    """docs/cases.md describes the fields."""
+    """One conformance case: a seeded module and its inputs, which every target is given.
+
+    Attributes:
+        id: Its name within the suite. It also seeds the weights and the inputs.
+        module: Builds the module. It is called with torch's generator seeded.
+        inputs: The shape, dtype and range of given argument.
+        tier: The smallest tier that runs it.
+        per_channel: Whether weights get a scale for given channel. None leaves it to the target.
+        rule: The name of a comparison rule, in place of the automatic choice.
+        delegates: The exact number of delegate calls. By default there must be at least one.
+        on_cpu: Operators that may stay on the CPU of a delegating target.
+        needs: Features without which a target is `unsupported`.
+        on_variants: Whether targets that differ only in precision take it below the full tier.
+        stages: Takes the stages up to `to_executorch`, in place of the usual ones.
+    """
 
     id: str
-    # Called with torch's global generator seeded from --seed and the id.
     module: Callable[[], torch.nn.Module]
     inputs: Sequence[Input]
     _: KW_ONLY
@@ -38,7 +51,6 @@ class Case:
     on_cpu: Sequence[str] = ()
     needs: Sequence[str] = ()
     on_variants: bool = False
-    # Takes the stages up to to_executorch in place of the usual ones. The run always follows.
     stages: Callable[[Chain], object] | None = None
 
     def __post_init__(self) -> None:
@@ -57,17 +69,17 @@ class Case:
         return self.inputs
 
     def _take_stages(self, chain: Chain) -> None:
-        """May raise Failure."""
+        """Take the stages up to `partition`. Raises Failure."""
         if self.stages is None:
             chain.quantize(per_channel=self.per_channel).export().to_edge().partition()
         else:
             self.stages(chain)
 
     def _before_run(self, chain: Chain, target: str) -> None:
-        """May raise Failure, once the program is made."""
+        """Look at the finished program before it runs. Raises Failure."""
 
     def _review(self, result: Result) -> Result:
-        """May restate a result before it is recorded, but never as a pass."""
+        """Restate a result before it is recorded, though never as a pass."""
         return result
 
     def _subject(self) -> ModelUnderTest:
@@ -75,17 +87,22 @@ class Case:
         # The inputs get a generator of their own, so that a change to the module leaves them alone.
         generator = torch.Generator().manual_seed(torch.initial_seed() + 1)
         examples = [
-            Example("random", tuple(each._random(generator) for each in inputs), True)
+            Example("random", tuple(given._random(generator) for given in inputs), True)
             for _ in range(_RANDOM_SETS)
         ]
-        extremes = tuple(each._extremes(generator) for each in inputs)
+        extremes = tuple(given._extremes(generator) for given in inputs)
         return ModelUnderTest(self.module(), (*examples, Example("extremes", extremes, False)))
 
 
 def suite(cases: Sequence[Case], *, targets: Sequence[str] = ("*",)) -> Callable[..., None]:
-    """A test function that runs each case on each target: `test_name = suite(CASES)`.
+    """Make a test function that runs each case on each target: `test_name = suite(CASES)`.
 
-    `targets` are patterns, for a suite whose subject is one back end's own pass or partitioner.
+    Args:
+        cases: The cases of the suite.
+        targets: Patterns of target names, for a suite about one back end's own code.
+
+    Raises:
+        UsageError: Two cases have one id.
     """
     if repeated := [name for name, n in Counter(case.id for case in cases).items() if n > 1]:
         raise UsageError(f"Each case needs an id of its own. Repeated: {', '.join(repeated)}")

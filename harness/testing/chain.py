@@ -44,7 +44,11 @@ _ORDER = "quantize, export, to_edge, partition, to_executorch, run_method_and_co
 
 
 class Chain:
-    """Each stage returns the chain, or raises an AssertionError that carries `.result`."""
+    """The stages as a test calls them. Each returns the chain, so that calls can follow on.
+
+    A stage that does not pass raises `VerdictError`, an `AssertionError` that carries `.result`.
+    One that is called out of order raises `StageOrderError`.
+    """
 
     def __init__(self, case_run: CaseRun) -> None:
         self._case_run = case_run
@@ -57,9 +61,18 @@ class Chain:
         calibration: Iterable[Any] | None = None,
         per_channel: bool | None = None,
     ) -> Self:
-        """On a float target, and without a `quantizer`, this leaves the module as it is."""
+        """Calibrate and quantize the module. On a float target, only a `quantizer` does so.
+
+        Args:
+            quantizer: A torchao quantizer, in place of the target's.
+            calibration: Tuples of inputs to calibrate on, in place of the module's own inputs.
+            per_channel: Whether the target's quantizer gives weights a scale for each channel.
+
+        Raises:
+            UsageError: `calibration` is empty, or `per_channel` comes with a `quantizer`.
+        """
         __tracebackhide__ = True
-        samples = None if calibration is None else [as_arguments(each) for each in calibration]
+        samples = None if calibration is None else list(map(as_arguments, calibration))
         if samples == []:
             raise UsageError("The calibration data is empty. Give at least one set of inputs")
         if quantizer is not None and per_channel is not None:
@@ -67,15 +80,17 @@ class Chain:
         return self._advance(self._case_run.quantize, Quantize(quantizer, samples, per_channel))
 
     def export(self) -> Self:
+        """Export the module with `torch.export`."""
         __tracebackhide__ = True
         return self._advance(self._case_run.export, Export())
 
     def to_edge(self, config: Any = None) -> Self:
+        """Choose the `EdgeCompileConfig`, or a dict of its arguments, for the next stage."""
         __tracebackhide__ = True
         return self._advance(self._case_run.run_stage, ToEdge(config))
 
     def run_passes(self, passes: Iterable[Any]) -> Self:
-        """Classes or instances, run on the graph that export or to_edge has just made."""
+        """Run `passes`, classes or instances, on the graph of `export` or `to_edge`."""
         __tracebackhide__ = True
         self._require("run_passes", Stage.EXPORT, Stage.TO_EDGE)
         with self._verdicts():
@@ -83,18 +98,24 @@ class Chain:
         return self
 
     def partition(self, partitioner: Any = None, *, legacy_to_backend: bool = False) -> Self:
+        """Lower to the edge dialect, and compile what the partitioner takes.
+
+        Args:
+            partitioner: One or a list of them, in place of the target's.
+            legacy_to_backend: Use `to_edge` and `to_backend`, not `to_edge_transform_and_lower`.
+        """
         __tracebackhide__ = True
         return self._advance(self._case_run.partition, Partition(partitioner, legacy_to_backend))
 
     def to_executorch(self, config: Any = None) -> Self:
-        """May be repeated, so that `.to_executorch().program` can follow a finished chain."""
+        """Make the program, with an `ExecutorchBackendConfig`. A repeated call does nothing."""
         __tracebackhide__ = True
         if self._done[-1] is Stage.TO_EXECUTORCH and config is None:
             return self
         return self._advance(self._case_run.to_executorch, ToExecutorch(config))
 
     def run_method_and_compare_outputs(self, inputs: Any = None) -> Self:
-        """Runs the first inputs and sets derived from them, or else just `inputs`."""
+        """Run the program on the first inputs and sets derived from them, or on `inputs` alone."""
         __tracebackhide__ = True
         self._require("run_method_and_compare_outputs", Stage.TO_EXECUTORCH)
         with self._verdicts():
@@ -103,22 +124,24 @@ class Chain:
         return self
 
     def check(self, operators: Iterable[Any]) -> Self:
-        """Each of the operators is in the latest stage's graph."""
+        """Require each of `operators` to be in the latest stage's graph."""
         __tracebackhide__ = True
         return self._check_counts("check", dict.fromkeys(as_patterns(operators)))
 
     def check_not(self, operators: Iterable[Any]) -> Self:
+        """Require none of `operators` to be in the latest stage's graph."""
         __tracebackhide__ = True
         return self._check_counts("check_not", dict.fromkeys(as_patterns(operators), 0))
 
     def check_count(self, counts: Mapping[Any, int]) -> Self:
+        """Require the latest stage's graph to hold each operator as often as `counts` says."""
         __tracebackhide__ = True
         return self._check_counts(
             "check_count", dict(zip(as_patterns(counts), counts.values(), strict=True))
         )
 
     def save(self, folder: str | os.PathLike[str]) -> Self:
-        """Saves a bundle: the program, its inputs, their references and the rules."""
+        """Save a bundle in `folder`. Raises UsageError if someone else's file is in the way."""
         __tracebackhide__ = True
         self._require("save", Stage.TO_EXECUTORCH)
         # Refuses someone else's folder before the references are worked out.
@@ -128,7 +151,7 @@ class Chain:
         return self
 
     def artifact(self, stage: str | None = None) -> Any:
-        """The graph module, exported program or program manager that a stage made."""
+        """Return the module, exported program or program manager of `stage`, or of the latest."""
         __tracebackhide__ = True
         if stage is not None and stage not in self._done:
             raise StageOrderError(f"'{stage}' has not run. These have: {', '.join(self._done)}")
@@ -210,6 +233,7 @@ class Chain:
 
 
 def as_arguments(inputs: Any) -> Arguments:
+    """Return a copy of `inputs` as a tuple. Raises UsageError for what is no tuple or tensor."""
     if isinstance(inputs, torch.Tensor):
         inputs = (inputs,)
     if not isinstance(inputs, tuple | list):
@@ -219,5 +243,6 @@ def as_arguments(inputs: Any) -> Arguments:
 
 
 def as_patterns(operators: Iterable[Any]) -> list[str]:
-    each_one = [operators] if isinstance(operators, str) else operators
-    return [each if isinstance(each, str) else operator_name(each) for each in each_one]
+    """Return the names of `operators`, which may be one name, names or operator objects."""
+    listed = [operators] if isinstance(operators, str) else operators
+    return [given if isinstance(given, str) else operator_name(given) for given in listed]

@@ -24,7 +24,30 @@ from harness.testing.chain import Chain, as_arguments, as_patterns
 
 
 class Tester(Chain):
-    """A chain of stages for one module on one target. docs/tester.md describes the arguments."""
+    """Takes one module through the stages for one target, a call for each.
+
+    The order is `quantize` (optional), `export`, `to_edge`, `partition`, `to_executorch` and
+    `run_method_and_compare_outputs`. Options that are None follow the pytest run's.
+
+    Args:
+        module: It is copied, and put in eval mode.
+        inputs: A tuple of the module's arguments, or one tensor.
+        target: The name of a target, such as `u85`.
+        dynamic_shapes: As for `torch.export.export`.
+        rule: The name of a comparison rule, in place of the automatic choice.
+        delegates: The exact number of delegate calls. By default there must be at least one.
+        on_cpu: Operators that may stay on the CPU of a delegating target.
+        device: One of the target's devices, in place of the first that is ready.
+        lab: The lab file, which describes boards, simulators and NPU settings.
+        seed: For the derived input sets.
+        deadline: Seconds for own stage, and for own run of the program.
+        isolate: False lowers in this process, where a debugger can reach it.
+        cache: False turns the lowering cache off.
+        shortcuts: False turns the one shortcut of lowering off.
+
+    Raises:
+        UsageError: An argument is wrong.
+    """
 
     # pytest would otherwise try to collect a class with this name.
     __test__ = False
@@ -62,7 +85,7 @@ class Tester(Chain):
         chosen = {name: value for name, value in given.items() if value is not None}
         settings = dataclasses.replace(recorder.settings, **chosen)
         loaded = load_target(target, settings.lab)
-        own_devices = [each.name for each in loaded.devices]
+        own_devices = [own.name for own in loaded.devices]
         if device is not None and device not in own_devices:
             raise UsageError(f"'{target}' has no device '{device}'. {choices(device, own_devices)}")
 
@@ -87,10 +110,21 @@ def check(
     per_channel: bool | None = None,
     **options: Any,
 ) -> Result:
-    """Lowers `module` for `target`, runs it, and compares its outputs with PyTorch's.
+    """Lower `module` for `target`, run it, and compare its outputs with PyTorch's.
 
-    `options` are the Tester's. The result is true only for a pass, so `assert check(...)` works.
-    No verdict is raised.
+    Args:
+        module: It is copied, and put in eval mode.
+        inputs: A tuple of the module's arguments, or one tensor.
+        target: The name of a target, such as `u85`.
+        calibration: Tuples of inputs to calibrate the quantizer on, in place of `inputs`.
+        per_channel: Whether weights get a scale for own channel. None leaves it to the target.
+        **options: Those of `Tester`.
+
+    Returns:
+        The result, whatever its verdict. It is true only for a pass, so `assert check(...)` works.
+
+    Raises:
+        UsageError: An argument is wrong.
     """
     tester = Tester(module, inputs, target, **options)
     tester._case_run.session.may_be_interrupted = False

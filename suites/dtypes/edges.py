@@ -20,6 +20,7 @@ _DEFINED_AT_EXTREMES = {
 
 
 def edges(slot: Tensor, dtype: torch.dtype, family: str, *, mixed: bool) -> tuple[float, ...]:
+    """Return the values worth trying in `slot`, for `dtype` and the operator `family`."""
     found: list[float] = []
     if dtype.is_floating_point:
         found += [*(tie for tie in _TIES if slot.low < tie < slot.high), *_SPECIAL.get(family, ())]
