@@ -35,28 +35,33 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     parser.add_argument("--markdown", action="store_true", help="for a CI job's page")
     options = parser.parse_args(argv)
 
-    from harness.reports.changes import Snapshot, changed_conditions, find_changes, why_incomparable
+    from harness.reports.changes import (
+        ComparedRun,
+        changed_conditions,
+        find_changes,
+        why_incomparable,
+    )
     from harness.reports.changes_text import as_markdown, as_text
-    from harness.reports.survey import Survey
+    from harness.reports.run_reader import RunReader
     from harness.reports.text import counted
     from harness.results.results_file import reading_progress
 
-    old_survey, new_survey = Survey(), Survey()
+    old_reader, new_reader = RunReader(), RunReader()
     with reading_progress([options.old, options.new]) as progress:
-        old = Snapshot(old_survey.read(options.old, progress))
-        new = Snapshot(new_survey.read(options.new, progress))
+        old = ComparedRun(old_reader.read(options.old, progress))
+        new = ComparedRun(new_reader.read(options.new, progress))
     common = len(old.cases.keys() & new.cases.keys())
     if not new.cases:
         raise UsageError(f"{options.new} has no results, so it shows nothing. Run it again")
     changes = find_changes(old, new, options.drift / 100)
     regressed = {change.name for change in changes if change.is_regression(options.strict)}
     doubts = [
-        *(f"{options.old}: {gap}" for gap in old_survey.gaps()),
-        *(f"{options.new}: {gap}" for gap in new_survey.gaps()),
+        *(f"{options.old}: {gap}" for gap in old_reader.gaps()),
+        *(f"{options.new}: {gap}" for gap in new_reader.gaps()),
         *why_incomparable(old, new),
     ]
-    if old_survey.tiers and new_survey.tiers and old_survey.tiers != new_survey.tiers:
-        was, now = (", ".join(sorted(survey.tiers)) for survey in (old_survey, new_survey))
+    if old_reader.tiers and new_reader.tiers and old_reader.tiers != new_reader.tiers:
+        was, now = (", ".join(sorted(reader.tiers)) for reader in (old_reader, new_reader))
         doubts.append(f"The tier went from {was} to {now}.")
     outcome = "Incomplete comparison" if doubts else "No regression"
     if regressed:

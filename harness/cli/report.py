@@ -32,7 +32,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
 
     from harness.reports import PAGE_FILE, write_reports
     from harness.reports.run_folder import writing
-    from harness.reports.survey import Survey
+    from harness.reports.run_reader import RunReader
     from harness.results.results_file import reading_progress, results_path
 
     runs = list({results_path(run).resolve(): run for run in options.runs}.values())
@@ -41,9 +41,9 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         raise UsageError(f"{folder} is a file. Name a folder with --out")
     with writing("a report", folder):
         if len(runs) == 1 and results_path(runs[0]).parent.resolve() == folder.resolve():
-            survey = Survey()
+            reader = RunReader()
             with reading_progress(runs) as progress:
-                digest = write_reports(survey.read(runs[0], progress), folder, gaps=survey.gaps)
+                digest = write_reports(reader.read(runs[0], progress), folder, gaps=reader.gaps)
         else:
             digest = _merge(runs, folder)
     for note in digest.notes:
@@ -58,17 +58,17 @@ def _merge(runs: list[Path], folder: Path) -> "Digest":
     from harness.reports.run_file import RUN_FILE
     from harness.reports.run_folder import claim, move_aside
     from harness.reports.run_ownership import require_ours
-    from harness.reports.survey import Survey
+    from harness.reports.run_reader import RunReader
     from harness.results.results_file import reading_progress
 
     require_ours(folder)
     folder.mkdir(parents=True, exist_ok=True)
     # Made apart, so that a run that is refused leaves the folder as it was.
     with tempfile.TemporaryDirectory(prefix=".merging-", dir=folder) as name:
-        merged, survey = Path(name), Survey()
+        merged, reader = Path(name), RunReader()
         with reading_progress(runs) as progress:
-            results = merge_runs(runs, merged, survey, progress)
-            digest = write_reports(results, merged, gaps=survey.gaps)
+            results = merge_runs(runs, merged, reader, progress)
+            digest = write_reports(results, merged, gaps=reader.gaps)
         with claim(folder):
             if moved_to := move_aside(folder):
                 print(f"The report that was there before is now in {moved_to}")

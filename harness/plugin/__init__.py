@@ -8,13 +8,13 @@ import pytest
 
 from harness.core.errors import UsageError
 from harness.plugin import options
-from harness.plugin.orphans import Orphans
 from harness.plugin.outcomes import Outcomes
 from harness.plugin.remote import RemoteWorkers
 from harness.plugin.report import Report
-from harness.plugin.roster import Roster
 from harness.plugin.selection import Selection
-from harness.plugin.share import Share
+from harness.plugin.sharding import Sharding
+from harness.plugin.unused_expectations import Orphans
+from harness.plugin.worker_channel import WorkerChannel
 
 HEADER_PLUGIN = "harness.plugin.header"
 
@@ -41,12 +41,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Selection(run), "etconform-selection")
     config.pluginmanager.register(Orphans(run), "etconform-orphans")
     config.pluginmanager.register(Outcomes(run), "etconform-outcomes")
-    config.pluginmanager.register(Share(run), "etconform-share")
-    roster = Roster(config, run)
-    config.pluginmanager.register(roster, "etconform-roster")
+    config.pluginmanager.register(Sharding(run), "etconform-sharding")
+    channel = WorkerChannel(config, run)
+    config.pluginmanager.register(channel, "etconform-channel")
     if options.any_given(config):
         config.pluginmanager.import_plugin(HEADER_PLUGIN)
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Report(config, run, roster), "etconform-report")
+        config.pluginmanager.register(Report(config, run, channel), "etconform-report")
         if config.pluginmanager.has_plugin(HEADER_PLUGIN) and config.getoption("tx", None):
             config.pluginmanager.register(RemoteWorkers(config, run), "etconform-remote")

@@ -8,7 +8,7 @@ import pytest
 
 from harness.core.verdicts import Stage, Verdict
 from harness.plugin.options import Run
-from harness.plugin.outcomes import PARCELS, RESULTS
+from harness.plugin.outcomes import RESULT_FILES, RESULTS
 from harness.plugin.result_files import ResultFiles
 
 if TYPE_CHECKING:
@@ -97,9 +97,9 @@ class Attempts:
         from harness.results.result import Result
 
         results = [Result.model_validate_json(line) for line in getattr(report, RESULTS)]
-        if not hasattr(report, PARCELS):
+        if not hasattr(report, RESULT_FILES):
             return results
-        sent = (ResultFiles(**files) for files in getattr(report, PARCELS))
+        sent = (ResultFiles(**files) for files in getattr(report, RESULT_FILES))
         return [self._deliver(result, sent) for result in results]
 
     def _deliver(self, result: "Result", sent: Iterator[ResultFiles]) -> "Result":

@@ -31,7 +31,11 @@ def run_pytest(argv: list[str]) -> int:
     pairs = itertools.pairwise(["", *argv])
     words = [word if before in _TAKE_NO_PATH else _located(word, folders) for before, word in pairs]
     defaults = list(map(str, folders))
-    return int(pytest.main([*fixed, *defaults, *words], [_Start(defaults, [*fixed, *words])]))
+    return int(
+        pytest.main(
+            [*fixed, *defaults, *words], [_InstalledSuitesPlugin(defaults, [*fixed, *words])]
+        )
+    )
 
 
 def suite_folders() -> list[Path]:
@@ -67,7 +71,7 @@ def _located(word: str, folders: list[Path]) -> str:
     return word
 
 
-class _Start:
+class _InstalledSuitesPlugin:
     def __init__(self, defaults: list[str], without_defaults: list[str]) -> None:
         self._defaults = defaults
         self._without_defaults = without_defaults

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Attributes of a TestReport, which xdist carries to the controller. The first has Results as JSON.
 RESULTS = "etconform_results"
 # From a worker on another machine: the files that belong to each of the results.
-PARCELS = "etconform_parcels"
+RESULT_FILES = "etconform_result_files"
 
 
 class Outcomes:
@@ -49,8 +49,8 @@ class Outcomes:
         error = call.excinfo.value if call.excinfo else None
         if results := self._recorder.take_results(test_is_over=call.when == "teardown"):
             setattr(report, RESULTS, [result.model_dump_json() for result in results])
-            if parcels := self._recorder.take_parcels():
-                setattr(report, PARCELS, [vars(parcel) for parcel in parcels])
+            if unsent := self._recorder.take_files():
+                setattr(report, RESULT_FILES, [vars(files) for files in unsent])
             _show(report, results, error, brief=case is not None)
         elif case and isinstance(error, UsageError):
             report.longrepr = str(error)
@@ -65,7 +65,7 @@ class Outcomes:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # pytest keeps every report to the end of the run.
-        vars(report).pop(PARCELS, None)
+        vars(report).pop(RESULT_FILES, None)
 
 
 def _show(

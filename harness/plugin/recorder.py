@@ -38,7 +38,7 @@ class ItemRecorder(Recorder):
         self._item = item
         self._run = run
         self._chains = 0
-        self._parcels: list[ResultFiles] = []
+        self._unsent_files: list[ResultFiles] = []
         self._unreported: list[Result] = []
         self._unfinished: dict[str, Result] = {}
         self._finished: set[str] = set()
@@ -65,11 +65,11 @@ class ItemRecorder(Recorder):
 
     def record_retried(self, result: "Result", evidence: Evidence) -> "Result":
         result = result.model_copy(update={"repeat": self._repeat_command()})
-        parcel = ResultFiles.of(result, evidence, self._run)
+        files = ResultFiles.of(result, evidence, self._run)
         if is_remote_worker(self._item.config):
-            self._parcels.append(parcel)
+            self._unsent_files.append(files)
         else:
-            result = parcel.deliver(result, self._run)
+            result = files.deliver(result, self._run)
         return result
 
     def note_progress(self, unfinished: "Result") -> None:
@@ -89,10 +89,10 @@ class ItemRecorder(Recorder):
             results += [each for each in self._unfinished.values() if each.id not in self._finished]
         return results
 
-    def take_parcels(self) -> list[ResultFiles]:
+    def take_files(self) -> list[ResultFiles]:
         """On another machine, one for each recorded result. Otherwise none."""
-        parcels, self._parcels = self._parcels, []
-        return parcels
+        unsent, self._unsent_files = self._unsent_files, []
+        return unsent
 
     def _repeat_command(self) -> str:
         config, given = self._item.config, self._run.given

@@ -23,12 +23,12 @@ _ANSWER_DEADLINE = 900
 _ASK = """
 question = channel.receive()
 try:
-    from harness.plugin.remote import examine
+    from harness.plugin.remote import check_worker
 except ImportError as error:
     channel.send({"problem": f"etconform cannot be imported: {error}. Name a Python that has it, "
                              "as in ssh=HOST//python=/opt/etconform/bin/python"})
 else:
-    channel.send(examine(**question))
+    channel.send(check_worker(**question))
 """
 _SET_ARGUMENTS = "import os; os.environ['PYTEST_ADDOPTS'] = channel.receive()"
 _SERVE_RETRIES = """
@@ -73,7 +73,7 @@ class RemoteWorkers:
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
         if gateway.spec.popen:
             return
-        root = self._examine(gateway)
+        root = self._check(gateway)
         if not self._copies:
             # xdist refuses to pass on any argument that is a path here, so they go another way.
             channel = gateway.remote_exec(_SET_ARGUMENTS)
@@ -92,7 +92,7 @@ class RemoteWorkers:
             node.workerinput.update(channel.receive(_ANSWER_DEADLINE))
             channel.waitclose(_ANSWER_DEADLINE)
 
-    def _examine(self, gateway: Any) -> Path:
+    def _check(self, gateway: Any) -> Path:
         """Returns the worker's counterpart of pytest's root folder."""
         run, root = self._run, self._config.rootpath
         folder: str | None = str(root)
@@ -140,7 +140,7 @@ class RemoteWorkers:
         return [*words, *map(moved, config.args)]
 
 
-def examine(
+def check_worker(
     folder: str | None,
     targets: tuple[str, ...],
     devices: tuple[str, ...],

@@ -13,9 +13,9 @@ from pytest import ExitCode
 from harness.core.errors import UsageError
 from harness.plugin.attempts import WORKER_DIED, Attempts
 from harness.plugin.options import Run, runs_cases_here
-from harness.plugin.roster import Roster
 from harness.plugin.run_options import run_options
-from harness.plugin.share import FINISHED_EARLIER
+from harness.plugin.sharding import FINISHED_EARLIER
+from harness.plugin.worker_channel import WorkerChannel
 from harness.reports.terminal import Summary
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ _STOPPED_ON_PURPOSE = (ExitCode.INTERRUPTED, ExitCode.USAGE_ERROR)
 class Report:
     """Writes each test's results once, and keeps an incomplete or idle run from exiting 0."""
 
-    def __init__(self, config: pytest.Config, run: Run, roster: Roster) -> None:
-        self._config, self._run, self._roster = config, run, roster
+    def __init__(self, config: pytest.Config, run: Run, channel: WorkerChannel) -> None:
+        self._config, self._run, self._channel = config, run, channel
         self._folder: RunFolder | None = None
         self._summary = Summary()
         # None until some process has finished collecting.
@@ -156,8 +156,8 @@ class Report:
 
     def _read_inbox(self) -> None:
         errors = list(self._run.write_errors)
-        while self._roster.inbox:
-            message = self._roster.inbox.popleft()
+        while self._channel.inbox:
+            message = self._channel.inbox.popleft()
             errors += message.get("write_errors", ())
             self._cases = message.get("cases", self._cases)
             if self._folder is not None:

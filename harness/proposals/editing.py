@@ -14,7 +14,7 @@ import tomlkit
 from tomlkit.items import Array, Item
 
 from harness.core.errors import UsageError
-from harness.proposals.plan import Entry
+from harness.proposals.plan import ExpectationEdit
 from harness.results.error_limits import ErrorLimit
 from harness.results.expectations import FORMAT, Expectation
 
@@ -28,7 +28,9 @@ _TOKEN = re.compile(
 _TRAILING_REMARKS = re.compile(r"(?:^[ \t]*(?:#.*)?\n)*\Z", re.MULTILINE)
 
 
-def proposed_diff(path: Path, entries: Sequence[Entry], added: Sequence[Expectation]) -> str:
+def proposed_diff(
+    path: Path, entries: Sequence[ExpectationEdit], added: Sequence[Expectation]
+) -> str:
     """Write the diff that changes one file's `entries` and appends those `added`.
 
     It is for `git apply` or `patch -p1`, so line endings and a byte-order mark stay as they are.
@@ -57,7 +59,9 @@ def _lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-def _edited(text: str, entries: Sequence[Entry], added: Sequence[Expectation], path: Path) -> str:
+def _edited(
+    text: str, entries: Sequence[ExpectationEdit], added: Sequence[Expectation], path: Path
+) -> str:
     starts = [token.start() for token in _TOKEN.finditer(text) if token["header"]]
     if len(starts) != len(entries) or ("expect" in tomllib.loads(text) and not starts):
         raise UsageError(f"{path} cannot be edited. Begin each expectation with [[expect]]")
@@ -77,7 +81,7 @@ def _edited(text: str, entries: Sequence[Entry], added: Sequence[Expectation], p
     return edited + "".join(f"\n{_block(new)}" for new in added)
 
 
-def _edited_block(block: str, entry: Entry) -> Iterator[str]:
+def _edited_block(block: str, entry: ExpectationEdit) -> Iterator[str]:
     edited = block if entry.new else ""
     if entry.new and entry.new[0] != entry.old:
         document = tomlkit.parse(block)

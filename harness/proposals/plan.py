@@ -24,7 +24,7 @@ _VARYING = re.compile(r"(?<!\w)(?:/[^\s'\"]+|\d[\w.]*)|[\x00-\x1f\x7f]+")
 
 
 @dataclass
-class Entry:
+class ExpectationEdit:
     """An expectation in a file, and what takes its place: itself, nothing, or several."""
 
     path: Path
@@ -34,7 +34,7 @@ class Entry:
 
 @dataclass
 class Plan:
-    entries: list[Entry]
+    entries: list[ExpectationEdit]
     added: dict[Path, list[Expectation]] = field(default_factory=lambda: defaultdict(list))
     # What the reader of the diff has to know.
     notes: list[str] = field(default_factory=list)
@@ -48,7 +48,7 @@ def plan(folder: Path, known: Sequence[tuple[Path, Expectation]], results: list[
         known: The expectations as they are, each with its file.
         results: Those that an expectation could speak of, each with valid versions.
     """
-    made = Plan([Entry(path, old, [old]) for path, old in known])
+    made = Plan([ExpectationEdit(path, old, [old]) for path, old in known])
     named = [
         [result for result in results if entry.old.names(result.suite, result.case, result.target)]
         for entry in made.entries
@@ -78,7 +78,9 @@ def _met(made: Plan, named: list[list[Result]]) -> set[int]:
     }
 
 
-def _with_limits(entry: Entry, named: list[Result], met: set[int], notes: list[str]) -> Expectation:
+def _with_limits(
+    entry: ExpectationEdit, named: list[Result], met: set[int], notes: list[str]
+) -> Expectation:
     """Gives a mismatch that has no limits those of the runs. A limit is never raised."""
     old = entry.old
     if not old.lacks_limits:
@@ -234,7 +236,9 @@ def _magnitude(limit: ErrorLimit) -> tuple[object, ...]:
     return limit.link, limit.output, limit.constant, *exponents
 
 
-def _expectation_of(result: Result, entries: list[Entry], folder: Path) -> tuple[Path, Expectation]:
+def _expectation_of(
+    result: Result, entries: list[ExpectationEdit], folder: Path
+) -> tuple[Path, Expectation]:
     """A known reason is lent only by an entry that named this case and target, at this size."""
     path = folder / NEW_FILE
     message, reason = _pattern(result.message), f"{_UNEXPLAINED} {result.verdict}"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.reports.digest import Digest
-    from harness.reports.survey import Gaps
+    from harness.reports.run_reader import Gaps
     from harness.results.result import Result
 
 JUNIT_FILE, PAGE_FILE, SUMMARY_FILE = REPORT_FILES = ("junit.xml", "report.html", "summary.md")

@@ -47,7 +47,7 @@ class Change(NamedTuple):
         return self.kind in _REGRESSIONS or (strict and worse)
 
 
-class _Seen(NamedTuple):
+class _ComparedResult(NamedTuple):
     id: str
     device: str | None
     device_kind: str | None
@@ -77,23 +77,23 @@ class _Seen(NamedTuple):
         return f"{self.verdict} (expected)" if self.standing is Standing.EXPECTED else self.verdict
 
 
-class Snapshot:
+class ComparedRun:
     """As much of a run as a comparison needs."""
 
     def __init__(self, results: Iterable[Result]) -> None:
         # Not by id, which depends on where pytest was started.
-        self.cases: dict[_Key, list[_Seen]] = defaultdict(list)
+        self.cases: dict[_Key, list[_ComparedResult]] = defaultdict(list)
         # The values that each package's version, the seed and each target's settings took.
         self.conditions: dict[str, set[str]] = defaultdict(set)
         for result in results:
-            self.cases[result.suite, result.case, result.target].append(_seen(result))
+            self.cases[result.suite, result.case, result.target].append(_compared(result))
             own = {f"{result.target} {name}": value for name, value in result.settings.items()}
             for name, value in (result.toolchain | {"seed": result.seed} | own).items():
                 self.conditions[name].add(str(value))
 
 
-def _seen(result: Result) -> _Seen:
-    return _Seen(
+def _compared(result: Result) -> _ComparedResult:
+    return _ComparedResult(
         result.id,
         result.device,
         result.device_kind,
@@ -111,7 +111,7 @@ def _seen(result: Result) -> _Seen:
     )
 
 
-def changed_conditions(old: Snapshot, new: Snapshot) -> list[str]:
+def changed_conditions(old: ComparedRun, new: ComparedRun) -> list[str]:
     return [
         f"{name} {', '.join(sorted(before))} -> {', '.join(sorted(after))}"
         for name, before in old.conditions.items()
@@ -119,7 +119,7 @@ def changed_conditions(old: Snapshot, new: Snapshot) -> list[str]:
     ]
 
 
-def why_incomparable(old: Snapshot, new: Snapshot) -> Iterator[str]:
+def why_incomparable(old: ComparedRun, new: ComparedRun) -> Iterator[str]:
     """Say why a lack of regressions between these runs would show little or nothing."""
     pairs = [
         (before, after)
@@ -137,7 +137,7 @@ def why_incomparable(old: Snapshot, new: Snapshot) -> Iterator[str]:
             yield f"The kind of device went from {was} to {now} for {counted(count, 'result')}."
 
 
-def find_changes(old: Snapshot, new: Snapshot, drift: float) -> list[Change]:
+def find_changes(old: ComparedRun, new: ComparedRun, drift: float) -> list[Change]:
     """`drift` is the least change of a figure that counts, in proportion to its old value."""
     changes: list[Change] = []
     for key in sorted(old.cases.keys() | new.cases.keys()):
@@ -148,7 +148,9 @@ def find_changes(old: Snapshot, new: Snapshot, drift: float) -> list[Change]:
     return sorted(changes, key=lambda change: -change.growth)
 
 
-def _pairs(old: list[_Seen], new: list[_Seen]) -> Iterator[tuple[_Seen | None, _Seen | None]]:
+def _pairs(
+    old: list[_ComparedResult], new: list[_ComparedResult]
+) -> Iterator[tuple[_ComparedResult | None, _ComparedResult | None]]:
     """The results of one case, device by device."""
     old, new = (sorted(side, key=lambda seen: (seen.device or "", seen.id)) for side in (old, new))
     for before in list(old):
@@ -167,7 +169,9 @@ def _pairs(old: list[_Seen], new: list[_Seen]) -> Iterator[tuple[_Seen | None, _
 _Found = tuple[Kind, str, float]
 
 
-def _compare(before: _Seen | None, after: _Seen | None, drift: float) -> Iterator[_Found]:
+def _compare(
+    before: _ComparedResult | None, after: _ComparedResult | None, drift: float
+) -> Iterator[_Found]:
     if after is None:
         yield Kind.WENT, str(before), 0
         return
@@ -188,7 +192,7 @@ def _compare(before: _Seen | None, after: _Seen | None, drift: float) -> Iterato
         yield from _drifts(before, after, drift)
 
 
-def _verdict_change(before: _Seen, after: _Seen) -> Kind | None:
+def _verdict_change(before: _ComparedResult, after: _ComparedResult) -> Kind | None:
     if before.passed:
         return None if after.passed else Kind.NEW_FAILURE if after.failed else Kind.NO_LONGER_RUN
     if before.failed and after.passed:
@@ -200,7 +204,7 @@ def _verdict_change(before: _Seen, after: _Seen) -> Kind | None:
     return None if same and (before.stage == after.stage or not after.failed) else Kind.OTHER
 
 
-def _lost_delegation(before: _Seen, after: _Seen) -> str | None:
+def _lost_delegation(before: _ComparedResult, after: _ComparedResult) -> str | None:
     if before.delegates and after.delegates == 0:
         return "nothing is delegated"
     if before.delegates and after.delegates and len(after.left_on_cpu) > len(before.left_on_cpu):
@@ -209,7 +213,7 @@ def _lost_delegation(before: _Seen, after: _Seen) -> str | None:
     return after.why if before.passed and after.verdict is Verdict.NOT_DELEGATED else None
 
 
-def _drifts(before: _Seen, after: _Seen, drift: float) -> Iterator[_Found]:
+def _drifts(before: _ComparedResult, after: _ComparedResult, drift: float) -> Iterator[_Found]:
     # Other inputs give other errors.
     comparable = before.errors.keys() & after.errors.keys() if before.seed == after.seed else ()
     for key in sorted(comparable):

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from harness.reports.figures import cycles, largest_errors
+from harness.reports.run_reader import Gaps
 from harness.reports.standing import Standing, outcome_word, standing
-from harness.reports.survey import Gaps
 from harness.reports.text import printable
 from harness.results.result import Result
 
 Pairs = tuple[tuple[str, str], ...]
 
 
-class Setup(NamedTuple):
+class RowSetup(NamedTuple):
     """What a result was lowered for and ran on. Many rows share one."""
 
     target: str
@@ -29,7 +29,7 @@ class Row(NamedTuple):
     id: str
     suite: str
     case: str
-    setup: Setup
+    setup: RowSetup
     standing: Standing
     word: str
     verdict: str
@@ -74,7 +74,7 @@ class Digest:
             key=lambda row: (row.suite, row.case, row.setup.target, row.setup.device or "", row.id),
         )
         self.counts = Counter(row.standing for row in self.rows)
-        self.setups: dict[Setup, Counter[Standing]] = defaultdict(Counter)
+        self.setups: dict[RowSetup, Counter[Standing]] = defaultdict(Counter)
         for row in self.rows:
             self.setups[row.setup][row.standing] += 1
         self.gaps = gaps() if gaps else Gaps()
@@ -157,9 +157,9 @@ def _setup(
     device: str | None,
     kind: str | None,
     identity: Pairs,
-) -> Setup:
+) -> RowSetup:
     device, kind = device and printable(device), kind and str(kind)
-    return Setup(printable(target), _pairs(settings), device, kind, _pairs(identity))
+    return RowSetup(printable(target), _pairs(settings), device, kind, _pairs(identity))
 
 
 def _error_text(result: Result) -> str | None:

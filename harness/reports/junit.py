@@ -21,7 +21,7 @@ from junitparser import (
 from junitparser.junitparser import Element
 
 from harness.core.verdicts import Verdict
-from harness.reports.digest import Digest, Row, Setup
+from harness.reports.digest import Digest, Row, RowSetup
 from harness.reports.standing import Standing
 from harness.reports.text import headline, printable
 
@@ -104,7 +104,7 @@ def _cases(rows: Sequence[Row], names: Iterator[str]) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _properties(verdict: str, setup: Setup, seed: int, attempts: int) -> str:
+def _properties(verdict: str, setup: RowSetup, seed: int, attempts: int) -> str:
     values = {
         "verdict": verdict,
         "target": setup.target,

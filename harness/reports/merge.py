@@ -10,7 +10,7 @@ from harness.core.errors import UsageError
 from harness.core.progress import Progress
 from harness.core.verdicts import Verdict
 from harness.reports.run_file import RUN_FILE
-from harness.reports.survey import Survey, run_file_of, shard_in
+from harness.reports.run_reader import RunReader, run_file_of, shard_in
 from harness.results.evidence import FAILURES_FOLDER, folder_name, new_attempt_folder
 from harness.results.result import Result
 from harness.results.results_file import RESULTS_FILE, results_path
@@ -37,7 +37,7 @@ class _Origin(NamedTuple):
 
 
 def merge_runs(
-    runs: Sequence[Path], folder: Path, survey: Survey, progress: Progress
+    runs: Sequence[Path], folder: Path, reader: RunReader, progress: Progress
 ) -> Iterator[Result]:
     """Yield each result as it goes into the empty `folder` with its evidence, then write run.json.
 
@@ -49,7 +49,7 @@ def merge_runs(
     with (folder / RESULTS_FILE).open("w", encoding="utf-8") as file:
         for run in runs:
             source, shards = results_path(run).parent.resolve(), _shards(run)
-            for result in survey.read(run, progress):
+            for result in reader.read(run, progress):
                 path, _, test = result.id.partition("::")
                 origin = _Origin(run, shards, path, result.program_sha256, result.verdict)
                 namesakes = seen[result.suite, test, result.target, result.device]
@@ -59,7 +59,7 @@ def merge_runs(
                     file.write(merged.model_dump_json() + "\n")
                     count += 1
                     yield merged
-    described = survey.merged_run_file(count).model_dump_json() + "\n"
+    described = reader.merged_run_file(count).model_dump_json() + "\n"
     (folder / RUN_FILE).write_text(described, encoding="utf-8")
 
 

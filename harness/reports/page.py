@@ -33,14 +33,14 @@ _KINDS = {
 _CASE = "\0"
 
 
-class _Device(NamedTuple):
+class _DeviceLabel(NamedTuple):
     name: str
     kind: str | None
 
 
 class _TargetLine(NamedTuple):
     name: str
-    devices: list[_Device]
+    devices: list[_DeviceLabel]
     settings: list[str]
     counts: Counter[Standing]
 
@@ -54,10 +54,10 @@ def page(digest: Digest) -> Iterator[str]:
         lstrip_blocks=True,
     )
     environment.filters["number"] = "{:,}".format
-    devices: dict[_Device, dict[Pairs, None]] = defaultdict(dict)
+    devices: dict[_DeviceLabel, dict[Pairs, None]] = defaultdict(dict)
     for setup in digest.setups:
         if setup.device:
-            devices[_Device(setup.device, setup.kind)][setup.identity] = None
+            devices[_DeviceLabel(setup.device, setup.kind)][setup.identity] = None
     waived = Counter(row.id for row in digest.rows if row.standing is Standing.WAIVED)
     waivers = defaultdict(list)
     for id, reason in digest.waivers.items():
@@ -83,7 +83,7 @@ def _target_lines(digest: Digest) -> list[_TargetLine]:
         if settings and settings not in line.settings:
             line.settings.append(settings)
         if setup.device and (setup.device, setup.kind) not in line.devices:
-            line.devices.append(_Device(setup.device, setup.kind))
+            line.devices.append(_DeviceLabel(setup.device, setup.kind))
     return [lines[name] for name in sorted(lines)]
 
 

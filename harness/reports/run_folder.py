@@ -25,7 +25,7 @@ from harness.reports.run_file import (
     read_run,
 )
 from harness.reports.run_ownership import EARLIER_FOLDER, LOCK_FILE, require_ours
-from harness.reports.survey import Survey
+from harness.reports.run_reader import RunReader
 from harness.reports.text import some_of
 from harness.results.evidence import CASES_FOLDER, FAILURES_FOLDER
 from harness.results.result import Result
@@ -184,9 +184,9 @@ class RunFolder:
         with self._lock:
             self._save(finished=finished, results=self._written, gaps=tuple(gaps))
             shard = self._run.options.get("--shard")
-            survey = Survey(every_shard=False)
+            reader = RunReader(every_shard=False)
             notes = [f"This is only shard {shard}."] if shard else []
-            write_reports(survey.read(self.path), self.path, notes=notes, gaps=survey.gaps)
+            write_reports(reader.read(self.path), self.path, notes=notes, gaps=reader.gaps)
 
     def _save(self, **fields: object) -> None:
         self._replace(RUN_FILE, [self._run.model_copy(update={"content": self._content, **fields})])

@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from harness.core.errors import UsageError, choices
-from harness.core.stored import Record, read_toml, validated
+from harness.core.stored import Items, Record, read_toml, validated
 from harness.core.toolchain import PACKAGES
 from harness.core.verdicts import Stage, Verdict
 from harness.interfaces.registry import load_target, target_names
@@ -151,9 +151,9 @@ class Expectation(Record):
         return toolchain
 
 
-class _File(Record):
+class _ExpectationFile(Record):
     format: Literal[1, 2]
-    expect: tuple[Expectation, ...] = ()
+    expect: Items[Expectation] = ()
 
 
 def load_expectations(test_folder: Path) -> list[Expectation]:
@@ -175,7 +175,7 @@ def read_expectations(path: Path) -> tuple[Expectation, ...]:
     Raises:
         UsageError: It is malformed, or names a target or a setting that does not exist.
     """
-    expectations = validated(_File, read_toml(path), path, FORMAT).expect
+    expectations = validated(_ExpectationFile, read_toml(path), path, FORMAT).expect
     for number, expectation in enumerate(expectations):
         _require_known_names(expectation, f"{path}: expect[{number}]")
     return expectations

@@ -7,10 +7,10 @@ import signal
 import pytest
 
 from harness import UsageError
-from harness.plugin.share import shard_of
+from harness.plugin.sharding import shard_of
 from harness.reports.run_file import read_run
 from harness.reports.run_folder import RunFolder
-from harness.reports.survey import Survey
+from harness.reports.run_reader import RunReader
 from tests.replaying_project import CASES, cases, make, results, run_pytest
 from tests.servers import require
 from tests.support import ROOT, run
@@ -19,10 +19,10 @@ V1_RUN = ROOT / "tests/formats/v1/run"
 
 
 def gaps(folders):
-    survey = Survey()
+    reader = RunReader()
     for folder in folders:
-        list(survey.read(folder))
-    return list(survey.gaps())
+        list(reader.read(folder))
+    return list(reader.gaps())
 
 
 def resume(folder):

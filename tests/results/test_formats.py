@@ -7,7 +7,7 @@ import pytest
 from harness import Result
 from harness.interfaces.registry import load_target, pick_devices
 from harness.judging.bundle_files import load_bundle
-from harness.reports.survey import Survey
+from harness.reports.run_reader import RunReader
 from harness.results.expectations import load_expectations
 from harness.running.execution import run_and_judge
 from harness.targets.lab import read_lab
@@ -40,9 +40,9 @@ def test_results_lose_nothing():
     ],
 )
 def test_a_run_keeps_its_results_and_its_gaps(folder, count, gap):
-    survey = Survey()
-    assert len(list(survey.read(V1.parent / folder))) == count
-    (found,) = survey.gaps()
+    reader = RunReader()
+    assert len(list(reader.read(V1.parent / folder))) == count
+    (found,) = reader.gaps()
     assert gap in found
 
 

@@ -55,7 +55,7 @@ class Gaps:
         return " and ".join(word for word, sentences in found.items() if sentences)
 
 
-class Survey:
+class RunReader:
     """Reads runs, and keeps what it takes to say what they lack when taken together.
 
     Args:

@@ -18,7 +18,7 @@ def shard_of(test: str, count: int) -> int:
     return int.from_bytes(digest[:8], "big") % count + 1
 
 
-class Share:
+class Sharding:
     def __init__(self, run: Run) -> None:
         self._shard = run.shard
         self._left_out = False

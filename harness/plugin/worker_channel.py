@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _CHANNEL = "etconform_channel"
 
 
-class Roster:
+class WorkerChannel:
     """Sends messages from the process that runs the tests, and holds them in the controlling one.
 
     A message is a dict with any of these keys:

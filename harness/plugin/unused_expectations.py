@@ -36,10 +36,10 @@ class Orphans:
             collected[item.path.parent].append((identity.suite, identity.case, case and case[1]))
         for folder, tests in collected.items():
             if any(folder.resolve().is_relative_to(given) for given in folders):
-                _report_orphans(config, folder, tests)
+                _report_unused(config, folder, tests)
 
 
-def _report_orphans(
+def _report_unused(
     config: pytest.Config, folder: Path, tests: list[tuple[str, str, str | None]]
 ) -> None:
     for expectation in expectations_for(folder):
