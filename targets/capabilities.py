@@ -20,16 +20,16 @@ _ARM = _CPU_KERNEL | {
 }
 
 
-def _each(features: str, reason: str) -> dict[str, str]:
+def _lacks_all(features: str, reason: str) -> dict[str, str]:
     return {feature: reason.format(feature) for feature in features.split()}
 
 
-def _only(features: str, reason: str) -> Lacks:
+def _lacks_all_but(features: str, reason: str) -> Lacks:
     offered = {DYNAMIC_SHAPES, *features.split()}
     return lambda feature: None if feature in offered else reason.format(feature)
 
 
-XNNPACK = _only(
+XNNPACK = _lacks_all_but(
     """
     abs add avg_pool2d batch_norm bmm cat clamp conv1d conv2d conv_transpose2d div elu exp gelu
     hardswish hardtanh leaky_relu linear log max_pool2d maximum mean minimum mul neg pad permute
@@ -40,7 +40,7 @@ XNNPACK = _only(
     """,
     "XNNPACK's partitioner does not take {}",
 )
-XNNPACK_INT8 = _only(
+XNNPACK_INT8 = _lacks_all_but(
     """
     add batch_norm cat conv1d conv2d conv_transpose2d linear mul relu
     one_channel_groups per_tensor_weights prequantized wide_stride
@@ -48,26 +48,26 @@ XNNPACK_INT8 = _only(
     "XNNPACK's quantizer has no static int8 pattern for {}",
 )
 # Its quantizer skips a convolution whose groups have one input channel, such as a depthwise one.
-XNNPACK_DYNAMIC = _only(
+XNNPACK_DYNAMIC = _lacks_all_but(
     "conv2d linear relu wide_stride", "XNNPACK's quantizer has no dynamic pattern for {}"
 )
 TOSA_INT = U85 = _ARM.get
 TOSA_FP = (
     _ARM
-    | _each(
+    | _lacks_all(
         "dtype_bfloat16 dtype_float64 dtype_int64 dtype_uint8 dtype_uint16", "TOSA 1.0 FP has no {}"
     )
     | {"narrow_integer_arithmetic": "TOSA 1.0 FP only moves and casts 8-bit and 16-bit integers"}
 ).get
 _U55 = (
     _ARM
-    | _each("embedding eq ge gt upsample_bilinear2d where", "The Ethos-U55 has no {}")
+    | _lacks_all("embedding eq ge gt upsample_bilinear2d where", "The Ethos-U55 has no {}")
     | {"wide_stride": "The Ethos-U55 takes a stride above 3 only without padding and dilation"}
 )
 U55 = _U55.get
 U55_A16W8 = (_U55 | {"bmm": "The Ethos-U55 multiplies two activations only in int8"}).get
 EXYNOS = (
     _CPU_KERNEL
-    | _each("abs elu eq erf expm1 ge gt reciprocal where", "Samsung has no builder for {}")
-    | _each("dtype_bfloat16 dtype_float64", "Samsung's graphs have no {}")
+    | _lacks_all("abs elu eq erf expm1 ge gt reciprocal where", "Samsung has no builder for {}")
+    | _lacks_all("dtype_bfloat16 dtype_float64", "Samsung's graphs have no {}")
 ).get

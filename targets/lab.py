@@ -34,7 +34,7 @@ _MEMORY_MODES = {
 
 
 @dataclass(frozen=True)
-class Npu:
+class NpuConfig:
     """What Vela compiles for."""
 
     family: str
@@ -58,7 +58,7 @@ class FvpSettings(Record):
 
 @dataclass(frozen=True)
 class EthosLab:
-    npu: Npu
+    npu: NpuConfig
     fvp: FvpSettings
 
 
@@ -78,7 +78,7 @@ class _LabFile(Record):
 
     @field_validator("board", mode="before")
     @classmethod
-    def _each_has_a_name(cls, tables: object) -> object:
+    def _require_named_tables(cls, tables: object) -> object:
         if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
             raise ValueError("give each board a table with a name, such as [board.phone]")
         return tables
@@ -105,8 +105,8 @@ def _read(path: Path | None) -> tuple[dict[str, EthosLab], BoardLab]:
 
 
 def _ethos_labs(file: _LabFile, folder: Path) -> dict[str, EthosLab]:
-    npus = {_spelled(f"npu.{key}", key, list(BOARDS)): table for key, table in file.npu.items()}
-    fvps = {_spelled(f"fvp.{key}", key, list(BOARDS)): table for key, table in file.fvp.items()}
+    npus = {_known_name(f"npu.{key}", key, list(BOARDS)): table for key, table in file.npu.items()}
+    fvps = {_known_name(f"fvp.{key}", key, list(BOARDS)): table for key, table in file.fvp.items()}
     if len(npus) < len(file.npu) or len(fvps) < len(file.fvp):
         raise UsageError("a table is there twice, in different letter case. Remove one")
     return {
@@ -118,13 +118,13 @@ def _ethos_labs(file: _LabFile, folder: Path) -> dict[str, EthosLab]:
     }
 
 
-def _npu(family: str, given: _NpuSettings) -> Npu:
+def _npu(family: str, given: _NpuSettings) -> NpuConfig:
     key, configs = f"npu.{family}", _SYSTEM_CONFIGS[family]
-    return Npu(
+    return NpuConfig(
         family,
         _macs(f"{key}.macs", given.macs, family),
-        _spelled(f"{key}.memory_mode", given.memory_mode, _MEMORY_MODES[family]),
-        _spelled(f"{key}.system_config", given.system_config or configs[0], configs),
+        _known_name(f"{key}.memory_mode", given.memory_mode, _MEMORY_MODES[family]),
+        _known_name(f"{key}.system_config", given.system_config or configs[0], configs),
     )
 
 
@@ -139,7 +139,7 @@ def _fvp(family: str, given: FvpSettings, folder: Path) -> FvpSettings:
         _macs(f"{key}.firmware_macs", given.firmware_macs, family)
     if (mode := given.firmware_memory_mode) is not None:
         name = "firmware_memory_mode"
-        changes[name] = _spelled(f"{key}.{name}", mode, _MEMORY_MODES[family])
+        changes[name] = _known_name(f"{key}.{name}", mode, _MEMORY_MODES[family])
     return given.model_copy(update=changes)
 
 
@@ -151,7 +151,7 @@ def _macs(key: str, macs: int, family: str) -> int:
     return macs
 
 
-def _spelled(key: str, given: str, known: Sequence[str]) -> str:
+def _known_name(key: str, given: str, known: Sequence[str]) -> str:
     """The known name that `given` is, in any letter case."""
     for name in known:
         if name.lower() == given.strip().lower():

@@ -11,7 +11,7 @@ SHIM_MARK = "etconform fvp-shim"
 
 
 @dataclass(frozen=True)
-class Board:
+class Corstone:
     name: str
     npu: str
     binary: str
@@ -37,7 +37,7 @@ class Board:
         )
 
 
-CORSTONE_300 = Board(
+CORSTONE_300 = Corstone(
     name="corstone-300",
     npu="u55",
     binary="FVP_Corstone_SSE-300_Ethos-U55",
@@ -52,7 +52,7 @@ CORSTONE_300 = Board(
     ),
 )
 
-CORSTONE_320 = Board(
+CORSTONE_320 = Corstone(
     name="corstone-320",
     npu="u85",
     binary="FVP_Corstone_SSE-320",

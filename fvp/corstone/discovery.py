@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from fvp.corstone.boards import FIRMWARE_NAME, SHIM_MARK, Board
+from fvp.corstone.boards import FIRMWARE_NAME, SHIM_MARK, Corstone
 from fvp.corstone.log import startup_advice
 from fvp.corstone.simulator import simulator_environment
 from fvp.process import run_process
@@ -16,14 +16,14 @@ _FIRMWARE_SUBFOLDERS = ("", "Release", "examples/arm/executor_runner")
 
 
 @dataclass(frozen=True)
-class Identity:
+class SimulatorVersion:
     # The first line of `--version`, or what went wrong.
     text: str
     starts: bool
     is_shim: bool = False
 
 
-def find_binary(board: Board) -> Path | None:
+def find_binary(board: Corstone) -> Path | None:
     """On PATH, or where ExecuTorch's setup.sh installs it."""
     if found := shutil.which(board.binary):
         return Path(found).absolute()
@@ -32,7 +32,7 @@ def find_binary(board: Board) -> Path | None:
     return None if root is None else min(root.glob(installed), default=None)
 
 
-def find_test_firmware(board: Board) -> Path | None:
+def find_test_firmware(board: Corstone) -> Path | None:
     """What ExecuTorch's setup_testing.sh builds; by preference the build with more operators."""
     root = _executorch_root()
     if root is None:
@@ -51,17 +51,19 @@ def is_shim_file(path: Path) -> bool:
 
 
 @functools.cache
-def identify(binary: Path) -> Identity:
+def identify(binary: Path) -> SimulatorVersion:
     try:
         finished = run_process(
             [binary, "--version"], _VERSION_DEADLINE, env=simulator_environment(binary)
         )
     except OSError as error:
-        return Identity(f"{binary} cannot be started: {error.strerror}", starts=False)
+        return SimulatorVersion(f"{binary} cannot be started: {error.strerror}", starts=False)
     if finished.status != 0:
-        return Identity(f"`{binary} --version` fails. {startup_advice(finished.output)}", False)
+        return SimulatorVersion(
+            f"`{binary} --version` fails. {startup_advice(finished.output)}", False
+        )
     first_line = finished.output.strip().partition("\n")[0].strip()
-    return Identity(first_line, starts=True, is_shim=SHIM_MARK in finished.output)
+    return SimulatorVersion(first_line, starts=True, is_shim=SHIM_MARK in finished.output)
 
 
 def _executorch_root() -> Path | None:

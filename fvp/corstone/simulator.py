@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fvp.corstone.boards import MAX_COMMAND_LINE, Board
+from fvp.corstone.boards import MAX_COMMAND_LINE, Corstone
 from fvp.corstone.log import Diagnosis, Fault, diagnose, notable_lines, read_counters
 from fvp.process import MAX_PRINTED_BYTES, Finished, run_process
 
@@ -34,7 +34,7 @@ class Simulation:
 
 @dataclass(frozen=True)
 class Simulator:
-    board: Board
+    board: Corstone
     binary: Path
     firmware: Path
     macs: int

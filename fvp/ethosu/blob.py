@@ -19,7 +19,7 @@ _TENSOR = struct.Struct("<9i")
 
 
 @dataclass(frozen=True)
-class Tensor:
+class BlobTensor:
     """An input or output. Its shape always has six dimensions."""
 
     shape: tuple[int, ...]
@@ -65,7 +65,7 @@ class Blob:
         limits.require_within(size, limits.MAX_REGION_BYTES, f"bytes of {name}")
         return size
 
-    def tensors(self, name: str) -> tuple[Tensor, ...]:
+    def tensors(self, name: str) -> tuple[BlobTensor, ...]:
         content = self.block(name)
         count, records = int.from_bytes(content[: _COUNT.size], "little"), content[_COUNT.size :]
         if len(content) != _COUNT.size + count * _TENSOR.size:
@@ -75,7 +75,7 @@ class Blob:
             *shape, element_bytes, offset, region = record
             if min(record) < 0:
                 raise StreamError(f"tensor {number} of the {name} block has a negative field")
-            tensors.append(Tensor(tuple(shape), element_bytes, offset, region))
+            tensors.append(BlobTensor(tuple(shape), element_bytes, offset, region))
         return tuple(tensors)
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from fvp.ethosu import limits
-from fvp.ethosu.blob import Blob, NamedData, Tensor
+from fvp.ethosu.blob import Blob, BlobTensor, NamedData
 from fvp.ethosu.errors import StreamError
 from fvp.ethosu.footprint import bytes_used
 from fvp.ethosu.machine import Machine
@@ -33,7 +33,7 @@ class Delegate:
         )
         self._constants = blocks.block("weight_data")
         self._persistent = _initial_state(blocks)
-        self._garbage = np.random.default_rng(seed)
+        self._random = np.random.default_rng(seed)
         for kind, tensors in (("input", self.inputs), ("output", self.outputs)):
             for number, tensor in enumerate(tensors):
                 self._require_in_scratch(tensor, f"{kind} {number}")
@@ -44,20 +44,20 @@ class Delegate:
         if given != taken:
             raise StreamError(f"the delegate takes inputs of {taken} bytes, not {given}")
         # Garbage, so that a stream which reads what it never wrote does not pass by luck.
-        scratch = bytearray(self._garbage.bytes(self.scratch_bytes))
+        scratch = bytearray(self._random.bytes(self.scratch_bytes))
         for tensor, data in zip(self.inputs, inputs, strict=True):
             scratch[tensor.offset : tensor.offset + tensor.nbytes] = data
         self._machine.run(
             {
                 CONSTANTS_REGION: self._constants,
                 SCRATCH_REGION: scratch,
-                FAST_SCRATCH_REGION: bytearray(self._garbage.bytes(self.fast_scratch_bytes)),
+                FAST_SCRATCH_REGION: bytearray(self._random.bytes(self.fast_scratch_bytes)),
                 PERSISTENT_REGION: self._persistent,
             }
         )
-        return [bytes(scratch[each.offset : each.offset + each.nbytes]) for each in self.outputs]
+        return [bytes(scratch[out.offset : out.offset + out.nbytes]) for out in self.outputs]
 
-    def _require_in_scratch(self, tensor: Tensor, name: str) -> None:
+    def _require_in_scratch(self, tensor: BlobTensor, name: str) -> None:
         # ExecuTorch's back end looks for every tensor in scratch, whatever region it names.
         if tensor.offset + tensor.nbytes > self.scratch_bytes:
             raise StreamError(

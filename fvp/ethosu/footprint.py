@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from fvp.ethosu.memory import blocks
 from fvp.ethosu.operations import CopyBatch, Dma, FeatureMap, Kernel, Span, Tiled
-from fvp.ethosu.stream.program import Program
+from fvp.ethosu.stream.program import DecodedStream
 from fvp.ethosu.units.batches import one_copy
 from fvp.ethosu.units.dma import index_block, side_block
 
 
-def bytes_used(program: Program, region: int) -> int:
+def bytes_used(program: DecodedStream, region: int) -> int:
     ends = (end for step in program.steps for end in _ends(step.operation, region))
     return max(ends, default=0)
 

@@ -81,7 +81,7 @@ def _span(span: op.Span) -> str:
 def _feature_map(feature_map: op.FeatureMap) -> str:
     shape, element, zero_point, storage = feature_map
     match storage:
-        case op.Scalar(value):
+        case op.Immediate(value):
             text = f"{element} scalar {value}"
         case op.Chained(buffer):
             text = f"{_sizes(shape)} {element} in chaining buffer {buffer}"

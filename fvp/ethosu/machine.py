@@ -17,7 +17,7 @@ from fvp.ethosu.operations import (
     Stop,
 )
 from fvp.ethosu.state import State
-from fvp.ethosu.stream.program import Program
+from fvp.ethosu.stream.program import DecodedStream
 from fvp.ethosu.units.batches import copy_at_once, one_copy
 from fvp.ethosu.units.convolution import convolve
 from fvp.ethosu.units.dma import transfer
@@ -30,7 +30,7 @@ from fvp.ethosu.weights.cache import WeightCache
 class Machine:
     """One program, ready for any number of runs. Only decoded weights are kept between them."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: DecodedStream) -> None:
         self.program = program
         self._weights = WeightCache(program.npu)
 

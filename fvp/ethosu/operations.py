@@ -58,7 +58,7 @@ class Chained(NamedTuple):
     buffer: int
 
 
-class Scalar(NamedTuple):
+class Immediate(NamedTuple):
     value: int
 
 
@@ -66,7 +66,7 @@ class FeatureMap(NamedTuple):
     shape: Shape
     type: ElementType
     zero_point: int
-    storage: Tiled | Chained | Scalar
+    storage: Tiled | Chained | Immediate
 
 
 class Rounding(Enum):

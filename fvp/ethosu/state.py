@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fvp.ethosu import limits
 from fvp.ethosu.errors import StreamError
 from fvp.ethosu.memory import Memory, blocks, dtype_of
-from fvp.ethosu.operations import Chained, FeatureMap, Scalar, Shape, Tiled
+from fvp.ethosu.operations import Chained, FeatureMap, Immediate, Shape, Tiled
 
 Values = NDArray[np.int64]
 
@@ -35,7 +35,7 @@ class State:
     def load(self, source: FeatureMap) -> Values:
         """The values of a feature map, less its zero point."""
         shape, element, zero_point, storage = source
-        if isinstance(storage, Scalar):
+        if isinstance(storage, Immediate):
             return np.full(shape, storage.value - zero_point, np.int64)
         if isinstance(storage, Chained):
             return self._load_chained(storage.buffer, shape) - zero_point

@@ -23,7 +23,7 @@ from harness.judging.rules import EXACT
 from harness.targets.backends import sources
 from harness.targets.backends.vela_inputs import VelaInputs
 from harness.targets.devices.tosa_reference import TosaReference
-from harness.targets.lab import Npu
+from harness.targets.lab import NpuConfig
 
 
 class Tosa(Backend):
@@ -46,7 +46,7 @@ class Tosa(Backend):
 class EthosU(Backend):
     delegates = True
 
-    def __init__(self, npu: Npu, *, wide_activations: bool) -> None:
+    def __init__(self, npu: NpuConfig, *, wide_activations: bool) -> None:
         self._npu = npu
         self._wide_activations = wide_activations
         self._spec = EthosUCompileSpec(

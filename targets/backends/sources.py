@@ -1,6 +1,6 @@
 """Each back end's set-up as Python source, for scripts that run without etconform."""
 
-from harness.targets.lab import Npu
+from harness.targets.lab import NpuConfig
 
 _TOSA_RUN = '''
 
@@ -56,7 +56,7 @@ def tosa(*, integer: bool, per_channel: bool | None) -> str:
     return "\n".join([*lines, _TOSA_RUN])
 
 
-def ethos_u(npu: Npu, *, wide_activations: bool, per_channel: bool | None) -> str:
+def ethos_u(npu: NpuConfig, *, wide_activations: bool, per_channel: bool | None) -> str:
     lines = [
         "from executorch.backends.arm import quantizer as aq",
         "from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner",

@@ -36,7 +36,9 @@ class Xnnpack(Backend):
             return None
         # It exports each of these again for every graph, which is most of its time.
         patterns = quantizer.SUPPORTED_PATTERNS
-        quantizer.SUPPORTED_PATTERNS = [each for each in patterns if "_bn" not in each.name]
+        quantizer.SUPPORTED_PATTERNS = [
+            pattern for pattern in patterns if "_bn" not in pattern.name
+        ]
         return "no_batch_norm_patterns"
 
     def partitioner(self) -> Any:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from harness.targets.boards.faults import BoardFault, last_lines
-from harness.targets.boards.keeper import Command, Keeper
+from harness.targets.boards.keeper import Command, LockKeeper
 from harness.targets.boards.transport import Transport, files_in, new_folder, staged
 
 READY = "device"
@@ -45,7 +45,7 @@ def parse_devices(listing: str) -> dict[str, str]:
     return {entry[1]: entry[2] for entry in entries}
 
 
-def attached(keeper: Keeper) -> dict[str, str]:
+def attached(keeper: LockKeeper) -> dict[str, str]:
     finished = keeper.run(Command([Adb.program, "devices"], _LISTING_SECONDS))
     if finished.status != 0:
         said = last_lines(finished.output) or "no answer"
@@ -69,22 +69,22 @@ class Adb(Transport):
     def shell_words(self, line: str) -> list[str]:
         return [*self._adb, "shell", line]
 
-    def upload(self, keeper: Keeper, files: Mapping[str, bytes], folder: str) -> None:
+    def upload(self, keeper: LockKeeper, files: Mapping[str, bytes], folder: str) -> None:
         words = [*self._adb, "push", *staged(keeper, files), f"{folder}/"]
         self._transfer(keeper, words, "uploading", sum(map(len, files.values())))
 
-    def download(self, keeper: Keeper, folder: str, size: int) -> dict[str, bytes]:
+    def download(self, keeper: LockKeeper, folder: str, size: int) -> dict[str, bytes]:
         local = new_folder(keeper)
         self._transfer(keeper, [*self._adb, "pull", folder, str(local)], "downloading", size)
         return files_in(local / posixpath.basename(folder), size)
 
-    def connect(self, keeper: Keeper) -> None:
+    def connect(self, keeper: LockKeeper) -> None:
         """adb forgets a board on the network when the server restarts, or the board stays away."""
         serial = self._board.address
         if re.fullmatch(r".+:\d+", serial) and serial not in attached(keeper):
             keeper.run(Command([self.program, "connect", serial], self.brief))
 
-    def explain(self, keeper: Keeper, fault: BoardFault) -> BoardFault:
+    def explain(self, keeper: LockKeeper, fault: BoardFault) -> BoardFault:
         state = attached(keeper).get(self._board.address, "absent")
         return fault if state == READY else state_fault(state)
 

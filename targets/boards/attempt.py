@@ -15,7 +15,7 @@ from harness.interfaces.device import Execution, Job
 from harness.targets.boards import scripts
 from harness.targets.boards.dialects import PROGRAM
 from harness.targets.boards.faults import BoardFault, last_lines
-from harness.targets.boards.keeper import Command, Keeper
+from harness.targets.boards.keeper import Command, LockKeeper
 from harness.targets.boards.runners import BoardRunner
 from harness.targets.boards.settings import BoardSettings
 from harness.targets.boards.transport import Transport
@@ -52,14 +52,14 @@ def parse_record(mark: str, output: str) -> CompletionRecord:
     )
 
 
-class Attempt:
+class BoardAttempt:
     """`run` raises Failure if the program is at fault, and BoardFault if the rig is."""
 
     def __init__(
         self,
         board: BoardSettings,
         transport: Transport,
-        keeper: Keeper,
+        keeper: LockKeeper,
         runner: BoardRunner,
         lock_id: str,
         patience: float,
@@ -75,7 +75,7 @@ class Attempt:
         self._runner_folder = f"{scripts.PREFIX}runner-{runner.sha256[:16]}"
 
     def run(self, job: Job) -> Execution:
-        cleanup = f"cd {quote(self._board.folder)} && {scripts.sweep(self._folder)}"
+        cleanup = f"cd {quote(self._board.folder)} && {scripts.remove_attempts(self._folder)}"
         self._keeper.at_end(Command(self._transport.shell_words(cleanup), self._transport.brief))
         self._prepare()
         record = self._execute(job)
@@ -97,7 +97,8 @@ class Attempt:
         runner, kept, root = self._runner, self._runner_folder, quote(self._board.folder)
         whole = scripts.has_hash(runner.files, runner.sha256)
         line = (
-            f"mkdir -p {root} && cd {root} || exit 1; {scripts.sweep(self._ours + '*')}; "
+            f"mkdir -p {root} && cd {root} || exit 1; "
+            f"{scripts.remove_attempts(self._ours + '*')}; "
             f"mkdir {self._folder} || exit 1; "
             f"(cd {kept} && touch . && [ -x {runner.dialect.binary} ] && {whole}) 2>/dev/null "
             f"&& exit 0; rm -rf {kept}; {scripts.evict()}; "

@@ -13,7 +13,7 @@ import time
 from collections.abc import Mapping
 
 from harness.targets.boards.faults import BoardFault, last_lines
-from harness.targets.boards.keeper import Command, Keeper
+from harness.targets.boards.keeper import Command, LockKeeper
 from harness.targets.boards.locks import open_shared
 from harness.targets.boards.transport import Transport, files_in, new_folder, staged
 
@@ -43,21 +43,21 @@ class DeviceFarm(Transport):
     def shell_words(self, line: str) -> list[str]:
         return [self.program, "-E", line]
 
-    def upload(self, keeper: Keeper, files: Mapping[str, bytes], folder: str) -> None:
+    def upload(self, keeper: LockKeeper, files: Mapping[str, bytes], folder: str) -> None:
         for path, data in zip(staged(keeper, files), files.values(), strict=True):
             self._transfer(keeper, [self.program, "-U", path, folder], "uploading", len(data))
 
-    def download(self, keeper: Keeper, folder: str, size: int) -> dict[str, bytes]:
+    def download(self, keeper: LockKeeper, folder: str, size: int) -> dict[str, bytes]:
         local = new_folder(keeper) / "download"
         self._transfer(keeper, [self.program, "-D", folder, str(local)], "downloading", size)
         if not local.is_dir():
             time.sleep(_SETTLING_SECONDS)
         return files_in(local / posixpath.basename(folder), size)
 
-    def has_device(self, keeper: Keeper) -> bool:
+    def has_device(self, keeper: LockKeeper) -> bool:
         return self._check(keeper)[0] == "assigned"
 
-    def connect(self, keeper: Keeper) -> None:
+    def connect(self, keeper: LockKeeper) -> None:
         users = _join_users(self.key, self.brief)
         state, said = self._check(keeper)
         if state in ("unassigned", "unknown"):
@@ -79,7 +79,7 @@ class DeviceFarm(Transport):
             pause = min(2 * pause, _LONGEST_PAUSE)
             state, said = self._check(keeper)
 
-    def _check(self, keeper: Keeper) -> tuple[str, str]:
+    def _check(self, keeper: LockKeeper) -> tuple[str, str]:
         report = keeper.run(Command([self.program, "-C"], self.brief)).output
         return assignment(report), last_lines(report) or "nothing"
 
@@ -89,7 +89,7 @@ def _join_users(key: str, deadline: float) -> int:
     """Counts this process among the device's users, for as long as it lives."""
     users = open_shared(f"{key} users")
     fcntl.flock(users, fcntl.LOCK_SH)
-    keeper = Keeper([users])
+    keeper = LockKeeper([users])
     keeper.at_end(Command([DeviceFarm.program, "-d"], deadline, shared=users))
     atexit.register(keeper.close)
     return users

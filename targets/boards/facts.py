@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.targets.boards.chipsets import chipset_in
 from harness.targets.boards.faults import BoardFault
-from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.keeper import LockKeeper
 from harness.targets.boards.transport import Transport
 
 # The most telling first.
@@ -28,7 +28,7 @@ _PROBE = (
 
 
 @dataclass(frozen=True)
-class Facts:
+class BoardFacts:
     # Such as `aarch64-linux` or `aarch64-android`.
     platform: str
     chipset: str | None
@@ -37,7 +37,7 @@ class Facts:
     identity: Mapping[str, str]
 
 
-def ask(transport: Transport, keeper: Keeper) -> Facts:
+def ask(transport: Transport, keeper: LockKeeper) -> BoardFacts:
     try:
         answer = transport.shell(keeper, _PROBE, "asking what it is", transport.brief)
     except BoardFault as fault:
@@ -45,7 +45,7 @@ def ask(transport: Transport, keeper: Keeper) -> Facts:
     return parse_facts(answer.output)
 
 
-def parse_facts(output: str) -> Facts:
+def parse_facts(output: str) -> BoardFacts:
     lines = re.findall(r"^([\w.-]+)=(.*)$", output, re.MULTILINE)
     said = {name: value.strip() for name, value in lines if value.strip()}
     if "sha256sum" not in said:
@@ -63,7 +63,7 @@ def parse_facts(output: str) -> Facts:
         "build": said.get("ro.build.fingerprint"),
         "machine": said.get("machine"),
     }
-    return Facts(
+    return BoardFacts(
         f"{said.get('machine')}-{'android' if android else 'linux'}",
         chipset,
         "1" in map(said.get, _EMULATOR_PROPERTIES) or "dummy-virt" in said.get("compatible", ""),

@@ -31,7 +31,7 @@ class Command:
     shared: int | None = None
 
 
-class Keeper:
+class LockKeeper:
     """It holds the `locks` too, so that nobody gets in before it has tidied up."""
 
     def __init__(self, locks: Sequence[int] = ()) -> None:

@@ -21,7 +21,7 @@ import time
 _CHECK_SECONDS = 0.1
 
 
-class _Keeper:
+class _CommandServer:
     def __init__(self, scratch: str, max_printed_bytes: int) -> None:
         self._max_printed_bytes = max_printed_bytes
         self._scratch = scratch
@@ -111,5 +111,5 @@ class _Keeper:
 
 if __name__ == "__main__":
     with contextlib.suppress(BrokenPipeError, json.JSONDecodeError):
-        _Keeper(sys.argv[1], int(sys.argv[2])).serve()
+        _CommandServer(sys.argv[1], int(sys.argv[2])).serve()
     os._exit(0)

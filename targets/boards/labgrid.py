@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from fvp.process import Finished
 from harness.targets.boards.faults import BoardFault, Busy, last_lines
-from harness.targets.boards.keeper import Command, Keeper
+from harness.targets.boards.keeper import Command, LockKeeper
 
 _SECONDS = 60.0
 _TAKEN = re.compile(r"already acquired|was not reserved for")
@@ -32,7 +32,7 @@ class Place:
     # Of this host's lock on the board. It keeps us from releasing anybody else's hold.
     lock_id: str
 
-    def acquire(self, keeper: Keeper) -> None:
+    def acquire(self, keeper: LockKeeper) -> None:
         """Until the keeper ends. Needs this host's lock on the board."""
         release = self._command("release-from", f"{self._host}/{self._user}")
         finished = keeper.run(self._command("acquire"), undo=release)
@@ -45,7 +45,7 @@ class Place:
                 raise Busy("reserved", said.rpartition("error: ")[2])
             raise self._fault(finished)
 
-    def holder(self, keeper: Keeper) -> str | None:
+    def holder(self, keeper: LockKeeper) -> str | None:
         finished = keeper.run(self._command("show"))
         found = re.search(r"^\s*acquired: (.+)$", finished.output, re.MULTILINE)
         if finished.status != 0 or found is None:

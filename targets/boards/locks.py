@@ -22,7 +22,7 @@ _FOLDER = "/var/tmp/etconform-boards"
 _MOST_BYTES = 1 << 16
 
 
-class History(Record):
+class BoardHistory(Record):
     format: Literal[1] = 1
     # Tells what this host has left on the board, or in labgrid, from what others have.
     id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]{8}$")
@@ -34,7 +34,7 @@ class History(Record):
     failed_at: float = 0.0
     answered_at: float = 0.0
 
-    def rests_for(self, pool: PoolTable) -> float:
+    def quarantine_left(self, pool: PoolTable) -> float:
         """The seconds for which the board stays out of the pool."""
         if self.failures < pool.max_failures:
             return 0.0
@@ -82,7 +82,7 @@ def locked(key: str) -> Iterator[Lock]:
         os.close(descriptor)
 
 
-def history_of(key: str) -> History:
+def history_of(key: str) -> BoardHistory:
     descriptor = open_shared(key)
     try:
         return _read(descriptor)
@@ -111,8 +111,8 @@ def open_shared(key: str) -> int:
         raise OSError(f"cannot lock {path}: {error.strerror}. {remedy}") from None
 
 
-def _read(descriptor: int) -> History:
+def _read(descriptor: int) -> BoardHistory:
     try:
-        return History.model_validate_json(os.pread(descriptor, _MOST_BYTES, 0))
+        return BoardHistory.model_validate_json(os.pread(descriptor, _MOST_BYTES, 0))
     except ValidationError:
-        return History()
+        return BoardHistory()

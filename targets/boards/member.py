@@ -7,9 +7,9 @@ from harness.interfaces.device import Job
 from harness.targets.boards import adb, labgrid
 from harness.targets.boards.chipsets import CHIPSETS
 from harness.targets.boards.devicefarm import DeviceFarm
-from harness.targets.boards.facts import Facts
+from harness.targets.boards.facts import BoardFacts
 from harness.targets.boards.faults import BoardFault, Unfit
-from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.keeper import LockKeeper
 from harness.targets.boards.runners import BoardRunner, runner_for
 from harness.targets.boards.settings import BoardLab, BoardSettings, PoolTable
 from harness.targets.boards.ssh import Ssh
@@ -17,7 +17,7 @@ from harness.targets.boards.transport import Transport
 
 _TRANSPORTS: dict[str, type[Transport]] = {"adb": adb.Adb, "ssh": Ssh, "devicefarm": DeviceFarm}
 # Boards that adb has shown as ready. One that drops out later is a fault, not an absence.
-_seen: dict[str, None] = {}
+_known_serials: dict[str, None] = {}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Member:
         if self.board.chipset is not None:
             _require_chipset(self.board.chipset, needs)
 
-    def fit(self, facts: Facts, needs: Needs, job: Job | None = None) -> Fit:
+    def fit(self, facts: BoardFacts, needs: Needs, job: Job | None = None) -> Fit:
         board = self.board
         if board.chipset and facts.chipset and board.chipset != facts.chipset:
             raise BoardFault(
@@ -103,11 +103,15 @@ def members(lab: BoardLab) -> tuple[list[Member], dict[str, BoardFault]]:
     """The lab file's boards or, if it has none, adb's. Then adb's that cannot be used, and why."""
     if lab.boards:
         return [Member(board, lab.pool) for board in lab.boards], {}
-    with Keeper() as keeper:
+    with LockKeeper() as keeper:
         states = adb.attached(keeper)
     unusable = {serial: adb.state_fault(state) for serial, state in states.items()}
     if states.pop(adb.NO_SERIAL, None):
         unusable[adb.NO_SERIAL] = BoardFault("nameless", "adb cannot address it. Give it a serial")
-    _seen.update(dict.fromkeys(serial for serial, state in states.items() if state == adb.READY))
-    found = [Member(BoardSettings(serial, "adb", serial), lab.pool) for serial in _seen]
-    return found, {serial: fault for serial, fault in unusable.items() if serial not in _seen}
+    _known_serials.update(
+        dict.fromkeys(serial for serial, state in states.items() if state == adb.READY)
+    )
+    found = [Member(BoardSettings(serial, "adb", serial), lab.pool) for serial in _known_serials]
+    return found, {
+        serial: fault for serial, fault in unusable.items() if serial not in _known_serials
+    }

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Execution, Job
 from harness.targets.boards import facts, locks
-from harness.targets.boards.attempt import Attempt
+from harness.targets.boards.attempt import BoardAttempt
 from harness.targets.boards.faults import BoardFault, Busy, Unavailable, Unfit
-from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.keeper import LockKeeper
 from harness.targets.boards.member import Member, Needs, members
 from harness.targets.boards.settings import BoardLab, PoolTable
 
@@ -20,25 +20,25 @@ _LOCK_PAUSE = 0.05
 _LONG_PAUSE = 2.0
 
 # Boards that have failed this process since its last good run. The retry goes to another.
-_suspects: set[str] = set()
+_failed_lately: set[str] = set()
 # Boards that have failed this process since their own last good run in it.
-_witnessed: set[str] = set()
+_failed_here: set[str] = set()
 
 
 class _Rank(enum.IntEnum):
     """A busy board is waited for, rather than take one of a later rank."""
 
     SOUND = 0
-    SUSPECT = 1
+    FAILED_LATELY = 1
     # Out of the pool since an earlier run. It may have been mended, so it gets one try.
-    RESTING = 2
+    QUARANTINED = 2
 
 
-class _Returning(Unavailable):
+class _MaybeRebooting(Unavailable):
     """It answered a moment ago, and may be rebooting."""
 
 
-class Search:
+class BoardSearch:
     """For one job. `identity` and `emulated` are those of the board that took it."""
 
     def __init__(self, lab: BoardLab, needs: Needs, job: Job) -> None:
@@ -62,7 +62,7 @@ class Search:
         left = [member for member in left if self._may_fit(member)]
         expiry = time.monotonic() + self._lab.pool.wait
         while left:
-            if (execution := self._try_each(left)) is not None:
+            if (execution := self._try_boards(left)) is not None:
                 return execution
             left = [member for member in left if not self._is_out(member)]
             if left and time.monotonic() > expiry:
@@ -74,9 +74,9 @@ class Search:
         heading = "No board can run this program" if self._reasons else NO_BOARDS
         raise self._failure(Verdict.NOT_RUN, heading)
 
-    def _try_each(self, left: list[Member]) -> Execution | None:
+    def _try_boards(self, left: list[Member]) -> Execution | None:
         ranked = [(order, member) for member in left if (order := self._rank(member))]
-        awaited = _Rank.RESTING
+        awaited = _Rank.QUARANTINED
         for (rank, _), member in sorted(ranked, key=lambda pair: pair[0]):
             name = member.board.name
             if rank > awaited:
@@ -96,20 +96,20 @@ class Search:
     def _rank(self, member: Member) -> tuple[_Rank, int] | None:
         key, pool = member.transport.key, self._lab.pool
         history = locks.history_of(key)
-        if not history.rests_for(pool):
-            return _Rank.SUSPECT if key in _suspects else _Rank.SOUND, history.failures
-        if key not in _witnessed:
-            return _Rank.RESTING, history.failures
+        if not history.quarantine_left(pool):
+            return _Rank.FAILED_LATELY if key in _failed_lately else _Rank.SOUND, history.failures
+        if key not in _failed_here:
+            return _Rank.QUARANTINED, history.failures
         self._reasons[member.board.name] = BoardFault("quarantined", quarantine_text(history, pool))
         return None
 
     def _lease_and_run(self, member: Member) -> Execution:
         key = member.transport.key
-        with locks.locked(key) as lock, Keeper([lock.descriptor]) as keeper:
+        with locks.locked(key) as lock, LockKeeper([lock.descriptor]) as keeper:
             found = self._reach(member, lock, keeper)
             fit = member.fit(found, self._needs, self._job)
             self.identity, self.emulated = fit.identity, fit.emulated
-            attempt = Attempt(
+            attempt = BoardAttempt(
                 member.board,
                 member.transport,
                 keeper,
@@ -121,8 +121,8 @@ class Search:
                 execution = attempt.run(self._job)
             except BoardFault as fault:
                 lock.note_failure(fault.text, _digest(self._job))
-                _suspects.add(key)
-                _witnessed.add(key)
+                _failed_lately.add(key)
+                _failed_here.add(key)
                 message = f"The board '{member.board.name}' failed: {fault.text}"
                 raise Failure(Verdict.INFRA_ERROR, message, fault.log) from None
             except Failure:
@@ -133,7 +133,7 @@ class Search:
             _note_success(key, lock)
             return execution
 
-    def _reach(self, member: Member, lock: locks.Lock, keeper: Keeper) -> facts.Facts:
+    def _reach(self, member: Member, lock: locks.Lock, keeper: LockKeeper) -> facts.BoardFacts:
         try:
             if place := member.place(lock.history.id):
                 place.acquire(keeper)
@@ -141,9 +141,9 @@ class Search:
             return facts.ask(member.transport, keeper)
         except BoardFault as fault:
             if abs(time.time() - lock.history.answered_at) < self._lab.pool.patience:
-                raise _Returning(fault.state, fault.text) from None
+                raise _MaybeRebooting(fault.state, fault.text) from None
             lock.note_failure(fault.text)
-            _witnessed.add(member.transport.key)
+            _failed_here.add(member.transport.key)
             raise
 
     def _may_fit(self, member: Member) -> bool:
@@ -165,7 +165,7 @@ class Search:
         return Failure(verdict, "\n".join([heading + ":" * bool(lines), *lines]), log)
 
 
-def quarantine_text(history: locks.History, pool: PoolTable) -> str:
+def quarantine_text(history: locks.BoardHistory, pool: PoolTable) -> str:
     return (
         f"out of the pool for up to {pool.rest:g} s after {history.failures} failures in a row. "
         f"The first: {history.first_cause}"
@@ -175,8 +175,8 @@ def quarantine_text(history: locks.History, pool: PoolTable) -> str:
 def _note_success(key: str, lock: locks.Lock) -> None:
     """The board did its part, whatever became of the program."""
     lock.note_success()
-    _suspects.clear()
-    _witnessed.discard(key)
+    _failed_lately.clear()
+    _failed_here.discard(key)
 
 
 def _digest(job: Job) -> str:

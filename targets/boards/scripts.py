@@ -25,7 +25,7 @@ def has_hash(names: Iterable[str], sha256: str) -> str:
     return f'[ "$(cat {join(names)} 2>/dev/null | sha256sum | cut -c1-64)" = {sha256} ]'
 
 
-def sweep(pattern: str) -> str:
+def remove_attempts(pattern: str) -> str:
     """Removes attempts' folders, and kills what still runs in them."""
     return (
         f"for old in {pattern}; do [ -d $old ] || continue; for process in /proc/[0-9]*; do "

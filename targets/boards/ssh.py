@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from fvp.process import run_process
 from harness.targets.boards.faults import BoardFault, last_lines
-from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.keeper import LockKeeper
 from harness.targets.boards.transport import Transport, new_folder, require_plausible
 
 # Comes ahead of an archive, and after whatever the start-up files of the account print.
@@ -41,7 +41,7 @@ class Ssh(Transport):
         # The account's own shell need not be a Bourne shell.
         return [*words, "--", self._board.address, f"sh -c {shlex.quote(line)}"]
 
-    def upload(self, keeper: Keeper, files: Mapping[str, bytes], folder: str) -> None:
+    def upload(self, keeper: LockKeeper, files: Mapping[str, bytes], folder: str) -> None:
         archive = new_folder(keeper) / "files.tar"
         with tarfile.open(archive, "w", format=tarfile.USTAR_FORMAT) as tar:
             for name, data in files.items():
@@ -51,7 +51,7 @@ class Ssh(Transport):
         words = self.shell_words(f"cd {shlex.quote(folder)} && tar xf -")
         self._transfer(keeper, words, "uploading", archive.stat().st_size, stdin=archive)
 
-    def download(self, keeper: Keeper, folder: str, size: int) -> dict[str, bytes]:
+    def download(self, keeper: LockKeeper, folder: str, size: int) -> dict[str, bytes]:
         archive = new_folder(keeper) / "files.tar"
         line = f"cd {shlex.quote(folder)} && printf %s {_START.decode()} && tar cf - ."
         self._transfer(keeper, self.shell_words(line), "downloading", size, stdout=archive)
@@ -69,7 +69,7 @@ class Ssh(Transport):
         except tarfile.TarError:
             raise BoardFault("dropped", "the download was cut off") from None
 
-    def explain(self, keeper: Keeper, fault: BoardFault) -> BoardFault:
+    def explain(self, keeper: LockKeeper, fault: BoardFault) -> BoardFault:
         said = (last_lines(fault.log) or fault.text).rstrip(".")
         for marker, state, remedy in _CAUSES:
             if marker in fault.log:

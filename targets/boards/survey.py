@@ -6,7 +6,7 @@ from harness.interfaces.device import Unit
 from harness.targets.boards import facts, locks
 from harness.targets.boards.devicefarm import DeviceFarm
 from harness.targets.boards.faults import BoardFault, Busy, Unavailable, Unfit
-from harness.targets.boards.keeper import Keeper
+from harness.targets.boards.keeper import LockKeeper
 from harness.targets.boards.member import Member, Needs, members
 from harness.targets.boards.pool import NO_BOARDS, quarantine_text
 from harness.targets.boards.settings import BoardLab, BoardSettings, PoolTable
@@ -40,7 +40,7 @@ def _examine(member: Member, pool: PoolTable, needs: Needs) -> Unit:
         return _unusable(name, reason)
     except OSError as error:
         return _unusable(name, BoardFault("broken", str(error)))
-    if history.rests_for(pool):
+    if history.quarantine_left(pool):
         text = f"{quarantine_text(history, pool)}. A new run tries it once if no other board works"
         return Unit(name, "quarantined", text, usable=True, faulty=True)
     shown = [fit.identity[key] for key in _SHOWN if key in fit.identity]
@@ -50,10 +50,10 @@ def _examine(member: Member, pool: PoolTable, needs: Needs) -> Unit:
 
 # Several targets ask about the same board, and one that hangs takes long to say nothing.
 @functools.cache
-def _probe(board: BoardSettings, pool: PoolTable) -> facts.Facts | Unavailable:
+def _probe(board: BoardSettings, pool: PoolTable) -> facts.BoardFacts | Unavailable:
     member = Member(board, pool)
     transport = member.transport
-    with Keeper() as keeper:
+    with LockKeeper() as keeper:
         try:
             place = member.place(locks.history_of(transport.key).id)
             if holder := place and place.holder(keeper):

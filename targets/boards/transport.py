@@ -12,7 +12,7 @@ from pathlib import Path
 from fvp.process import Finished
 from harness.core.limits import output_limit, size_text
 from harness.targets.boards.faults import BoardFault, last_lines
-from harness.targets.boards.keeper import Command, Keeper
+from harness.targets.boards.keeper import Command, LockKeeper
 from harness.targets.boards.settings import BoardSettings, PoolTable
 
 _SLOWEST_BYTES_PER_SECOND = 100_000
@@ -54,21 +54,21 @@ class Transport(ABC):
         """The command that has the board's sh run one line."""
 
     @abstractmethod
-    def upload(self, keeper: Keeper, files: Mapping[str, bytes], folder: str) -> None:
+    def upload(self, keeper: LockKeeper, files: Mapping[str, bytes], folder: str) -> None:
         """Into a folder that exists."""
 
     @abstractmethod
-    def download(self, keeper: Keeper, folder: str, size: int) -> dict[str, bytes]:
+    def download(self, keeper: LockKeeper, folder: str, size: int) -> dict[str, bytes]:
         """Every file in the folder, by its path within it. `size` is the bytes that are due."""
 
-    def connect(self, keeper: Keeper) -> None:  # noqa: B027 - most have nothing to do
+    def connect(self, keeper: LockKeeper) -> None:  # noqa: B027 - most have nothing to do
         """Called before the first command of each attempt."""
 
-    def explain(self, keeper: Keeper, fault: BoardFault) -> BoardFault:
+    def explain(self, keeper: LockKeeper, fault: BoardFault) -> BoardFault:
         """Why the board does not answer."""
         return fault
 
-    def shell(self, keeper: Keeper, line: str, doing: str, deadline: float) -> Answer:
+    def shell(self, keeper: LockKeeper, line: str, doing: str, deadline: float) -> Answer:
         """No transport's exit status is believed: the board must print the line's own."""
         mark = secrets.token_hex(6)
         words = self.shell_words(f'({line}) 2>&1; status=$?; echo; echo "{mark}=$status."')
@@ -79,7 +79,7 @@ class Transport(ABC):
 
     def _transfer(
         self,
-        keeper: Keeper,
+        keeper: LockKeeper,
         words: list[str],
         doing: str,
         size: int,
@@ -102,11 +102,11 @@ def _fault(doing: str, finished: Finished, deadline: float) -> BoardFault:
     return BoardFault("dropped", f"it failed while {doing}: {said}", output)
 
 
-def new_folder(keeper: Keeper) -> Path:
+def new_folder(keeper: LockKeeper) -> Path:
     return Path(tempfile.mkdtemp(dir=keeper.scratch))
 
 
-def staged(keeper: Keeper, files: Mapping[str, bytes]) -> list[str]:
+def staged(keeper: LockKeeper, files: Mapping[str, bytes]) -> list[str]:
     folder = new_folder(keeper)
     for name, data in files.items():
         (folder / name).write_bytes(data)

@@ -8,7 +8,7 @@ from harness.targets.boards import adb
 from harness.targets.boards.chipsets import compiled_for
 from harness.targets.boards.faults import Unfit
 from harness.targets.boards.member import Member, Needs
-from harness.targets.boards.pool import Search
+from harness.targets.boards.pool import BoardSearch
 from harness.targets.boards.settings import BoardLab
 from harness.targets.boards.survey import survey
 
@@ -21,7 +21,7 @@ class Board(Device):
     def __init__(self, lab: BoardLab, *, exynos: bool = False) -> None:
         self._lab = lab
         self._needs = Needs("enn", lab.chipset) if exynos else Needs()
-        self._latest: Search | None = None
+        self._latest: BoardSearch | None = None
         self.on_request = not exynos
 
     @property
@@ -69,5 +69,5 @@ class Board(Device):
         # A bundle, or a partitioner of the user's own, may be for another chipset than the lab's.
         if needs.chipset is not None and (chipset := compiled_for(job.program)):
             needs = dataclasses.replace(needs, chipset=chipset)
-        self._latest = Search(self._lab, needs, job)
+        self._latest = BoardSearch(self._lab, needs, job)
         return self._latest.run()

@@ -12,7 +12,7 @@ from harness.core.values import Value
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Device, DeviceKind, Execution, Job
 from harness.targets.digests import file_sha256
-from harness.targets.lab import FvpSettings, Npu
+from harness.targets.lab import FvpSettings, NpuConfig
 
 VERDICTS = {
     Fault.CONFIG_MISMATCH: Verdict.INFRA_ERROR,
@@ -35,7 +35,7 @@ _TEST_FIRMWARE = {"u55": (128, "Shared_Sram"), "u85": (128, "Dedicated_Sram_384K
 class Fvp(Device):
     name = "fvp"
 
-    def __init__(self, npu: Npu, settings: FvpSettings) -> None:
+    def __init__(self, npu: NpuConfig, settings: FvpSettings) -> None:
         self._npu = npu
         self._board = BOARDS[npu.family]
         self._fast = settings.fast

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from types import FrameType
 
-from fvp.corstone.boards import BOARDS, MAX_COMMAND_LINE, SHIM_MARK, Board
+from fvp.corstone.boards import BOARDS, MAX_COMMAND_LINE, SHIM_MARK, Corstone
 
 _BANNER = f"{SHIM_MARK}: etconform's Ethos-U emulator. This is not Arm's FVP, and models no timing."
 _DEFAULT_TIME_LIMIT = 3600.0
@@ -58,7 +58,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _parser(board: Board) -> argparse.ArgumentParser:
+def _parser(board: Corstone) -> argparse.ArgumentParser:
     # Raw, so that a narrow terminal cannot wrap the words by which the shim is known.
     parser = argparse.ArgumentParser(
         prog=board.binary,

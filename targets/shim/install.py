@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from fvp.corstone.boards import BOARDS, FIRMWARE_NAME, SHIM_MARK, Board
+from fvp.corstone.boards import BOARDS, FIRMWARE_NAME, SHIM_MARK, Corstone
 from harness.core.errors import UsageError
 from harness.core.ownership import require_replaceable
 from harness.core.verdicts import Failure
@@ -55,7 +55,7 @@ def _is_ours(path: Path) -> bool:
         return file.read(256).startswith((_LAUNCHER_START.encode(), _PLACEHOLDER.encode()))
 
 
-def _launcher(board: Board) -> str:
+def _launcher(board: Corstone) -> str:
     return (
         f"{_LAUNCHER_START}"
         # The FVP's own libraries may be on these paths, and include another Python.

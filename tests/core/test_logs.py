@@ -64,7 +64,7 @@ def test_a_child_that_prints_without_end_is_stopped(tmp_path, monkeypatch):
     endless = script(tmp_path / "runner", "while :; do echo again and again >&2; done")
     with pytest.raises(Failure, match="The runner was stopped after it printed more than"):
         Runner(endless).load(b"", 600)
-    with contextlib.closing(keeper.Keeper()) as commands:
+    with contextlib.closing(keeper.LockKeeper()) as commands:
         finished = commands.run(keeper.Command([endless], 600))
     assert (finished.status, finished.printed_too_much) == (None, True)
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import UsageError
-from harness.targets.lab import Npu, read_boards, read_lab
+from harness.targets.lab import NpuConfig, read_boards, read_lab
 
 LAB = """
 [npu.u85]
@@ -14,7 +14,7 @@ memory_mode = "Dedicated_Sram_384KB"
 firmware = "build/runner.elf"
 fast = false
 """
-WANTED = Npu("u85", 512, "Dedicated_Sram_384KB", "Ethos_U85_SYS_DRAM_Mid")
+WANTED = NpuConfig("u85", 512, "Dedicated_Sram_384KB", "Ethos_U85_SYS_DRAM_Mid")
 
 
 def test_without_a_file_both_npus_have_128_macs_and_shared_sram():

@@ -8,7 +8,7 @@ from fvp.ethosu.operations import (
     Chained,
     ElementType,
     FeatureMap,
-    Scalar,
+    Immediate,
     Shape,
     Tile,
     Tiled,
@@ -61,7 +61,7 @@ def feature_map(registers: Registers, port: Port, shape: Shape) -> FeatureMap:
 def scalar(registers: Registers, port: Port, value: Field) -> FeatureMap:
     element = element_type(registers, port)
     zero_point = registers.integer(port.zero_point, signed=element.signed)
-    constant = Scalar(registers.integer(value, signed=element.signed))
+    constant = Immediate(registers.integer(value, signed=element.signed))
     return FeatureMap((1, 1, 1), element, zero_point, constant)
 
 

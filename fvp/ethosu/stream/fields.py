@@ -82,7 +82,7 @@ SCALE_REGION = Field(Register.SCALE_REGION, 0, 3)
 SCALE_LENGTH = Field(Register.SCALE_LENGTH, PAYLOAD, 20)
 
 
-class KernelAxis(NamedTuple):
+class KernelAxisFields(NamedTuple):
     size_m1: Field
     stride_low_bit: Field
     stride_high_bit: Field
@@ -91,7 +91,7 @@ class KernelAxis(NamedTuple):
     pad_after: Field
 
 
-KERNEL_Y = KernelAxis(
+KERNEL_Y = KernelAxisFields(
     size_m1=Field(Register.KERNEL_HEIGHT_M1),
     stride_low_bit=Field(Register.KERNEL_STRIDE, 1, 1),
     stride_high_bit=Field(Register.KERNEL_STRIDE, 9, 1),
@@ -99,7 +99,7 @@ KERNEL_Y = KernelAxis(
     pad_before=Field(Register.PAD_TOP, 0, 7),
     pad_after=Field(Register.PAD_BOTTOM, 0, 8),
 )
-KERNEL_X = KernelAxis(
+KERNEL_X = KernelAxisFields(
     size_m1=Field(Register.KERNEL_WIDTH_M1),
     stride_low_bit=Field(Register.KERNEL_STRIDE, 0, 1),
     stride_high_bit=Field(Register.KERNEL_STRIDE, 6, 1),
@@ -170,7 +170,7 @@ class ResizeAxis(NamedTuple):
     step_remainder: Field
 
 
-def _resize_axis(name: str, kernel: KernelAxis) -> ResizeAxis:
+def _resize_axis(name: str, kernel: KernelAxisFields) -> ResizeAxis:
     step = Register[f"RESIZE_{name}_STEP"]
     return ResizeAxis(
         input_size_m1=kernel.size_m1,

@@ -91,7 +91,7 @@ def _kernel(registers: Registers) -> Kernel:
     )
 
 
-def _kernel_axis(registers: Registers, axis: fields.KernelAxis) -> KernelAxis:
+def _kernel_axis(registers: Registers, axis: fields.KernelAxisFields) -> KernelAxis:
     dilation = registers[axis.dilated] + 1
     gaps, odd = divmod(registers[axis.size_m1], dilation)
     if odd:

@@ -28,15 +28,15 @@ from fvp.ethosu.stream.registers import Registers
 from fvp.ethosu.stream.resize import resize
 
 
-class Step(NamedTuple):
+class DecodedCommand(NamedTuple):
     offset: int  # in bytes from the first command, as in Vela's listing
     opcode: Opcode
     operation: Operation
 
 
-class Program(NamedTuple):
+class DecodedStream(NamedTuple):
     npu: Npu
-    steps: tuple[Step, ...]
+    steps: tuple[DecodedCommand, ...]
 
 
 def _branch(_registers: Registers, value: int) -> Branch:
@@ -62,12 +62,14 @@ _POINT = KernelAxis(taps=1, stride=1, dilation=1, pad_before=0, pad_after=0)
 _POINT_KERNEL = Kernel(_POINT, _POINT, Upscale.NONE)
 
 
-def decode_program(payload: bytes) -> Program:
+def decode_program(payload: bytes) -> DecodedStream:
     npu, words = unpack_payload(payload)
-    return Program(npu, tuple(decode_steps(npu, words, batch_copies=not npu.is_u85)))
+    return DecodedStream(npu, tuple(decode_steps(npu, words, batch_copies=not npu.is_u85)))
 
 
-def decode_steps(npu: Npu, words: Sequence[int], *, batch_copies: bool = False) -> Iterator[Step]:
+def decode_steps(
+    npu: Npu, words: Sequence[int], *, batch_copies: bool = False
+) -> Iterator[DecodedCommand]:
     """The operations in stream order, up to the last stop command that can be reached.
 
     A batch of copies goes on growing after it is yielded.
@@ -94,7 +96,7 @@ def decode_steps(npu: Npu, words: Sequence[int], *, batch_copies: bool = False) 
             if batch_copies and isinstance(operation, Pool) and _is_plain_copy(operation):
                 operation = batch = CopyBatch(operation, [], [], [])
                 _add_copy(batch, offset, registers)
-            yield Step(offset, code, operation)
+            yield DecodedCommand(offset, code, operation)
             if code is Opcode.STOP and offset >= last_target:
                 return
     cut_off = StreamError("the stream is cut off before its stop command")

@@ -6,7 +6,7 @@ from fvp.ethosu.errors import StreamError
 from fvp.ethosu.operations import Accumulators, FeatureMap, Output, Scale, Start, Table
 from fvp.ethosu.state import State, Values
 from fvp.ethosu.units.scaling import apply_channel_scales, apply_scale, wrap
-from fvp.ethosu.units.tables import follow_curve, look_up
+from fvp.ethosu.units.tables import apply_curve, look_up
 
 
 def starting_values(accumulators: Accumulators, state: State) -> Values | None:
@@ -50,5 +50,5 @@ def finished_values(values: Values, output: Output, state: State) -> Values:
     if isinstance(table, Table):
         values = look_up(values, table, state.memory)
     elif table is not None:
-        values = follow_curve(values, table, state.memory)
+        values = apply_curve(values, table, state.memory)
     return values

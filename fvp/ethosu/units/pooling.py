@@ -38,7 +38,7 @@ def pool(operation: Pool, state: State) -> None:
             raise NotModelledError(f"{mode.name} on filled accumulators is not modelled")
         result = _MERGE[mode](result, start)
     if mode in (PoolMode.MAX, PoolMode.MIN):
-        result = _settle_padding(result, accumulators.bits)
+        result = _clamp_to_accumulator(result, accumulators.bits)
     finish_accumulation(result, accumulators, output, state)
 
 
@@ -83,6 +83,6 @@ def _argmax(mode: PoolMode, values: Values, kernel: Kernel, shape: Shape, state:
     return np.asarray(line.argmax(axis=3) << _ARGMAX_VALUE_BITS | value)
 
 
-def _settle_padding(result: Values, bits: int) -> Values:
+def _clamp_to_accumulator(result: Values, bits: int) -> Values:
     """A window of padding alone leaves the accumulator's extreme, which a later part replaces."""
     return np.clip(result, -(1 << bits - 1), (1 << bits - 1) - 1)

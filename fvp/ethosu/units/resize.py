@@ -23,7 +23,7 @@ def _resample(values: Values, axis: int, size: int, sampling: Sampling, mode: Re
     if mode is ResizeMode.NEAREST:
         nearest: Values = before + (2 * fraction >= sampling.unit)
         return values.take(nearest, axis, mode="clip")
-    weight = fraction.reshape([size if each == axis else 1 for each in range(3)])
+    weight = fraction.reshape([size if other == axis else 1 for other in range(3)])
     first = values.take(before, axis, mode="clip")
     second = values.take(before + 1, axis, mode="clip")
     return np.asarray(first * (sampling.unit - weight) + second * weight)

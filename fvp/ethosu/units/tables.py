@@ -34,7 +34,7 @@ def look_up(values: Values, table: Table, memory: Memory) -> Values:
     return np.asarray(np.clip(rounded, *table.output.bounds))
 
 
-def follow_curve(values: Values, curve: Curve, memory: Memory) -> Values:
+def apply_curve(values: Values, curve: Curve, memory: Memory) -> Values:
     """Input has 3 * 4096 steps to the unit, and output 32768. Both functions share one table."""
     if curve.address is None:
         segments = _built_in_segments()

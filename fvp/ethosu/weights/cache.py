@@ -40,7 +40,7 @@ class WeightCache:
 
 
 def decode_weights(npu: Npu, streams: tuple[bytes, ...], layout: WeightLayout) -> Weights:
-    _require_modest(layout)
+    _require_within_limits(layout)
     shape = (layout.output_channels, layout.y.taps, layout.x.taps, layout.input_channels)
     weights = np.empty(shape, np.int16)
     blocks = [
@@ -75,7 +75,7 @@ def _values(stream: bytes, count: int, fast: bool) -> NDArray[np.int16]:
     return values
 
 
-def _require_modest(layout: WeightLayout) -> None:
+def _require_within_limits(layout: WeightLayout) -> None:
     """Bound the streams' size, with their padding of channels, before any order is built."""
     blocks = -(-layout.output_channels // layout.block_depth)
     block_depth = min(layout.block_depth, layout.output_channels)

@@ -11,7 +11,7 @@ from fvp.ethosu.machine import Machine
 from fvp.ethosu.operations import PoolMode
 from fvp.ethosu.stream.isa import Opcode
 from fvp.ethosu.stream.payload import unpack_payload
-from fvp.ethosu.stream.program import Program, decode_program, decode_steps
+from fvp.ethosu.stream.program import DecodedStream, decode_program, decode_steps
 from tests.fvp.ethosu.assembler import Stream
 
 
@@ -36,7 +36,7 @@ def test_same_as_one_by_one(addresses, distance, region, type, stride_y):
     scaling = {"ifm_zero_point": 3, "ofm_zero_point": 5, "ofm_scale": (4, 19)}
     payload = copies(moved, type, ofm_region=region, ofm_stride_y=stride_y, **scaling).payload()
     npu, words = unpack_payload(payload)
-    batched, plain = decode_program(payload), Program(npu, tuple(decode_steps(npu, words)))
+    batched, plain = decode_program(payload), DecodedStream(npu, tuple(decode_steps(npu, words)))
     assert (len(batched.steps), len(plain.steps)) == (2, len(addresses) + 1)
     assert bytes_used(batched, region) == bytes_used(plain, region)
     memories = [bytearray(np.random.default_rng(0).bytes(400)) for _ in range(2)]

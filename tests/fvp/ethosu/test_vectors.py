@@ -9,7 +9,7 @@ import pytest
 import fvp.ethosu
 from fvp.ethosu.machine import Machine
 from fvp.ethosu.operations import ON_CHIP, Dma, Pool
-from fvp.ethosu.stream.program import Program, decode_program
+from fvp.ethosu.stream.program import DecodedStream, decode_program
 
 VECTORS = Path(__file__).resolve().parents[4] / "shared" / "data" / "npu-vectors"
 
@@ -51,5 +51,5 @@ def test_softmax_of_one_dominant_class(name):
     one_hot = np.array([127] + [-128] * 11, "int8").tobytes()
     regions, layout = memory(name)
     regions[logits.region][logits.tiles[0].address : logits.tiles[0].address + 12] = one_hot
-    Machine(Program(npu, (*tables, *steps[first:]))).run(regions)
+    Machine(DecodedStream(npu, (*tables, *steps[first:]))).run(regions)
     assert regions[1][layout["output_offset"] :][:12] == one_hot

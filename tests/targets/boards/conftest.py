@@ -12,7 +12,7 @@ from tests.targets.boards.rig import small_runner
 @pytest.fixture(autouse=True)
 def a_pool_with_no_past(tmp_path, monkeypatch):
     monkeypatch.setenv("ETCONFORM_LOCKS", str(tmp_path / "locks"))
-    for remembered in (pool._suspects, pool._witnessed, member._seen):
+    for remembered in (pool._failed_lately, pool._failed_here, member._known_serials):
         remembered.clear()
     survey._probe.cache_clear()
 

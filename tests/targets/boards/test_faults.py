@@ -91,7 +91,7 @@ def test_each_fault_is_an_infra_error_and_the_retry_passes_elsewhere(step, pair)
                 kept.unlink()
         with locks.locked(lock_keys(lab())[0]) as lock:
             lock.note_success()
-        pool._suspects.clear()
+        pool._failed_lately.clear()
         a.wait_until_attached()
         a.fault = fault = Fault(step, kind, random.Random(number))
 
