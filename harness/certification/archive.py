@@ -9,9 +9,14 @@ from collections import Counter
 from pathlib import Path
 
 from harness.core.errors import UsageError
-from harness.core.limits import MAX_ARCHIVE_MEMBERS, MIB, PACKAGE, PACKAGE_MEMBER, SizeLimit
+from harness.core.limits import (
+    MAX_ARCHIVE_MEMBERS,
+    PACKAGE,
+    PACKAGE_DIRECTORY,
+    PACKAGE_MEMBER,
+    SizeLimit,
+)
 
-_DIRECTORY = SizeLimit("a certification package's list of files", 128 * MIB)
 _DIRECTORY_ENTRY = b"PK\x01\x02"
 # zipfile cannot limit how much the other methods unpack in one step.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -27,7 +32,7 @@ class _ZipFileSource(io.FileIO):
         """Read as any file does. While it opens, ZipFile reads the directory in one call."""
         if not self.is_opening:
             return super().read(size)
-        _DIRECTORY.check(size or 0, str(self.name))
+        PACKAGE_DIRECTORY.check(size or 0, str(self.name))
         data = super().read(size)
         if data.count(_DIRECTORY_ENTRY) > MAX_ARCHIVE_MEMBERS:
             raise UsageError(

@@ -13,7 +13,7 @@ from harness.certification.departures import departure
 from harness.certification.must_pass import Listed, MustPass
 from harness.certification.vendor_files import Waiver
 from harness.core.errors import UsageError
-from harness.core.limits import BUNDLE_MANIFEST, PACKAGE_MEMBER
+from harness.core.limits import BUNDLE_MANIFEST, PACKAGE_ATTEMPT
 from harness.core.values import Value, Values
 from harness.core.verdicts import Stage, Verdict
 from harness.judging.bundle import Bundle
@@ -24,7 +24,6 @@ from harness.results.result import Result
 
 _ATTEMPT_FILE = re.compile(rf"({CASES_FOLDER}/[^/]+/[^/]+)/(.+)")
 _OUTPUT_FILE = re.compile(rf"{OUTPUTS}/\d+/\d+\.bin")
-_ATTEMPT = replace(PACKAGE_MEMBER, kind="the files of one attempt")
 
 
 class Mark(StrEnum):
@@ -130,7 +129,7 @@ class Assessor:
         if folder not in self.unclaimed:
             raise _Flaw(f"missing, or another attempt's: {folder}")
         unread = self.unclaimed.pop(folder)
-        _ATTEMPT.check(sum(unread.values()), folder)
+        PACKAGE_ATTEMPT.check(sum(unread.values()), folder)
         # Here, since a bundle that does not load is a finding, and one past a limit is refused.
         if MANIFEST in unread:
             BUNDLE_MANIFEST.check(unread[MANIFEST], where := f"{folder}/{MANIFEST}")

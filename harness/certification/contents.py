@@ -10,18 +10,13 @@ from harness.certification import manifest as names
 from harness.certification.archive import Archive
 from harness.certification.manifest import Manifest
 from harness.certification.progress import progress
+from harness.core import limits
 from harness.core.errors import UsageError
-from harness.core.limits import MAX_ARCHIVE_MEMBERS, PACKAGE_MANIFEST
 from harness.core.stored import parse_json, refuse_newer, validated
 from harness.reports import REPORT_FILES
 from harness.results.evidence import CASES_FOLDER
 from harness.results.result import Result
 from harness.results.results_file import RESULTS_FILE, parse_result
-
-# The longest list has 5,000 cases. A result has about 100 values, or 1,000 with a map of errors.
-MAX_ATTEMPTS, MAX_VALUES_IN_A_RESULT, MAX_VALUES_IN_RESULTS = 50_000, 50_000, 5_000_000
-# In manifest.json or a bundle.json. Each wrong one takes 500 bytes to report.
-MAX_VALUES_IN_A_MANIFEST = 200_000
 
 _REQUIRED = (names.MANIFEST, RESULTS_FILE, *REPORT_FILES)
 _TOP_LEVEL = {*_REQUIRED, names.CHECKSUMS, names.SIGNATURE, names.STATEMENT, names.WAIVERS}
@@ -38,7 +33,7 @@ def require_a_package(archive: Archive) -> None:
     # A later format may have other files, which are then no finding.
     content, where = None, archive.path / names.MANIFEST
     if names.MANIFEST in archive.sizes:
-        data = archive.read(names.MANIFEST, PACKAGE_MANIFEST)
+        data = archive.read(names.MANIFEST, limits.PACKAGE_MANIFEST)
         with contextlib.suppress(UsageError):
             content = parse_json(data, where, "")
     refuse_newer(content, where, names.FORMAT)
@@ -52,7 +47,9 @@ def file_problems(archive: Archive) -> Iterator[str]:
         return
     data = archive.read(names.CHECKSUMS)
     lines = max(data.count(b"\n"), data.count(b"\r"))
-    _require_at_most(lines, MAX_ARCHIVE_MEMBERS, "lines", f"{archive.path / names.CHECKSUMS}")
+    _require_at_most(
+        lines, limits.MAX_ARCHIVE_MEMBERS, "lines", f"{archive.path / names.CHECKSUMS}"
+    )
     sums: dict[str, str] = {}
     for line in (line.decode(errors="replace") for line in data.splitlines()):
         if (parts := _CHECKSUM_LINE.fullmatch(line)) is None:
@@ -76,7 +73,7 @@ def file_problems(archive: Archive) -> Iterator[str]:
 def read_manifest(archive: Archive) -> Manifest:
     """Read the manifest. Raises UsageError if it is damaged or past a limit."""
     where = archive.path / names.MANIFEST
-    data = archive.read(names.MANIFEST, PACKAGE_MANIFEST)
+    data = archive.read(names.MANIFEST, limits.PACKAGE_MANIFEST)
     require_small_manifest(data, f"{where}")
     return validated(
         Manifest, parse_json(data, where, "Ask for a new package"), where, names.FORMAT
@@ -85,21 +82,23 @@ def read_manifest(archive: Archive) -> Manifest:
 
 def require_small_manifest(data: bytes, where: str) -> None:
     """Raise UsageError if the package's or a bundle's manifest has too many values."""
-    _require_at_most(_value_count(data), MAX_VALUES_IN_A_MANIFEST, "values", where)
+    _require_at_most(_value_count(data), limits.MAX_PACKAGE_MANIFEST_VALUES, "values", where)
 
 
 def read_package_results(archive: Archive) -> list[Result]:
     """Read every result. Raises UsageError if one is damaged, or they are past a limit."""
     path, data = f"{archive.path / RESULTS_FILE}", archive.read(RESULTS_FILE)
-    _require_at_most(_value_count(data), MAX_VALUES_IN_RESULTS, "values", path)
+    _require_at_most(_value_count(data), limits.MAX_PACKAGE_RESULTS_FILE_VALUES, "values", path)
     results, attempts = [], 0
     for number, line in enumerate(io.BytesIO(data), 1):
         where = f"{path}, line {number}"
-        _require_at_most(_value_count(line), MAX_VALUES_IN_A_RESULT, "values", where)
+        _require_at_most(_value_count(line), limits.MAX_PACKAGE_RESULT_VALUES, "values", where)
         if not line.isspace():
             results.append(parse_result(line, where))
             attempts += _attempt_count(results[-1])
-        _require_at_most(max(number, attempts), MAX_ATTEMPTS, "lines or attempts", path)
+        _require_at_most(
+            max(number, attempts), limits.MAX_PACKAGE_ATTEMPTS, "lines or attempts", path
+        )
     return results
 
 

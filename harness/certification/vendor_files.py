@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
-from harness.core.stored import Record, parse_toml, validated
+from harness.core.stored import Items, Record, parse_toml, validated
 from harness.core.verdicts import Verdict
 
 FORMAT = 1
@@ -55,7 +55,7 @@ class Waiver(Record):
 
 class _WaiverFile(Record):
     format: Literal[1]
-    waive: tuple[Waiver, ...] = ()
+    waive: Items[Waiver] = ()
 
 
 def parse_statement(data: bytes, path: Path) -> Statement:

@@ -54,6 +54,13 @@ MODEL_FILE = SizeLimit("a model", 32 * GIB)
 PACKAGE = SizeLimit("a certification package", GIB)
 PACKAGE_MEMBER = SizeLimit("a file in a certification package", 64 * MIB)
 PACKAGE_MANIFEST = SizeLimit("a certification package's manifest", 16 * MIB)
+PACKAGE_ATTEMPT = SizeLimit("the files of one attempt", PACKAGE_MEMBER.size)
+PACKAGE_DIRECTORY = SizeLimit("a certification package's list of files", 128 * MIB)
+# The longest list has 5,000 cases. A result has about 100 values, or 1,000 with a map of errors.
+MAX_PACKAGE_ATTEMPTS = 50_000
+MAX_PACKAGE_RESULT_VALUES, MAX_PACKAGE_RESULTS_FILE_VALUES = 50_000, 5_000_000
+# In a package's manifest.json, or in one of its bundle.json files.
+MAX_PACKAGE_MANIFEST_VALUES = 200_000
 # A statement, waivers, a signature or a list of allowed signers.
 VENDOR_FILE = SizeLimit("a vendor's document", 4 * MIB)
 

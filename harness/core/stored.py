@@ -1,11 +1,12 @@
 """What all stored files share: a format version, and errors that name the file and the key."""
 
 import io
+import itertools
 import json
 import re
 import tomllib
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -27,6 +28,8 @@ Item = TypeVar("Item")
 Items = Annotated[tuple[Item, ...], FailFast()]
 
 _MAX_PROBLEMS = 1000
+# pydantic keeps 500 bytes for each error, and aborts the process if they do not fit in memory.
+_MAX_ERRORS, _VALUES_IN_A_PIECE = 100_000, 10_000
 # Python refuses to print a much longer integer.
 _MAX_WORD_LENGTH = 1000
 # What gives TOML its structure, and the strings and comments to pass over. It covers JSON too.
@@ -134,6 +137,7 @@ def refuse_newer(content: object, path: Path, newest_format: int) -> None:
 def validated(model: type[Model], content: object, path: Path, newest_format: int) -> Model:
     """Build `model` from a file's content. Raises UsageError, which names the first wrong keys."""
     refuse_newer(content, path, newest_format)
+    _refuse_countless_errors(model, content, path)
     try:
         return model.model_validate(content)
     except ValidationError as invalid:
@@ -141,6 +145,43 @@ def validated(model: type[Model], content: object, path: Path, newest_format: in
             message = f"{path} has {count:,} wrong or missing keys. Check that it is the right file"
             raise UsageError(message) from None
         raise UsageError(f"{path}: {'; '.join(map(_problem, invalid.errors()[:5]))}") from None
+
+
+def _refuse_countless_errors(model: type[BaseModel], content: object, path: Path) -> None:
+    """Count the errors of a large file a piece at a time, so that they never fill the memory.
+
+    Cutting adds a few errors to each piece, which in a sound file stay well below the limit.
+    """
+    errors = 0
+    # The first piece is too small to matter, and is all that most files have.
+    for piece, _ in itertools.islice(_pieces(content), 1, None):
+        try:
+            model.model_validate(piece)
+        except ValidationError as invalid:
+            errors += invalid.error_count()
+        if errors > _MAX_ERRORS:
+            raise UsageError(
+                f"{path} has over {_MAX_ERRORS:,} wrong or missing keys. "
+                "Check that it is the right file"
+            )
+
+
+def _pieces(content: object) -> Iterator[tuple[object, int]]:
+    """Cut parsed content into pieces that keep its nesting. Yield each with its count of values."""
+    if not isinstance(content, dict | list):
+        yield content, 1
+        return
+    is_table = isinstance(content, dict)
+    piece: dict[object, object] = {}
+    count = 1
+    for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+        for part, size in _pieces(value):
+            if piece and count + size > _VALUES_IN_A_PIECE:
+                yield piece if is_table else list(piece.values()), count
+                piece, count = {}, 1
+            piece[key] = part
+            count += size
+    yield piece if is_table else list(piece.values()), count
 
 
 def _problem(error: Mapping[str, Any]) -> str:
