@@ -1,1 +1,5 @@
-"""Must-pass lists, and the packages that `certify` writes and `verify` checks. No torch."""
+"""Reads the must-pass lists, and makes and checks certification packages.
+
+`packing` turns a finished run into a package, and `verification` judges one again from its raw
+files. Nothing here imports torch.
+"""

@@ -27,6 +27,8 @@ _OUTPUT_FILE = re.compile(rf"{OUTPUTS}/\d+/\d+\.bin")
 
 
 class Mark(StrEnum):
+    """How a listed case counts towards a certification."""
+
     PASSED = "passed"
     WAIVED = "waived"
     DECLINED = "declined by the partitioner"
@@ -35,6 +37,8 @@ class Mark(StrEnum):
 
 @dataclass
 class Assessment:
+    """The mark of one listed case, with the reasons for it."""
+
     mark: Mark = Mark.FAILED
     # Why it did not pass, and the waiver's reason.
     shortfall: str = ""
@@ -44,7 +48,7 @@ class Assessment:
 
 
 class _Flaw(Exception):
-    pass
+    """An attempt's files are missing or extra, or contradict its result."""
 
 
 class Assessor:
@@ -156,6 +160,11 @@ class Assessor:
         if unread:
             raise _Flaw(f"extra: {folder}/{min(unread)}")
         return bundle, outputs
+
+
+def waived_cases(assessments: Mapping[str, Assessment]) -> dict[str, str]:
+    """Return the waiver's reason for each waived case, by the case's id."""
+    return {id: found.excuse for id, found in assessments.items() if found.mark is Mark.WAIVED}
 
 
 def _bundle_of(attempt: Result, read: Callable[[str], bytes]) -> Bundle:

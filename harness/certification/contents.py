@@ -6,62 +6,67 @@ import io
 import re
 from collections.abc import Iterator
 
-from harness.certification import manifest as names
 from harness.certification.archive import Archive
-from harness.certification.manifest import Manifest
-from harness.certification.progress import progress
+from harness.certification.manifest import (
+    CHECKSUMS,
+    FORMAT,
+    MANIFEST,
+    SIGNATURE,
+    STATEMENT,
+    WAIVERS,
+    Manifest,
+)
 from harness.core import limits
 from harness.core.errors import UsageError
+from harness.core.progress import with_progress
 from harness.core.stored import parse_json, refuse_newer, validated
 from harness.reports import REPORT_FILES
 from harness.results.evidence import CASES_FOLDER
 from harness.results.result import Result
 from harness.results.results_file import RESULTS_FILE, parse_result
 
-_REQUIRED = (names.MANIFEST, RESULTS_FILE, *REPORT_FILES)
-_TOP_LEVEL = {*_REQUIRED, names.CHECKSUMS, names.SIGNATURE, names.STATEMENT, names.WAIVERS}
+_REQUIRED = (MANIFEST, RESULTS_FILE, *REPORT_FILES)
+_TOP_LEVEL = {*_REQUIRED, CHECKSUMS, SIGNATURE, STATEMENT, WAIVERS}
 _CHECKSUM_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 
 
 def require_a_package(archive: Archive) -> None:
     """Raise UsageError if `archive` is no package, or one of a later format."""
-    if not {names.MANIFEST, names.CHECKSUMS} & archive.sizes.keys():
+    if not {MANIFEST, CHECKSUMS} & archive.sizes.keys():
         raise UsageError(
-            f"{archive.path} is no certification package: it has no {names.MANIFEST}. "
+            f"{archive.path} is no certification package: it has no {MANIFEST}. "
             "Name the zip file that `certify` wrote"
         )
     # A later format may have other files, which are then no finding.
-    content, where = None, archive.path / names.MANIFEST
-    if names.MANIFEST in archive.sizes:
-        data = archive.read(names.MANIFEST, limits.PACKAGE_MANIFEST)
+    content, where = None, archive.path / MANIFEST
+    if MANIFEST in archive.sizes:
+        data = archive.read(MANIFEST, limits.PACKAGE_MANIFEST)
         with contextlib.suppress(UsageError):
             content = parse_json(data, where, "")
-    refuse_newer(content, where, names.FORMAT)
+    refuse_newer(content, where, FORMAT)
 
 
 def file_problems(archive: Archive) -> Iterator[str]:
     """Yield each file that is changed, missing, repeated or extra."""
     yield from (f"repeated: {name}" for name in archive.repeated)
-    if names.CHECKSUMS not in archive.sizes:
-        yield f"missing: {names.CHECKSUMS}"
+    if CHECKSUMS not in archive.sizes:
+        yield f"missing: {CHECKSUMS}"
         return
-    data = archive.read(names.CHECKSUMS)
+    data = archive.read(CHECKSUMS)
     lines = max(data.count(b"\n"), data.count(b"\r"))
-    _require_at_most(
-        lines, limits.MAX_ARCHIVE_MEMBERS, "lines", f"{archive.path / names.CHECKSUMS}"
-    )
+    _require_at_most(lines, limits.MAX_ARCHIVE_MEMBERS, "lines", f"{archive.path / CHECKSUMS}")
     sums: dict[str, str] = {}
     for line in (line.decode(errors="replace") for line in data.splitlines()):
         if (parts := _CHECKSUM_LINE.fullmatch(line)) is None:
-            yield f"changed: {names.CHECKSUMS} has the line {line[:100]!r}"
+            yield f"changed: {CHECKSUMS} has the line {line[:100]!r}"
             return
         if parts[2] in sums:
-            yield f"repeated: {parts[2]}, in {names.CHECKSUMS}"
+            yield f"repeated: {parts[2]}, in {CHECKSUMS}"
         sums[parts[2]] = parts[1]
     for name in sorted({*sums, *_REQUIRED} - archive.sizes.keys()):
         yield f"missing: {name}"
-    for name in progress(archive.sizes, "Checking", "file"):
-        if name in (names.CHECKSUMS, names.SIGNATURE):
+    for name in with_progress(archive.sizes, "Checking", "file"):
+        if name in (CHECKSUMS, SIGNATURE):
             continue
         in_an_attempt = name.startswith(f"{CASES_FOLDER}/") and name.count("/") >= 3
         if name not in sums or not (in_an_attempt or name in _TOP_LEVEL):
@@ -72,12 +77,10 @@ def file_problems(archive: Archive) -> Iterator[str]:
 
 def read_manifest(archive: Archive) -> Manifest:
     """Read the manifest. Raises UsageError if it is damaged or past a limit."""
-    where = archive.path / names.MANIFEST
-    data = archive.read(names.MANIFEST, limits.PACKAGE_MANIFEST)
+    where = archive.path / MANIFEST
+    data = archive.read(MANIFEST, limits.PACKAGE_MANIFEST)
     require_small_manifest(data, f"{where}")
-    return validated(
-        Manifest, parse_json(data, where, "Ask for a new package"), where, names.FORMAT
-    )
+    return validated(Manifest, parse_json(data, where, "Ask for a new package"), where, FORMAT)
 
 
 def require_small_manifest(data: bytes, where: str) -> None:
@@ -103,7 +106,7 @@ def read_package_results(archive: Archive) -> list[Result]:
 
 
 def _value_count(text: bytes) -> int:
-    """An upper bound for JSON, found without the memory that parsing takes."""
+    """Return an upper bound on the values in JSON `text`, without the memory to parse it."""
     return sum(map(text.count, b",[{"))
 
 

@@ -40,8 +40,8 @@ def contradictions(listed: Listed, result: Result, bundle: Bundle) -> Iterator[s
     """Yield each reason why `result`, which is recorded as a pass, cannot be one."""
     yield from _field_contradictions(result)
     backend = BACKEND_IDS[result.target.partition("_")[0]]
-    if backend and listed.demands and result.delegates is not None:
-        problem = listed.demands.delegation_problem(result.delegates, result.left_on_cpu)
+    if backend and listed.requirements and result.delegates is not None:
+        problem = listed.requirements.delegation_problem(result.delegates, result.left_on_cpu)
         if problem:
             yield f"it did not delegate what the list demands. {problem}"
     if result.program_bytes != len(bundle.program):

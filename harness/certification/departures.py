@@ -10,7 +10,7 @@ from harness.judging.rules import QUANTIZED_SWAYING, Exact, QuantizedRule, Rule
 
 # Another release of the quantizer may move a scale, and the bounds with it, by this factor.
 _SLACK = 1.25
-# A finer grid is stricter, until dividing by it overflows. Zero points fit in 32 bits.
+# A finer scale is stricter, until dividing by it overflows. Zero points fit in 32 bits.
 _FINEST, _LARGEST_ZERO_POINT = 2.0**-10, 2**32
 
 
@@ -28,7 +28,8 @@ def departure(listed: Listed, bundle: Bundle) -> str | None:
 
 
 def _loosening(terms: Terms, bundle: Bundle) -> str | None:
-    if any((Reference.FLOAT_MODEL in each.references) != terms.quantized for each in bundle.sets):
+    references = [input_set.references for input_set in bundle.sets]
+    if any((Reference.FLOAT_MODEL in stored) != terms.quantized for stored in references):
         return f"the list has it as a {'quantized' if terms.quantized else 'float'} program"
     if bundle.tosa_rule != terms.tosa_rule:
         return (
@@ -39,10 +40,10 @@ def _loosening(terms: Terms, bundle: Bundle) -> str | None:
     for number, (used, (name, scale), value) in enumerate(outputs):
         if not _is_as_strict(bundle.rule(used.name), bundle.rule(name)):
             return f"output {number} has '{used.name}', and the list '{name}'"
-        if not _has_grid(used, scale, value.spec):
+        if not _has_listed_scale(used, scale, value.spec):
             return f"output {number} has the grid {used.grid}, and the list the scale {scale}"
-    bounds = [value for each in bundle.sets for value in each.references.get(Reference.BOUND, ())]
-    for bound in (each.array for each in bounds if each.data):
+    bounds = [value for stored in references for value in stored.get(Reference.BOUND, ())]
+    for bound in (value.array for value in bounds if value.data):
         if bound.dtype != np.float64 or np.signbit(bound[np.isfinite(bound)]).any():
             return "its error bounds are not all positive float64 values"
     if not (total := total_bound(bundle.sets)) <= _SLACK * terms.total_bound:
@@ -57,11 +58,13 @@ def _is_as_strict(used: Rule, listed: Rule) -> bool:
     if used.name == QUANTIZED_SWAYING.name:
         return False
     limits = ("max_steps", "max_mean", "max_share_differing", "max_quantization_noise")
-    both_steps = isinstance(used, QuantizedRule) and isinstance(listed, QuantizedRule)
-    return both_steps and all(getattr(used, each) <= getattr(listed, each) for each in limits)
+    both_quantized = isinstance(used, QuantizedRule) and isinstance(listed, QuantizedRule)
+    return both_quantized and all(
+        getattr(used, limit) <= getattr(listed, limit) for limit in limits
+    )
 
 
-def _has_grid(used: OutputRule, scale: float | None, spec: Spec) -> bool:
+def _has_listed_scale(used: OutputRule, scale: float | None, spec: Spec) -> bool:
     if used.grid is None or scale is None:
         return used.grid is None
     if abs(used.grid.zero_point) > _LARGEST_ZERO_POINT:

@@ -13,10 +13,10 @@ _LONGEST_LINE = 600
 
 
 def lines(found: Verification) -> Iterator[str]:
-    """The package's own text can neither steer the terminal nor add a line."""
+    """Yield the report on `found`, escaped so that a package's text cannot steer the terminal."""
     for line in _lines(found):
         plain = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:_LONGEST_LINE])
-        yield plain + "..." * (len(line) > _LONGEST_LINE)
+        yield f"{plain}..." if len(line) > _LONGEST_LINE else plain
 
 
 def _lines(found: Verification) -> Iterator[str]:
@@ -24,10 +24,11 @@ def _lines(found: Verification) -> Iterator[str]:
         yield from (f"{label + ':':<11}{text}" for label, text in _facts(found, found.manifest))
     yield from (f"{'Problem:':<11}{problem}" for problem in found.problems)
     if found.problems or found.manifest is None:
-        yield f"NOT VERIFIED: {len(found.problems)} problem{'s' * (len(found.problems) > 1)}"
+        count = len(found.problems)
+        yield f"NOT VERIFIED: {count} problem{'s' if count > 1 else ''}"
         return
     devices = devices_of(found.results)
-    where = ", ".join(dict.fromkeys(f"{each.name} ({each.kind})" for each in devices))
+    where = ", ".join(dict.fromkeys(f"{device.name} ({device.kind})" for device in devices))
     waived = f", with {len(found.manifest.waived)} waived" if found.manifest.waived else ""
     version, newest = found.manifest.must_pass.version, versions()[-1]
     yield (
@@ -36,7 +37,7 @@ def _lines(found: Verification) -> Iterator[str]:
     )
     if version < newest:
         yield f"It met the cases and limits of list {version}. The newest list is {newest}."
-    if {each.kind for each in devices} & {DeviceKind.EMULATED, DeviceKind.SIMULATED}:
+    if {device.kind for device in devices} & {DeviceKind.EMULATED, DeviceKind.SIMULATED}:
         yield "Emulated and simulated results certify no hardware."
 
 
@@ -57,12 +58,13 @@ def _facts(found: Verification, manifest: Manifest) -> Iterator[tuple[str, str]]
     yield "Signature", found.signature
     if found.listed is None:
         return
-    cases, marks = found.listed.cases, Counter(each.mark for each in found.assessments.values())
+    cases = found.listed.cases
+    marks = Counter(assessment.mark for assessment in found.assessments.values())
     tally = "".join(f", {marks[mark]} {mark}" for mark in Mark if marks[mark])
     yield "Cases", f"{len(cases)} listed{tally}"
-    for id, each in found.assessments.items():
+    for id, assessment in found.assessments.items():
         name = f"{cases[id].suite}/{cases[id].case}"
-        if each.mark is Mark.WAIVED:
-            yield "Waived", f"{name}: {each.excuse} [{each.shortfall}]"
-        elif each.mark is Mark.PASSED and cases[id].terms is None:
+        if assessment.mark is Mark.WAIVED:
+            yield "Waived", f"{name}: {assessment.excuse} [{assessment.shortfall}]"
+        elif assessment.mark is Mark.PASSED and cases[id].terms is None:
             yield "Note", f"{name} was judged by its bundle's own rule, since the list fixes none"

@@ -20,6 +20,8 @@ _TOLERANCE, _TOLERANCE_OF_16_BITS = 2e-3, 2e-2
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """A digest of a case's inputs, and a few figures that sum up its float model's outputs."""
+
     # Of the inputs' bytes, which are reproducible, and of the outputs' dtypes and shapes.
     digest: str
     # The outputs' norm, then their sums under fixed patterns of signs.
@@ -27,6 +29,7 @@ class Fingerprint:
     tolerance: float
 
     def has_outputs_of(self, other: "Fingerprint") -> bool:
+        """Return whether `other` has the same outputs, to within this one's tolerance."""
         limit = self.tolerance * self.sketch[0]
         return all(abs(a - b) <= limit for a, b in zip(self.sketch, other.sketch, strict=True))
 
@@ -56,13 +59,15 @@ def fingerprint(sets: Sequence[InputSet]) -> Fingerprint:
 
 
 def total_bound(sets: Sequence[InputSet]) -> float:
-    """The sum of the errors that the float rule permits."""
-    bounds = [_real(value) for each in sets for value in each.references.get(Reference.BOUND, ())]
+    """Return the sum of the errors that the float rule permits over all of `sets`."""
+    stored = (input_set.references.get(Reference.BOUND, ()) for input_set in sets)
+    bounds = [_real(value) for values in stored for value in values]
     # Capped, so that one element near a pole cannot hide a change to all the others.
-    return sum(float(np.minimum(np.abs(each[np.isfinite(each)]), 1).sum()) for each in bounds)
+    return sum(float(np.minimum(np.abs(bound[np.isfinite(bound)]), 1).sum()) for bound in bounds)
 
 
 def rounded(number: float, digits: int) -> float:
+    """Round `number` to `digits` significant digits."""
     return float(f"{number:.{digits}g}")
 
 
@@ -80,12 +85,12 @@ def _real(value: Value) -> Array:
 
 
 def _squashed(value: Value) -> Array:
-    """So that a few huge values do not drown the rest."""
+    """Compress the values' range, so that a few huge ones do not drown the rest."""
     with np.errstate(invalid="ignore"):
         return np.asarray(np.arcsinh(np.nan_to_num(_real(value), nan=1, posinf=2, neginf=-2)))
 
 
 def _signs(number: int, count: int) -> Array:
-    """From a hash, since NumPy does not promise to keep its random streams."""
+    """Draw `count` signs from a hash, since NumPy does not promise to keep its random streams."""
     drawn = np.frombuffer(hashlib.shake_128(bytes([number])).digest(count), np.uint8)
     return np.where(drawn & 1, 1.0, -1.0)

@@ -17,11 +17,15 @@ WAIVERS = "waivers.toml"
 
 
 class ListName(Record):
+    """The version and the hash that identify a must-pass list."""
+
     version: int
     sha256: str
 
 
 class Options(Record):
+    """The options that the certification run was made with."""
+
     seed: int
     deadline: float
     lowering_cache: bool
@@ -29,6 +33,8 @@ class Options(Record):
 
 
 class RanOn(Record):
+    """A device that ran some of the package's programs."""
+
     name: str
     kind: DeviceKind | None
     # With the runner's checksum.
@@ -58,14 +64,16 @@ class Manifest(Record):
 
 
 def attempts(result: Result) -> Iterator[Result]:
+    """Yield the earlier attempts of `result`, and then the result itself."""
     yield from result.earlier_attempts
     yield result
 
 
 def devices_of(results: Iterable[Result]) -> tuple[RanOn, ...]:
+    """Return the distinct devices that `results` ran on, in the order of their first use."""
     found = {
-        (each.device, each.device_kind, tuple(sorted(each.device_identity.items()))): None
-        for each in results
-        if each.device is not None
+        (result.device, result.device_kind, tuple(sorted(result.device_identity.items()))): None
+        for result in results
+        if result.device is not None
     }
     return tuple(RanOn(name=name, kind=kind, identity=dict(pairs)) for name, kind, pairs in found)

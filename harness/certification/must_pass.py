@@ -27,14 +27,14 @@ Limits = dict[str, dict[str, float | None]]
 
 
 class UnlistedTarget(UsageError):
-    pass
+    """The must-pass list has no cases for the target."""
 
 
 @dataclass(frozen=True)
 class Terms:
     """How a case is to be judged on one target."""
 
-    # For each output, the rule's name and the scale of its grid, if it has one.
+    # For each output, the rule's name and its scale, if it is quantized.
     outputs: list[tuple[str, float | None]]
     quantized: bool
     tosa_rule: str | None
@@ -54,7 +54,7 @@ class Listed:
     # Whether a partitioner may leave the case on the CPU, which makes it `unsupported`.
     may_decline: bool
     # What a delegating target must delegate. None where the list does not say.
-    demands: Requirements | None
+    requirements: Requirements | None
 
 
 @dataclass(frozen=True)
@@ -74,14 +74,17 @@ class MustPass:
 
 
 def versions() -> list[int]:
+    """Return the versions of the installed lists, oldest first."""
     return sorted(int(path.name.removesuffix(_SUFFIX)) for path in FOLDER.glob(f"*{_SUFFIX}"))
 
 
 def list_path(version: int) -> Path:
+    """Return the path of the list `version`, whether or not it exists."""
     return FOLDER / f"{version}{_SUFFIX}"
 
 
 def read_stored(version: int) -> dict[str, Any]:
+    """Return the JSON content of the list `version`. Raises UsageError if damaged or too new."""
     path = list_path(version)
     try:
         stored: dict[str, Any] = json.loads(lzma.decompress(path.read_bytes()))
@@ -92,6 +95,7 @@ def read_stored(version: int) -> dict[str, Any]:
 
 
 def newest(target: str, tier: str) -> MustPass:
+    """Read the newest list's cases for `target` and `tier`, as `must_pass` does."""
     return must_pass(versions()[-1], target, tier)
 
 
@@ -127,7 +131,7 @@ def must_pass(version: int, target: str, tier: str) -> MustPass:
 
 
 def installed_limits() -> Limits:
-    """The numbers in this installation's table of rules."""
+    """Return the numbers of this installation's rules, by the rule's name."""
     return {
         name: {key: n for key, n in dataclasses.asdict(rule).items() if not isinstance(n, str)}
         for name, rule in RULES.items()
@@ -135,7 +139,7 @@ def installed_limits() -> Limits:
 
 
 def _with_limits(rule: Rule, stated: Mapping[str, float | None]) -> Rule:
-    """A limit that a later release added is lifted, since the list's cases never had to meet it."""
+    """Give `rule` a list's limits, and lift any that was added after the list was made."""
     limits: dict[str, Any] = {}
     for field in dataclasses.fields(rule):
         if field.name in stated:
@@ -153,7 +157,7 @@ def _requirements(case: dict[str, Any]) -> Requirements | None:
 
 
 def _listed(entry: dict[str, Any], target: str) -> dict[str, Any]:
-    """The list's hash covers exactly this."""
+    """Return what `entry` says for `target`. The list's hash covers exactly this."""
     return {
         "id": f"{entry['test']}[{entry['case']}-{target}]",
         **{key: entry[key] for key in ("suite", "case", "fingerprint")},

@@ -9,17 +9,25 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from harness.certification import manifest as names
 from harness.certification import signature
-from harness.certification.assessment import Assessment, Assessor, Mark
+from harness.certification.assessment import Assessment, Assessor, Mark, waived_cases
 from harness.certification.disclosure import disclosed
-from harness.certification.manifest import ListName, Manifest, Options, attempts, devices_of
+from harness.certification.manifest import (
+    CHECKSUMS,
+    MANIFEST,
+    SIGNATURE,
+    ListName,
+    Manifest,
+    Options,
+    attempts,
+    devices_of,
+)
 from harness.certification.must_pass import MustPass, installed_limits
-from harness.certification.progress import progress
 from harness.certification.vendor_files import Statement, Waiver
 from harness.certification.work_folder import attempt_files
 from harness.core.errors import UsageError
 from harness.core.limits import PACKAGE_MEMBER, read_limited
+from harness.core.progress import with_progress
 from harness.core.toolchain import toolchain
 from harness.core.verdicts import Verdict
 from harness.interfaces.target import Target
@@ -71,7 +79,7 @@ def pack(submission: Submission, folder: Path, package: Path) -> None:
     assessor = Assessor(listed, sizes, read, submission.waivers)
     assessments = {
         result.id: assessor.assess(listed.cases[result.id], result)
-        for result in progress(results, "Judging", "case")
+        for result in with_progress(results, "Judging", "case")
         if result.id in listed.cases
     }
     manifest = _manifest(submission, results, assessments)
@@ -79,7 +87,7 @@ def pack(submission: Submission, folder: Path, package: Path) -> None:
         staging = Path(name)
         _write_reports(submission, manifest, results, assessments, staging)
         top_level = submission.documents | {
-            names.MANIFEST: manifest.model_dump_json(indent=1).encode() + b"\n",
+            MANIFEST: manifest.model_dump_json(indent=1).encode() + b"\n",
             RESULTS_FILE: "".join(result.model_dump_json() + "\n" for result in results).encode(),
             **{report: (staging / report).read_bytes() for report in REPORT_FILES},
         }
@@ -111,7 +119,7 @@ def _manifest(
         host=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         devices=devices_of(results),
         limits=installed_limits(),
-        waived={id: found.excuse for id, found in assessments.items() if found.mark is Mark.WAIVED},
+        waived=waived_cases(assessments),
         signed=submission.key is not None,
     )
 
@@ -121,13 +129,13 @@ def _write_zip(
 ) -> None:
     with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
         sums = []
-        for name in progress(members, "Packing", "file"):
+        for name in with_progress(members, "Packing", "file"):
             data = read(name)
             sums.append(f"{hashlib.sha256(data).hexdigest()}  {name}\n")
             _add(archive, name, data)
-        _add(archive, names.CHECKSUMS, checksums := "".join(sums).encode())
+        _add(archive, CHECKSUMS, checksums := "".join(sums).encode())
         if key is not None:
-            _add(archive, names.SIGNATURE, signature.sign(checksums, key))
+            _add(archive, SIGNATURE, signature.sign(checksums, key))
 
 
 def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:

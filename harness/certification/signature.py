@@ -14,14 +14,16 @@ _DEADLINE = 300
 
 
 class BadSignature(Exception):
-    pass
+    """The signature does not fit the data, or its key is not allowed."""
 
 
 def can_check() -> bool:
+    """Return whether ssh-keygen is installed."""
     return shutil.which("ssh-keygen") is not None
 
 
 def sign(data: bytes, key: Path) -> bytes:
+    """Return a signature of `data` by the private `key`. Raises UsageError if ssh-keygen fails."""
     done = _keygen(data, "sign", "-n", NAMESPACE, "-f", key.absolute())
     if done.returncode != 0:
         raise UsageError(f"Cannot sign with {key}: {_text(done.stderr)}. Name an SSH private key")
@@ -29,7 +31,12 @@ def sign(data: bytes, key: Path) -> bytes:
 
 
 def signer(data: bytes, signature: bytes, allowed_signers: Path | None) -> str:
-    """Says who signed, as far as that is known. Raises BadSignature."""
+    """Check a `signature` of `data`, and describe who made it, as far as that is known.
+
+    Raises:
+        BadSignature: It does not fit, or the file `allowed_signers` is given and lacks its key.
+        UsageError: ssh-keygen is absent, or hangs.
+    """
     with tempfile.NamedTemporaryFile() as file:
         file.write(signature)
         file.flush()

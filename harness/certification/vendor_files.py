@@ -21,6 +21,8 @@ _Patterns = Annotated[
 
 
 class Statement(Record):
+    """The content of statement.toml: who is certifying which product."""
+
     format: Literal[1]
     vendor: _Text
     product: _Text
@@ -29,11 +31,14 @@ class Statement(Record):
     notes: str = ""
 
     def labelled(self) -> dict[str, str]:
+        """Return the fields that were filled in, under the labels that reports show."""
         fields = self.model_dump(exclude={"format"}, exclude_defaults=True)
         return {name.capitalize(): text for name, text in fields.items()}
 
 
 class Waiver(Record):
+    """A vendor's reason for excusing the failures of the cases that its glob patterns match."""
+
     suite: _Patterns
     case: _Patterns
     reason: _Text
@@ -47,9 +52,11 @@ class Waiver(Record):
         return verdict.strip().lower() if isinstance(verdict, str) else verdict
 
     def is_for(self, target: str) -> bool:
+        """Return whether the waiver applies to `target`."""
         return _fits(self.target, target)
 
     def names(self, suite: str, case: str) -> bool:
+        """Return whether the waiver's patterns match both `suite` and `case`."""
         return _fits(self.suite, suite) and _fits(self.case, case)
 
 
@@ -59,10 +66,12 @@ class _WaiverFile(Record):
 
 
 def parse_statement(data: bytes, path: Path) -> Statement:
+    """Parse `data`, the content of the statement `path`. Raises UsageError if it is invalid."""
     return validated(Statement, parse_toml(data, path), path, FORMAT)
 
 
 def parse_waivers(data: bytes, path: Path) -> tuple[Waiver, ...]:
+    """Parse `data`, the content of the waivers file `path`. Raises UsageError if it is invalid."""
     return validated(_WaiverFile, parse_toml(data, path), path, FORMAT).waive
 
 

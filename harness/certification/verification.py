@@ -8,21 +8,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.certification import contents, must_pass, signature
-from harness.certification import manifest as names
 from harness.certification.archive import Archive
-from harness.certification.assessment import Assessment, Assessor, Mark
-from harness.certification.manifest import Manifest, attempts, devices_of
+from harness.certification.assessment import Assessment, Assessor, Mark, waived_cases
+from harness.certification.manifest import (
+    CHECKSUMS,
+    SIGNATURE,
+    STATEMENT,
+    WAIVERS,
+    Manifest,
+    attempts,
+    devices_of,
+)
 from harness.certification.must_pass import MustPass
-from harness.certification.progress import progress
 from harness.certification.vendor_files import Statement, Waiver, parse_statement, parse_waivers
 from harness.core.limits import VENDOR_FILE, read_limited
+from harness.core.progress import with_progress
 from harness.core.settings import TIERS
 from harness.results.result import Result
 
 
 @dataclass
 class Verification:
-    """The package is good if there are no `problems`."""
+    """All that `verify` found in a package. The package is good if there are no `problems`."""
 
     problems: list[str] = field(default_factory=list)
     # None if the files are not as they were packed, so that nothing in them can be relied on.
@@ -55,9 +62,9 @@ def verify(
         if found.problems:
             return found
         found.manifest = manifest = contents.read_manifest(archive)
-        if names.STATEMENT in archive.sizes:
-            statement = _vendor_file(archive, names.STATEMENT)
-            found.statement = parse_statement(statement, path / names.STATEMENT)
+        if STATEMENT in archive.sizes:
+            statement = _vendor_file(archive, STATEMENT)
+            found.statement = parse_statement(statement, path / STATEMENT)
         found.results = contents.read_package_results(archive)
         _check_signature(archive, manifest, allowed_signers, found)
         found.problems += _device_problems(manifest, found.results, devices)
@@ -77,13 +84,13 @@ def verify(
 def _check_signature(
     archive: Archive, manifest: Manifest, allowed: Path | None, found: Verification
 ) -> None:
-    if names.SIGNATURE not in archive.sizes:
+    if SIGNATURE not in archive.sizes:
         if manifest.signed or allowed is not None:
-            found.problems.append(f"missing: the signature, {names.SIGNATURE}")
+            found.problems.append(f"missing: the signature, {SIGNATURE}")
     elif allowed is None and not signature.can_check():
         found.signature = "NOT CHECKED, since ssh-keygen was not found"
     else:
-        signed, made = archive.read(names.CHECKSUMS), archive.read(names.SIGNATURE, VENDOR_FILE)
+        signed, made = archive.read(CHECKSUMS), archive.read(SIGNATURE, VENDOR_FILE)
         try:
             found.signature = signature.signer(signed, made, allowed)
         except signature.BadSignature as bad:
@@ -124,7 +131,7 @@ def _setting_problems(manifest: Manifest, listed: MustPass) -> Iterator[str]:
 
 
 def _vendor_file(archive: Archive, name: str) -> bytes:
-    """Reads a vendor's document as UTF-8. A list 1 package may hold UTF-16, and is sealed."""
+    """Read a vendor's document as UTF-8. A list 1 package may hold UTF-16, and is sealed."""
     data = archive.read(name, VENDOR_FILE)
     return data.decode(json.detect_encoding(data), "replace").encode()
 
@@ -133,16 +140,16 @@ def _check_cases(
     archive: Archive, manifest: Manifest, listed: MustPass, found: Verification
 ) -> None:
     waivers: Sequence[Waiver] = ()
-    if names.WAIVERS in archive.sizes:
-        written = _vendor_file(archive, names.WAIVERS)
-        waivers = parse_waivers(written, archive.path / names.WAIVERS)
+    if WAIVERS in archive.sizes:
+        written = _vendor_file(archive, WAIVERS)
+        waivers = parse_waivers(written, archive.path / WAIVERS)
     assessor = Assessor(listed, archive.sizes, archive.read, waivers)
     counts = Counter(result.id for result in found.results)
     problems = found.problems
     problems += [f"missing: a result for {id}" for id in listed.cases if id not in counts]
     problems += [f"extra: a result for {id}" for id in counts if id not in listed.cases]
     problems += [f"repeated: {n} results for {id}" for id, n in counts.items() if n > 1]
-    for result in progress(found.results, "Judging", "case"):
+    for result in with_progress(found.results, "Judging", "case"):
         if result.id not in listed.cases or result.id in found.assessments:
             continue
         entry = listed.cases[result.id]
@@ -154,8 +161,7 @@ def _check_cases(
             texts = filter(None, [assessment.shortfall, *assessment.flaws])
             problems += [f"{entry.suite}/{entry.case}: {text}" for text in texts]
     problems += [f"extra: {folder}" for folder in assessor.unclaimed]
-    excuses = {id: a.excuse for id, a in found.assessments.items() if a.mark is Mark.WAIVED}
-    if excuses != manifest.waived:
+    if waived_cases(found.assessments) != manifest.waived:
         problems.append("changed: the manifest does not name the cases that the waivers excuse")
     if not problems and all(a.mark is not Mark.PASSED for a in found.assessments.values()):
         problems.append("no case passed, so the package shows nothing")

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
-    """Returns the folder that ETCONFORM_CACHE names, or else the user's cache folder."""
+    """Return the folder that ETCONFORM_CACHE names, or else the user's cache folder."""
     chosen = os.environ.get("ETCONFORM_CACHE")
     return (
         Path(chosen).expanduser().absolute()
@@ -35,7 +35,7 @@ def cache_folder() -> Path:
 
 
 def trusted_folder(name: str) -> Path:
-    """Returns the cache's folder `name`, or a spare one if others could have written to it.
+    """Return the cache's folder `name`, or a spare one if others could have written to it.
 
     Raises:
         UsageError: The spare folder is not private either.
@@ -50,7 +50,7 @@ def trusted_folder(name: str) -> Path:
 
 
 def spare_folder() -> Path:
-    """Returns a temporary folder that all this user's processes share, and nobody else's.
+    """Return a temporary folder that all this user's processes share, and nobody else's.
 
     Raises:
         OSError: It cannot be made, or somebody else has made it.
@@ -64,7 +64,7 @@ def spare_folder() -> Path:
 
 
 def _is_safe(folder: Path) -> bool:
-    """Makes one of the cache's folders if it is absent, and says whether it is safe to load."""
+    """Make one of the cache's folders if it is absent, and return whether it is safe to load."""
     for path in (folder.parent, folder):
         with contextlib.suppress(OSError):
             path.mkdir(mode=0o700, parents=True)
@@ -88,7 +88,7 @@ def _others_can_write(status: os.stat_result) -> bool:
 
 
 def _is_own_group(group_id: int) -> bool:
-    """Many systems give each user a group of their own, and let it write to every new file."""
+    """Return whether the group is this user's alone, as many systems arrange by default."""
     try:
         group, user = grp.getgrgid(group_id), pwd.getpwuid(os.geteuid())
     except KeyError:
@@ -119,7 +119,7 @@ class Store:
         self._room = 0
 
     def read(self, key: str) -> bytes | None:
-        """Returns what was written under `key`, or None if it is absent, damaged or not private."""
+        """Return what was written under `key`, or None if it is absent, damaged or not private."""
         try:
             with (self._folder / key).open("rb") as file:
                 if _others_can_write(os.fstat(file.fileno())):
@@ -134,7 +134,7 @@ class Store:
         return data
 
     def write(self, key: str, data: bytes) -> None:
-        """Keeps `data` where only its owner can read it, since it may hold a model's weights."""
+        """Keep `data` under `key`. Only its owner can read it, since it may hold weights."""
         size = _CHECKSUM_BYTES + len(data)
         if size > self._limit:
             return
@@ -152,7 +152,7 @@ class Store:
                 partial.unlink(missing_ok=True)
 
     def _make_room(self, size: int) -> None:
-        """Drops what was used longest ago. The margin leaves other processes room to write too."""
+        """Drop what was used longest ago. The margin leaves other processes room to write too."""
         files = []
         for entry in os.scandir(self._folder):
             with contextlib.suppress(FileNotFoundError):
@@ -179,7 +179,7 @@ def _is_entry(path: Path) -> bool:
 
 
 def _checksum(key: str, data: bytes) -> bytes:
-    """Of the key too, so that an entry under another's name is a damaged one."""
+    """Hash `data` with its key, so that an entry under another's name counts as damaged."""
     hashed = hashlib.sha256(key.encode())
     hashed.update(data)
     return hashed.digest()
@@ -189,7 +189,7 @@ _shared_store = functools.cache(Store)
 
 
 def lowering_store() -> Store | None:
-    """Returns the lowering cache's store, or None if others could have written to its folder.
+    """Return the lowering cache's store, or None if others could have written to its folder.
 
     Raises:
         UsageError: ETCONFORM_CACHE_MB is not a number.

@@ -10,11 +10,11 @@ OUT_OF_MEMORY = (
 
 
 class UsageError(ValueError):
-    """The message names the cause and the remedy, and is shown without a traceback."""
+    """Input was refused. The message names the cause and the remedy, and gets no traceback."""
 
 
 def choices(name: str, known: Iterable[str]) -> str:
-    """The remedy for a name that is not among the known ones."""
+    """Return the remedy for an unknown `name`: the closest of the `known` ones, then them all."""
     names = sorted(known)
     lowered = {choice.lower(): choice for choice in names}
     close = difflib.get_close_matches(name.lower(), lowered, n=1)

@@ -13,7 +13,10 @@ _MANY = 50_000
 
 @contextlib.contextmanager
 def heavy_imports() -> Iterator[None]:
-    """They warn of one another's deprecations, and make a million objects that never die."""
+    """Silence warnings and pause the garbage collector while large libraries are imported.
+
+    They warn of one another's deprecations, and make a million objects that never die.
+    """
     collecting, silenced = gc.isenabled(), logging.root.manager.disable
     gc.disable()
     logging.disable(max(silenced, logging.WARNING))
@@ -25,12 +28,8 @@ def heavy_imports() -> Iterator[None]:
         logging.disable(silenced)
         if collecting:
             if gc.get_count()[0] > _MANY:
-                _spare_from_collections()
+                gc.freeze()
+                # Extension modules complain of objects that outlive the interpreter.
+                atexit.unregister(gc.unfreeze)
+                atexit.register(gc.unfreeze)
             gc.enable()
-
-
-def _spare_from_collections() -> None:
-    gc.freeze()
-    # Extension modules complain of objects that outlive the interpreter.
-    atexit.unregister(gc.unfreeze)
-    atexit.register(gc.unfreeze)

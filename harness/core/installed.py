@@ -7,6 +7,7 @@ OURS = ("harness", "fvp")
 
 
 def in_site_packages(path: str) -> bool:
+    """Return whether `path` lies in a folder that packages are installed into."""
     return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts)
 
 

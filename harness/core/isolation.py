@@ -20,30 +20,39 @@ from harness.core.errors import OUT_OF_MEMORY, UsageError
 from harness.core.logs import TooMuchOutputError, read_log, wait_for_child
 from harness.core.verdicts import Failure, Verdict
 
-Subject = TypeVar("Subject")
+State = TypeVar("State")
 Answer = TypeVar("Answer")
 
 _PR_SET_PDEATHSIG = 1
 _MAX_QUOTED_LINE = 1000
 
 
-class Worker(Generic[Subject]):
-    """A child process that holds `subject`. It inherits it, so the subject need not pickle."""
+class Worker(Generic[State]):
+    """A forked child process that holds some state and applies functions to it.
 
-    def __init__(self, name: str, subject: Subject, *, keeps_files: bool = True) -> None:
-        """One that outlives a case must not keep the parent's locks, pipes and sockets open."""
+    The child inherits `state`, so only the functions and their answers need to pickle. It leads a
+    process group that is killed when the worker is closed or collected, or overruns a deadline.
+
+    Args:
+        name: What messages call the child.
+        state: The argument of every function that `call` sends.
+        keeps_files: Whether the child keeps the parent's locks, pipes and sockets open. A worker
+            that outlives a case must not.
+    """
+
+    def __init__(self, name: str, state: State, *, keeps_files: bool = True) -> None:
         self._name = name
         self._log_start = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the worker
-        self._pipe, far_end = Pipe()
+        self._pipe, child_pipe = Pipe()
         parent = os.getpid()
         with warnings.catch_warnings():
             # Python warns of forking beside threads; the child touches none of their state.
             warnings.simplefilter("ignore", DeprecationWarning)
             self._pid = os.fork()
         if self._pid == 0:
-            _serve(subject, far_end, self._log, parent, keeps_files)
-        far_end.close()
+            _serve(state, child_pipe, self._log, parent, keeps_files)
+        child_pipe.close()
         # Both sides set the group, so that it exists whichever of them runs first.
         with contextlib.suppress(OSError):
             os.setpgid(self._pid, self._pid)
@@ -55,15 +64,17 @@ class Worker(Generic[Subject]):
         return "" if self._log.closed else read_log(self._log, self._log_start)
 
     def forget_log(self) -> None:
+        """Leave what the child has printed so far out of `log`."""
         self._log_start = os.fstat(self._log.fileno()).st_size
 
     @property
     def alive(self) -> bool:
+        """Whether the child is still running, and so can take a call."""
         # An idle child says nothing, so a readable pipe is a closed one.
         return self._stop.alive and not self._pipe.poll()
 
-    def call(self, action: Callable[[Subject], Answer], deadline: float) -> Answer:
-        """Apply `action`, which must pickle, to the subject, within `deadline` seconds.
+    def call(self, action: Callable[[State], Answer], deadline: float) -> Answer:
+        """Apply `action`, which must pickle, to the state, within `deadline` seconds.
 
         Raises:
             Failure: The action raised one, or the child died, hung or printed without end.
@@ -87,6 +98,7 @@ class Worker(Generic[Subject]):
         return result
 
     def close(self) -> None:
+        """Kill the child and its process group, and reap it. A second call does nothing."""
         self._stop()
 
     def _wait(self, deadline: float) -> None:
@@ -99,6 +111,7 @@ class Worker(Generic[Subject]):
 
 
 def overran(name: str, deadline: float) -> str:
+    """Return the message for a child called `name` that overran `deadline` seconds."""
     return (
         f"{name} did not finish within {deadline:g} s. If it is slow and not stuck, "
         "allow more with --deadline or ETCONFORM_DEADLINE"
@@ -106,13 +119,16 @@ def overran(name: str, deadline: float) -> str:
 
 
 def died(name: str, status: int | None, log: str) -> str:
-    """Describes an exit status, where a negative one is a signal, with the child's last words."""
+    """Describe the exit `status` of the child `name`, with the end of its `log`.
+
+    A negative status is a signal.
+    """
     if status is not None and status < 0:
         how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
     else:
         how = f"exited with status {status}"
-    last_words = log.partition("Fatal Python error")[0].strip().splitlines()[-3:]
-    return "\n".join([f"{name} {how}", *(line[-_MAX_QUOTED_LINE:] for line in last_words)])
+    last_lines = log.partition("Fatal Python error")[0].strip().splitlines()[-3:]
+    return "\n".join([f"{name} {how}", *(line[-_MAX_QUOTED_LINE:] for line in last_lines)])
 
 
 def _reap(pid: int, owner: int, pipe: Connection, log: IO[bytes]) -> int | None:
@@ -129,14 +145,14 @@ def _reap(pid: int, owner: int, pipe: Connection, log: IO[bytes]) -> int | None:
 
 
 def _serve(
-    subject: object, pipe: Connection, log: IO[bytes], parent: int, keeps_files: bool
+    state: object, pipe: Connection, log: IO[bytes], parent: int, keeps_files: bool
 ) -> NoReturn:
     try:
         _detach(log, parent)
         if not keeps_files:
-            _let_go_of_files(but=pipe.fileno())
+            _release_inherited_files(keep=pipe.fileno())
         while True:
-            pipe.send(_attempt(pipe.recv(), subject))
+            pipe.send(_attempt(pipe.recv(), state))
     except BaseException:
         traceback.print_exc()
     finally:
@@ -144,9 +160,9 @@ def _serve(
         os._exit(1)
 
 
-def _attempt(action: Callable[[Any], object], subject: object) -> tuple[Exception | None, object]:
+def _attempt(action: Callable[[Any], object], state: object) -> tuple[Exception | None, object]:
     try:
-        return None, action(subject)
+        return None, action(state)
     except (Failure, UsageError) as error:
         return error, None
     except MemoryError:
@@ -156,16 +172,16 @@ def _attempt(action: Callable[[Any], object], subject: object) -> tuple[Exceptio
         return Failure(Verdict.INFRA_ERROR, message, traceback.format_exc()), None
 
 
-def _let_go_of_files(but: int) -> None:
+def _release_inherited_files(keep: int) -> None:
     # Replaced and not closed, or an inherited object could later close a number that was reused.
     nothing = os.open(os.devnull, os.O_RDWR)
     for number in [int(entry.name) for entry in Path("/dev/fd").iterdir()]:
-        if number > 2 and number not in (but, nothing):
+        if number > 2 and number not in (keep, nothing):
             os.dup2(nothing, number, inheritable=False)
 
 
 def _detach(log: IO[bytes], parent: int) -> None:
-    """Cuts the child off from the terminal, and ties its life to the parent's."""
+    """Cut the child off from the terminal, and tie its life to the parent's."""
     os.setpgid(0, 0)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -80,7 +80,7 @@ MAX_PRINTED_BYTES = 256 * MIB
 
 
 def output_limit(expected_bytes: int) -> SizeLimit:
-    """The limit on what a device returns. A wrong dtype or shape fits, and is judged."""
+    """Return the limit on a device's outputs. A wrong dtype or shape fits, and is judged."""
     return SizeLimit(
         f"outputs that should have {expected_bytes:,} bytes", 8 * expected_bytes + 16 * MIB
     )

@@ -16,7 +16,7 @@ class TooMuchOutputError(Exception):
     """A child has printed more than the limit, and should be stopped."""
 
     def describe(self, name: str) -> str:
-        """The message for the child called `name`."""
+        """Return the message for the child called `name`."""
         return (
             f"{name} was stopped after it printed more than {size_text(MAX_PRINTED_BYTES)}. "
             "If it is verbose and not stuck, make it print less"

@@ -9,14 +9,15 @@ from typing import Any
 
 
 class Namespaces:
-    """What some modules, and the classes that they define, hold now."""
+    """A record of what the modules whose names `watches` accepts, and their classes, hold now."""
 
     def __init__(self, watches: Callable[[str], bool]) -> None:
         self._pid = os.getpid()
         self._namespaces = [sys.modules, *_namespaces(watches)]
-        self._values = [list(each.values()) for each in self._namespaces]
+        self._values = [list(namespace.values()) for namespace in self._namespaces]
 
     def still_hold(self) -> bool:
+        """Return whether this is the same process, with nothing imported or replaced since."""
         return self._pid == os.getpid() and all(
             len(now) == len(then) and all(map(operator.is_, now.values(), then))
             for now, then in zip(self._namespaces, self._values, strict=True)

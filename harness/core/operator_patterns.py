@@ -7,7 +7,7 @@ _EDGE_CODE_PREFIX = "executorch_exir_dialects_edge__ops_"
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Whole words only: `aten.add` matches `aten.add.Tensor`, but not `aten.addmm.default`."""
+    """Match whole words: `aten.add` matches `aten.add.Tensor`, but not `aten.addmm.default`."""
     if pattern.startswith(_EDGE_CODE_PREFIX):
         spelled = pattern.removeprefix(_EDGE_CODE_PREFIX).rstrip("_")
         return f"{name.replace('.', '_')}_".startswith(f"{spelled}_")
@@ -16,4 +16,5 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def count_matches(pattern: str, names: Iterable[str]) -> int:
+    """Count the operator `names` that `pattern` matches."""
     return sum(matches(pattern, name) for name in names)

@@ -2,8 +2,10 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeVar
 
+Item = TypeVar("Item")
 Progress = Callable[[int], object]
 
 _QUIET_SECONDS = 1.0
@@ -13,7 +15,10 @@ _SECONDS_BETWEEN_LOGGED_UPDATES = 10.0
 
 @contextlib.contextmanager
 def progress_bar(total: int, what: str, unit: str) -> Iterator[Progress]:
-    """Gives a function to call with each amount done. Work that ends at once shows nothing."""
+    """Show a bar labelled `what`, and yield a function to call with each amount that is done.
+
+    `total` is counted in `unit`. Work that ends within a second shows nothing.
+    """
     from tqdm import tqdm
 
     live = sys.stderr.isatty()
@@ -27,3 +32,11 @@ def progress_bar(total: int, what: str, unit: str) -> Iterator[Progress]:
         leave=not live,
     ) as bar:
         yield bar.update
+
+
+def with_progress(items: Collection[Item], what: str, unit: str) -> Iterator[Item]:
+    """Yield `items`, and show a `progress_bar` that counts them."""
+    with progress_bar(len(items), what, unit) as advance:
+        for item in items:
+            yield item
+            advance(1)

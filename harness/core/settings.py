@@ -16,6 +16,7 @@ TIERS = ("smoke", "standard", "full")
 
 
 def parse_deadline(text: str) -> float:
+    """Return `text` as seconds. Raises UsageError unless it is above 0 and at most a million."""
     try:
         seconds = float(text)
     except ValueError:
@@ -36,6 +37,8 @@ def _lab_from_environment() -> Path | None:
 
 @dataclass(frozen=True)
 class Settings:
+    """The options that hold for every case of a run."""
+
     seed: int = 0
     # Empty for the first ready device of each target.
     devices: tuple[str, ...] = ()
@@ -51,5 +54,5 @@ class Settings:
 
 
 def mixed_seed(seed: int, *names: str) -> int:
-    """The same on every machine and in every process."""
+    """Derive a seed from `seed` and `names` that is the same on every machine and process."""
     return int.from_bytes(hashlib.sha256(repr((seed, *names)).encode()).digest()[:7], "little")

@@ -11,13 +11,16 @@ _OVERRIDE = "ETCONFORM_ANY_EXECUTORCH"
 
 @functools.cache
 def require_supported_executorch(*, may_be_absent: bool = False) -> None:
-    """The range is the one in the package's requirements."""
+    """Raise UsageError unless ExecuTorch's version is within etconform's requirements.
+
+    With `may_be_absent`, it is no error that ExecuTorch is not installed.
+    """
     from packaging.requirements import Requirement
     from packaging.version import InvalidVersion, Version
 
     if os.environ.get(_OVERRIDE, "0") not in ("", "0"):
         return
-    declared = (each for each in requires("etconform") or () if each.startswith("executorch"))
+    declared = (line for line in requires("etconform") or () if line.startswith("executorch"))
     wanted = Requirement(next(declared))
     remedy = f"Run `pip install '{wanted}'`"
     try:

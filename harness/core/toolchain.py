@@ -8,6 +8,7 @@ PACKAGES = ("executorch", "torch", "torchao", "ethos-u-vela", "tosa-tools")
 
 @functools.cache
 def toolchain() -> dict[str, str]:
+    """Return the versions of etconform and of those `PACKAGES` that are installed, by name."""
     versions = {}
     for package in ("etconform", *PACKAGES):
         try:
@@ -18,4 +19,5 @@ def toolchain() -> dict[str, str]:
 
 
 def describe_toolchain() -> str:
+    """Return the toolchain's packages and versions on one line."""
     return ", ".join(f"{package} {number}" for package, number in toolchain().items())

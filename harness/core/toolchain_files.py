@@ -41,7 +41,11 @@ class Contents(NamedTuple):
 
 
 class Package:
-    """As it was when first asked for. `package` keeps one for each name."""
+    """An importable package's files, as they were when `package(name)` first asked for them.
+
+    Each file gets a stamp of its size and times. Stamps are quick to take, so they show an edit,
+    and serve as the key under which the slower digest of the contents is cached.
+    """
 
     def __init__(self, name: str) -> None:
         self._suffix = ".py" if name in _PYTHON_ONLY else ""
@@ -52,11 +56,14 @@ class Package:
         self._stamps = {root: self._stamp(root) for root in self._roots}
 
     def contents(self, store: Store | None) -> Contents | None:
-        """None if a file is younger than this process, which may have loaded its older text."""
+        """Return the files' digest, which is cached in `store` if there is one.
+
+        Return None if a file is younger than this process, which may have loaded its older text.
+        """
         return self._contents(store) if self._predates_process else None
 
     def is_as_installed(self, wheel: importlib.metadata.Distribution) -> bool:
-        """Says whether the Python files are exactly those that `wheel` installed."""
+        """Return whether the Python files are exactly those that `wheel` installed."""
         rows = csv.reader((wheel.read_text("RECORD") or "").splitlines())
         recorded = {str(wheel.locate_file(row[0])): row[1] for row in rows if len(row) > 1}
         present = {stamp[0] for stamps in self._stamps.values() for stamp in stamps}
@@ -64,7 +71,7 @@ class Package:
         return self._predates_process and all(recorded.get(p) == _record_hash(p) for p in sources)
 
     def unchanged(self) -> bool:
-        """Looks again at what is edited in place, and for what an installer has replaced."""
+        """Return whether no file has since been edited in place, or replaced by an installer."""
         return all(
             _stamp_of(root) == stamps[0] if in_site_packages(root) else self._stamp(root) == stamps
             for root, stamps in self._stamps.items()
@@ -110,7 +117,7 @@ package = functools.cache(Package)
 
 @functools.cache
 def is_released_wheel() -> bool:
-    """Says whether ExecuTorch is a known release, and it and torchao are as they were published."""
+    """Return whether ExecuTorch is a known release, and it and torchao are as published."""
     wheels = {name: importlib.metadata.distribution(name) for name in ("executorch", "torchao")}
     return wheels["executorch"].version in _RELEASES and all(
         wheel.read_text("direct_url.json") is None and package(name).is_as_installed(wheel)
@@ -142,7 +149,7 @@ def _stamp_of(path: str) -> Stamp:
 
 
 def _files(folder: str, suffix: str, seen: set[str]) -> Iterator[str]:
-    """Follows links, of which an editable ExecuTorch is made."""
+    """Yield the files under `folder`, following links, of which an editable ExecuTorch is made."""
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError:

@@ -38,10 +38,12 @@ DTYPE_NAMES = {
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
+    """Return the NumPy dtype for one of `DTYPE_NAMES`, including bfloat16 and the float8 types."""
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def is_inexact(dtype: str) -> bool:
+    """Return whether the name `dtype` is that of a floating-point or complex type."""
     return "float" in dtype or "complex" in dtype
 
 
@@ -49,7 +51,16 @@ def is_inexact(dtype: str) -> bool:
 class Spec:
     """The type and layout of one input or output.
 
-    The kind `scalar` is a Python number. `other`, such as None or a string, has no bytes.
+    Attributes:
+        dtype: PyTorch's name for the element type, such as `float32`.
+        shape: The sizes, in the order in which PyTorch indexes the tensor.
+        dim_order: The axes in their order in memory, outermost first. A contiguous image has
+            (0, 1, 2, 3), and a channels-last one has (0, 2, 3, 1).
+        kind: `tensor`; `scalar` for a Python number; or `other` for a value without bytes, such
+            as None or a string.
+
+    Raises:
+        ValueError: The dtype is unknown, the shape and the order disagree, or a limit is passed.
     """
 
     dtype: str
@@ -72,6 +83,7 @@ class Spec:
 
     @property
     def nbytes(self) -> int:
+        """The number of bytes that a value of this spec holds."""
         return math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
 
     def __str__(self) -> str:
@@ -82,23 +94,33 @@ class Spec:
 
 @dataclass(frozen=True)
 class Value:
+    """One input or output, as plain data that needs no torch.
+
+    Attributes:
+        spec: Its dtype, shape and dim order.
+        data: Its elements, little-endian and without padding, in the order of `spec.dim_order`.
+            The length is not checked here: an output of the wrong length is judged a `mismatch`.
+    """
+
     spec: Spec
     data: bytes
 
     @classmethod
     def of(cls, array: Array, dim_order: tuple[int, ...] | None = None) -> Self:
+        """Make a value from a NumPy array, stored in `dim_order` or else contiguously."""
         order = tuple(range(array.ndim)) if dim_order is None else dim_order
         return cls(Spec(array.dtype.name, array.shape, order), array.transpose(order).tobytes())
 
     @property
     def array(self) -> Array:
-        """Indexed as PyTorch would index it, whatever the order in memory."""
+        """A read-only NumPy view, indexed as PyTorch would whatever the order in memory."""
         order = self.spec.dim_order
         flat = np.frombuffer(self.data, numpy_dtype(self.spec.dtype))
         stored = flat.reshape([self.spec.shape[axis] for axis in order])
         return stored.transpose([order.index(axis) for axis in range(len(order))])
 
     def stored_as(self, dim_order: tuple[int, ...]) -> "Value":
+        """Return this value stored in `dim_order`, or as it is if that order is of another rank."""
         unchanged = dim_order == self.spec.dim_order or len(dim_order) != len(self.spec.shape)
         return self if unchanged else Value.of(self.array, dim_order)
 

@@ -4,6 +4,22 @@ from enum import StrEnum
 
 
 class Verdict(StrEnum):
+    """How a case ended on one target and device. Only `PASS` is true in a condition.
+
+    Attributes:
+        PASS: The program ran, and every output met its rule.
+        MISMATCH: The program ran, and an output did not meet its rule.
+        NOT_DELEGATED: Work that the back end should have taken stayed on the CPU.
+        LOWERING_ERROR: A stage of the toolchain refused the model.
+        RUNTIME_ERROR: The runtime refused to load or run the program.
+        CRASH: A compiler, the runner or a device died.
+        TIMEOUT: One of those overran its deadline.
+        INFRA_ERROR: The rig or etconform itself failed. Only this verdict is retried.
+        INVALID_CASE: The case is at fault, as when eager PyTorch fails on it.
+        UNSUPPORTED: The target declares that it cannot do this.
+        NOT_RUN: A tool or a device is absent.
+    """
+
     PASS = "pass"
     MISMATCH = "mismatch"
     NOT_DELEGATED = "not_delegated"
@@ -17,20 +33,22 @@ class Verdict(StrEnum):
     NOT_RUN = "not_run"
 
     def __bool__(self) -> bool:
-        """True only for a pass, so that `assert result.verdict` cannot accept a failure."""
+        """Return true only for a pass, so that `assert result.verdict` cannot accept a failure."""
         return self is Verdict.PASS
 
     @property
     def is_skip(self) -> bool:
+        """Whether the case was left untested, which pytest shows as a skip."""
         return self in (Verdict.UNSUPPORTED, Verdict.NOT_RUN)
 
     @property
     def is_failure(self) -> bool:
+        """Whether the verdict is neither a pass nor a skip."""
         return self is not Verdict.PASS and not self.is_skip
 
 
 class Stage(StrEnum):
-    """In the order in which they run."""
+    """The stages that a case goes through, in the order in which they run."""
 
     EAGER = "eager"
     QUANTIZE = "quantize"
@@ -44,7 +62,7 @@ class Stage(StrEnum):
 
 
 class Link(StrEnum):
-    """Each is held to the one before it."""
+    """The forms that a model passes through. Each is compared with the one before."""
 
     FLOAT_MODEL = "float model"
     QUANTIZED_GRAPH = "quantized graph"
@@ -53,7 +71,17 @@ class Link(StrEnum):
 
 
 class Failure(Exception):
-    """Ends a case early with a verdict. Back ends and devices raise it; users get a Result."""
+    """Ends a case early with a verdict. Back ends and devices raise it, and users get a Result.
+
+    Args:
+        verdict: Any verdict but `PASS`, which only a comparison of outputs can give.
+        message: The cause and, if there is one, the remedy.
+        log: What the tool or the device printed. It is saved with the failure's evidence.
+        stage: The stage to blame. By default it is the one that was running.
+
+    Raises:
+        ValueError: `verdict` is `PASS`.
+    """
 
     def __init__(
         self, verdict: Verdict, message: str, log: str = "", stage: Stage | None = None

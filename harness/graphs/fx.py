@@ -27,12 +27,14 @@ _QUANTIZER_STEPS = (*_ENTRY, *_EXIT, "quantized_decomposed.choose_qparams")
 
 @dataclass(frozen=True)
 class Delegation:
+    """How many delegate calls a lowered graph makes, and which operators it left on the CPU."""
+
     delegates: int
     left_on_cpu: tuple[str, ...]
 
 
 def operator_name(target: object) -> str:
-    """Such as `aten.convolution.default`, the same in the ATen and the edge dialect."""
+    """Return a name such as `aten.convolution.default`, alike in the ATen and edge dialects."""
     name = str(getattr(target, "__name__", target))
     module = str(getattr(target, "__module__", ""))
     if name.count(".") == 2:
@@ -43,44 +45,47 @@ def operator_name(target: object) -> str:
 
 
 def family(node: Node) -> str:
-    """The bare name of a node's operator, such as `convolution`, in place or not."""
+    """Return the `bare_name` of a node's operator, or the node's kind if it calls none."""
     return bare_name(node.target) if node.op == "call_function" else str(node.op)
 
 
 def bare_name(target: object) -> str:
+    """Return a name such as `add`, without namespace, overload, or in-place or `_copy` suffix."""
     return operator_name(target).split(".")[1].removesuffix("_copy").rstrip("_")
 
 
 def calls(module: GraphModule) -> Iterator[Node]:
-    """Those in the branches of control flow too, but not those inside a delegate."""
-    for each in module.modules():
-        if isinstance(each, GraphModule):
-            yield from (node for node in each.graph.nodes if node.op == "call_function")
+    """Yield a graph's operator calls, including those in control flow but not in delegates."""
+    for submodule in module.modules():
+        if isinstance(submodule, GraphModule):
+            yield from (node for node in submodule.graph.nodes if node.op == "call_function")
 
 
 def operators(module: GraphModule) -> list[str]:
+    """Return the operator's name for each of a graph's `calls`."""
     return [operator_name(node.target) for node in calls(module)]
 
 
 def own_operators(module: GraphModule) -> tuple[str, ...]:
-    """The bare names of what a module computes, without the steps that a quantizer adds."""
+    """Return the bare names of what a module computes, without the steps that a quantizer adds."""
     work = [node for node in calls(module) if _is_work(node)]
     own = [node for node in work if not operator_name(node.target).startswith(_QUANTIZER_STEPS)]
     return tuple(sorted({family(node) for node in own or calls(module)}))
 
 
 def delegation(module: GraphModule) -> Delegation:
+    """Count a lowered graph's delegate calls, and list the work that is outside them."""
     left = [operator_name(node.target) for node in calls(module) if _is_work(node)]
     return Delegation(operators(module).count(DELEGATE_CALL), tuple(left))
 
 
 def lowered_modules(module: GraphModule) -> list[Any]:
-    """Returns each delegate's LoweredBackendModule, with its bytes and its compile specs."""
+    """Return each delegate's LoweredBackendModule, with its bytes and its compile specs."""
     return [part for part in module.modules() if getattr(part, "processed_bytes", None)]
 
 
 def computes_with_floats(module: GraphModule) -> bool:
-    """Says whether any tensor in the graph is of a floating-point dtype."""
+    """Return whether any tensor in the graph is of a floating-point dtype."""
     values = (node.meta.get("val") for node in module.graph.nodes)
     return any(isinstance(value, Tensor) and value.is_floating_point() for value in values)
 

@@ -7,7 +7,19 @@ import torch
 
 @dataclass(frozen=True)
 class Input:
-    """A tensor input and its domain, both ends included."""
+    """One tensor input of a case, and the range of values that it may take.
+
+    A case draws its input sets from it: random values within the range, and a set of extremes.
+
+    Attributes:
+        shape: The tensor's sizes.
+        dtype: Its element type.
+        low: The lowest value, which is included. For integers it is clamped to the dtype's range.
+        high: The highest value, likewise.
+        channels_last: Whether the tensor is stored in `torch.channels_last` order.
+        edges: Values of special interest, such as ties. The set of extremes is drawn from these,
+            both ends of the range, and zero if it is within the range.
+    """
 
     shape: tuple[int, ...]
     _: KW_ONLY
@@ -16,7 +28,6 @@ class Input:
     low: float = -2
     high: float = 3
     channels_last: bool = False
-    # Values of special interest, such as ties. The extremes hold them, with both ends and zero.
     edges: tuple[float, ...] = ()
 
     def _random(self, generator: torch.Generator) -> torch.Tensor:

@@ -14,6 +14,8 @@ Arguments = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class Example:
+    """One set of arguments for a module, with the label that messages give it."""
+
     label: str
     arguments: Arguments
     # Whether it is used for calibration, and so whether quantizing it should lose little.
@@ -22,6 +24,8 @@ class Example:
 
 @dataclass(frozen=True)
 class ModelUnderTest:
+    """A module, with the inputs that it is exported with and run on."""
+
     module: torch.nn.Module
     # The first is the one that the module is exported with.
     examples: tuple[Example, ...]
@@ -33,7 +37,7 @@ class ModelUnderTest:
 def derived_examples(
     given: Arguments, program: ExportedProgram, generator: torch.Generator
 ) -> Iterator[Example]:
-    """More inputs, made of the given ones' own values, since their domain is unknown."""
+    """Yield more examples made of the `given` arguments' own values, whose domain is unknown."""
     yield Example("shuffled", map_tensors(lambda x: _shuffled(x, generator), given), False)
     yield Example("extremes", map_tensors(lambda x: _extremes(x, generator), given), False)
     if program.range_constraints:
@@ -67,7 +71,7 @@ def _pick(tensor: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
 
 
 def _smaller(given: Arguments, program: ExportedProgram) -> Arguments:
-    """Each dynamic size, halfway down to its lower bound."""
+    """Cut each dynamic size of the `given` arguments halfway down to its lower bound."""
     inputs = set(program.graph_signature.user_inputs)
     fakes = [
         node.meta["val"]

@@ -1,4 +1,4 @@
-"""Operators by how they round. The names are those that `graphs.family` gives."""
+"""Operators by how they round. The names are those that `fx.family` gives."""
 
 
 def _names(words: str) -> frozenset[str]:

@@ -12,10 +12,16 @@ _SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
+    """Return a dtype's name without `torch.`, as a Spec holds it."""
     return str(dtype).removeprefix("torch.")
 
 
 def to_value(leaf: object) -> Value:
+    """Convert a tensor or a number to a contiguous Value, and anything else to `NO_DATA`.
+
+    Raises:
+        TypeError: ExecuTorch has no tensors of this dtype.
+    """
     if isinstance(leaf, torch.Tensor):
         if dtype_name(leaf.dtype) not in DTYPE_NAMES.values():
             raise TypeError(f"ExecuTorch has no tensors of {leaf.dtype}")
@@ -29,22 +35,25 @@ def to_value(leaf: object) -> Value:
 
 
 def to_values(tree: object) -> Values:
+    """Convert each of the `leaves` of `tree` with `to_value`."""
     return tuple(to_value(leaf) for leaf in leaves(tree))
 
 
 def leaves(tree: object) -> list[Any]:
-    """Nested tuples, lists and dicts, flattened in the order in which export flattens them."""
+    """Flatten nested tuples, lists and dicts in the order in which export flattens them."""
     return pytree.tree_leaves(tree)
 
 
 def map_tensors(function: Any, tree: Any) -> Any:
+    """Return `tree` with `function` applied to each of its tensors."""
     return pytree.tree_map_only(torch.Tensor, function, tree)
 
 
 def with_leaves(tree: Any, new_leaves: list[Any]) -> Any:
+    """Return the structure of `tree`, filled with `new_leaves`."""
     return pytree.tree_unflatten(new_leaves, pytree.tree_structure(tree))
 
 
 def cloned(tree: Any) -> Any:
-    """A module may change its inputs in place."""
+    """Return `tree` with detached copies of its tensors, which a module may then change."""
     return map_tensors(lambda tensor: tensor.detach().clone(), tree)

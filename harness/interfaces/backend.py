@@ -19,61 +19,76 @@ class TosaGraphs:
 
 
 class Backend:
-    """As it stands, it neither quantizes nor delegates. Each case gets a new instance."""
+    """The ExecuTorch objects that lower a model for one target.
+
+    A subclass sets `delegates = True`, and returns its own objects from `partitioner`, `quantizer`
+    and `edge_config`. Every method is optional: the base class neither quantizes nor delegates, so
+    its programs run on the CPU kernels. Each case gets a new instance.
+
+    Attributes:
+        delegates: Whether the back end must take the model's work off the CPU.
+        folds_weights: Whether `convert_pt2e` stores the weights quantized. If not, it leaves a
+            quantize step after each.
+        computes_in_half: Whether the device rounds float32 values to float16, although the graph
+            does not say so. The error bounds then allow for that.
+    """
 
     delegates = False
-    # Whether convert_pt2e stores the weights quantized, or leaves a quantize step after each.
     folds_weights = True
-    # Whether its device rounds float32 values to float16, though the graph does not say so.
     computes_in_half = False
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
-        """`per_channel` is for the weights; None leaves the choice to the back end."""
+        """Return a configured PT2E quantizer, or None if programs stay in floating point.
+
+        `per_channel` says whether weights get a scale for each channel. None leaves it open.
+        """
         return None
 
     def prune_quantizer_patterns(self, quantizer: Any, operators: Collection[str]) -> str | None:
-        """May spare its quantizer work that cannot change this graph. Names the shortcut taken."""
+        """Remove the patterns that cannot match `operators`, and name that shortcut if taken."""
         return None
 
     def before_edge(self, exported: Any) -> Any:
-        """The exported program after the passes that the back end runs ahead of to_edge."""
+        """Run the back end's own passes ahead of `to_edge`, and return the ExportedProgram."""
         return exported
 
     def missing_compiler(self) -> str | None:
-        """What `partitioner` lacks, and how to get it. The stages before it still run."""
+        """Return what `partitioner` lacks and how to get it, or None. Earlier stages still run."""
         return None
 
     def partitioner(self) -> Any | None:
+        """Return the ExecuTorch partitioner that delegates to this back end, or None."""
         return None
 
     def edge_config(self) -> Any | None:
+        """Return the EdgeCompileConfig for `to_edge`, or None for the default."""
         return None
 
     def source(self, per_channel: bool | None) -> str | None:
-        """Python that sets `quantizer` and `partitioner` without etconform, for a reproducer.
+        """Return Python that sets `quantizer` and `partitioner` without etconform, or None.
 
-        It may define `run(edge, inputs)`, where a script can stand in for the device.
+        Reproducers include it. It may also define `run(edge, inputs)` to stand in for the device.
         """
         return None
 
     def warm_up(self) -> None:
-        """Fills caches in the process that cases are forked from. Must not run a compiler."""
+        """Fill caches in the process that cases are forked from, without running a compiler."""
 
     def partitioning(self) -> contextlib.AbstractContextManager[object]:
-        """Held while the delegates are compiled."""
+        """Return a context manager that is held while the delegates are compiled."""
         return contextlib.nullcontext()
 
     def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
-        """Reads from a program's lowered modules what `Target.settings` only asked for."""
+        """Return the settings that the lowered modules `delegates` were really compiled for."""
         return {}
 
     def tosa_graphs(self, blobs: Collection[bytes]) -> TosaGraphs | None:
-        """For the delegates' `blobs`."""
+        """Return the TOSA graphs behind the delegates' `blobs`, or None if there are none."""
         return None
 
 
 def joined_settings(settings: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    """Makes one table of several delegates' settings. Values that differ are all listed."""
+    """Merge several delegates' settings into one table, listing all the values that differ."""
     tables = list(settings)
     names = dict.fromkeys(name for table in tables for name in table)
     return {name: ", ".join(dict.fromkeys(table[name] for table in tables)) for name in names}

@@ -10,7 +10,7 @@ from harness.core.verdicts import Link
 
 
 class DeviceKind(StrEnum):
-    """What a result is evidence of."""
+    """What a device's results are evidence of: this machine, a model of a chip, or a real chip."""
 
     HOST = "host"
     EMULATED = "emulated"
@@ -20,19 +20,36 @@ class DeviceKind(StrEnum):
 
 @dataclass(frozen=True)
 class Job:
-    """All that a device gets to see. It holds no reference, so none can be echoed back."""
+    """A program and its inputs, as `Device.run` receives them.
+
+    A job holds no reference outputs, so a device cannot pass by echoing them.
+
+    Attributes:
+        program: The bytes of the .pte file.
+        input_sets: For each run, the inputs of `forward`, flattened and in the program's dim order.
+        output_specs: For each input set, the spec that each output should have. It serves devices
+            that return bytes without saying what they are.
+        seed: A seed for anything that the device does at random.
+        deadline: The seconds allowed for each run. The device must enforce it.
+    """
 
     program: bytes
     input_sets: tuple[Values, ...]
-    # For each input set; for devices that return bytes without saying what they are.
     output_specs: tuple[tuple[Spec, ...], ...]
     seed: int
-    # Seconds for each run of the program.
     deadline: float
 
 
 @dataclass(frozen=True)
 class Execution:
+    """What `Device.run` returns: the outputs, which have yet to be judged.
+
+    Attributes:
+        output_sets: The outputs for each of the job's input sets, in the same order.
+        log: What the device printed. Of a long log, only the head and the tail are kept.
+        counters: Performance counters by name. Reports and `diff` read `cycles`.
+    """
+
     output_sets: tuple[Values, ...]
     log: str = ""
     counters: Mapping[str, int] = field(default_factory=dict)
@@ -53,43 +70,61 @@ class Unit:
 
 
 class Device(ABC):
-    # What --device selects.
+    """Something that runs a program and returns its outputs, such as a board or a simulator.
+
+    A subclass sets `name`, and implements `kind`, `missing`, `describe` and `run`. etconform asks
+    `missing` before each job, and judges what `run` returns. A device compares nothing itself.
+
+    Attributes:
+        name: The name that `--device` selects.
+        link: The form of the model that is blamed when this device's outputs are wrong.
+        on_request: Whether the device runs only when `--device` names it.
+    """
+
     name: str
-    # Which link a wrong output of it breaks.
     link = Link.DEVICE
-    # Whether it runs only where --device names it.
     on_request = False
 
     @property
     @abstractmethod
-    def kind(self) -> DeviceKind: ...
+    def kind(self) -> DeviceKind:
+        """The kind of evidence that this device gives. Every result records it."""
 
     @property
     def recorded_name(self) -> str:
-        """What results call it. This differs from `name` where a stand-in answers for it."""
+        """The name in results. It differs from `name` if a stand-in answers for the device."""
         return self.name
 
     @property
     def identity(self) -> Mapping[str, str]:
-        """What the unit that took the latest run says of itself. Results record it."""
+        """What the unit that took the latest job says of itself, such as its serial number."""
         return {}
 
     @abstractmethod
     def missing(self) -> str | None:
-        """None if the device is ready. Otherwise what is absent, and how to get it."""
+        """Return what the device lacks and how to get it, or None if it is ready. Be quick."""
 
     def self_test(self) -> str | None:
-        """Like `missing`, for checks that are too slow to make before every case."""
+        """Make the checks that are too slow to repeat for each case, and answer like `missing`."""
         return None
 
     def survey(self, *, wanted: bool) -> Sequence[Unit] | None:
-        """For a pool, the state of each unit. Unless `wanted`, it starts no service to find any."""
+        """Return the state of each unit of a pool, or None if this device is no pool.
+
+        Unless `wanted` is true, no service may be started to find the units.
+        """
         return None
 
     @abstractmethod
     def describe(self) -> str:
-        """One line that identifies a ready device."""
+        """Return one line that identifies a ready device, for `etconform doctor`."""
 
     @abstractmethod
     def run(self, job: Job) -> Execution:
-        """Runs the program once for each input set, or raises Failure."""
+        """Run the job's program once for each input set, and return the outputs.
+
+        Raises:
+            Failure: The program did not finish. Use `runtime_error` if the runtime refused it,
+                `crash` if it died, `timeout` if it overran `job.deadline`, and `infra_error` if
+                the rig is at fault. Any other exception counts as an `infra_error`.
+        """

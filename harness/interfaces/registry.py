@@ -20,10 +20,16 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 
 def target_names() -> list[str]:
+    """Return the names of the installed targets, sorted."""
     return sorted(_entry_points())
 
 
 def load_target(name: str, lab: Path | None) -> Target:
+    """Build the target `name`, with the settings of the lab file `lab` if there is one.
+
+    Raises:
+        UsageError: The target is unknown, the lab file is wrong, or ExecuTorch is unsupported.
+    """
     require_supported_executorch(may_be_absent=True)
     if name not in _entry_points():
         raise UsageError(f"There is no target '{name}'. {choices(str(name), _entry_points())}")
@@ -32,7 +38,7 @@ def load_target(name: str, lab: Path | None) -> Target:
 
 
 def pick_devices(target: Target, names: Collection[str]) -> list[Device]:
-    """Those of the named devices that the target has; with no names, its first ready one.
+    """Return the target's devices that are among `names`, or its first ready one if there are none.
 
     If none is ready, the last is returned, so that its remedy gets reported.
     """

@@ -26,6 +26,8 @@ class Reference(StrEnum):
 
 @dataclass(frozen=True)
 class InputSet:
+    """The inputs of one run of the program, with the outputs that they should give."""
+
     label: str
     # Whether the quantized graph can be held to the float model on these inputs.
     in_range: bool
@@ -37,12 +39,16 @@ class InputSet:
 
 @dataclass(frozen=True)
 class OutputRule:
+    """The name of one output's rule. `grid` holds the output's QParams if it is quantized."""
+
     name: str
     grid: QParams | None = None
 
 
 @dataclass(frozen=True)
 class Provenance:
+    """The case, the target and the toolchain that a bundle was made from."""
+
     id: str
     suite: str
     case: str
@@ -54,6 +60,8 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Bundle:
+    """All that is needed to run a program and judge its outputs, without torch."""
+
     program: bytes
     sets: tuple[InputSet, ...]
     # One for each output.
@@ -70,4 +78,5 @@ class Bundle:
 
     @property
     def program_sha256(self) -> str:
+        """The program's SHA-256, in hexadecimal."""
         return hashlib.sha256(self.program).hexdigest()

@@ -29,29 +29,29 @@ _REMEDY = "Save the bundle again, in a new folder"
 Files = dict[str, bytes]
 
 
-class _File(Record):
+class _StoredValue(Record):
     spec: Spec
     sha256: str
 
 
-class _Set(Record):
+class _StoredInputSet(Record):
     label: str
     in_range: bool
-    inputs: Items[_File]
-    expected: Items[_File] = Field(min_length=1)
-    references: dict[Reference, Items[_File]]
+    inputs: Items[_StoredValue]
+    expected: Items[_StoredValue] = Field(min_length=1)
+    references: dict[Reference, Items[_StoredValue]]
 
 
-class _Manifest(Record):
+class _BundleManifest(Record):
     format: Literal[1]
     provenance: Provenance
     program_sha256: str
     rules: Items[OutputRule]
     tosa_rule: str | None
-    sets: Items[_Set] = Field(min_length=1)
+    sets: Items[_StoredInputSet] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def _require_consistent_parts(self) -> Self:
         if self.tosa_rule is not None and isinstance(rule_named(self.tosa_rule), Bounded):
             raise ValueError(f"'{self.tosa_rule}' cannot be the rule against the TOSA graph")
         for input_set in self.sets:
@@ -68,8 +68,8 @@ class _Manifest(Record):
                 _require_parts(output, input_set, number)
         return self
 
-    def tensor_files(self) -> Iterator[tuple[str, _File]]:
-        """Each .bin file, with its path within the bundle."""
+    def tensor_files(self) -> Iterator[tuple[str, _StoredValue]]:
+        """Yield each .bin file's entry, after its path within the bundle."""
         for number, input_set in enumerate(self.sets):
             places = {"inputs": input_set.inputs, "expected": input_set.expected}
             places |= {f"references/{name}": files for name, files in input_set.references.items()}
@@ -78,7 +78,7 @@ class _Manifest(Record):
                     yield f"{place}/{number}/{index}.bin", file
 
 
-def _require_parts(output: OutputRule, input_set: _Set, number: int) -> None:
+def _require_parts(output: OutputRule, input_set: _StoredInputSet, number: int) -> None:
     rule = rule_named(output.name)
     if isinstance(rule, QuantizedRule) and output.grid is None:
         raise ValueError(f"the rule '{rule.name}' needs a grid")
@@ -148,7 +148,7 @@ def replaceable_files(folder: Path) -> set[Path]:
 
 
 def _files_under(path: Path) -> Iterator[Path]:
-    """Everything at or below `path` that is not a folder. A link is listed, not followed."""
+    """Yield everything at or below `path` but folders. A link is listed, not followed."""
     if path.is_symlink() or not path.is_dir():
         yield path
     else:
@@ -160,15 +160,15 @@ def bundle_files(bundle: Bundle) -> Files:
     """Lay `bundle` out as files, with the manifest last."""
     files = {PROGRAM: bundle.program}
 
-    def add(values: Values, folder: str) -> tuple[_File, ...]:
+    def add(values: Values, folder: str) -> tuple[_StoredValue, ...]:
         files.update(value_files(values, folder))
         return tuple(
-            _File(spec=value.spec, sha256=hashlib.sha256(value.data).hexdigest())
+            _StoredValue(spec=value.spec, sha256=hashlib.sha256(value.data).hexdigest())
             for value in values
         )
 
     sets = tuple(
-        _Set(
+        _StoredInputSet(
             label=input_set.label,
             in_range=input_set.in_range,
             inputs=add(input_set.inputs, f"inputs/{number}"),
@@ -180,7 +180,7 @@ def bundle_files(bundle: Bundle) -> Files:
         )
         for number, input_set in enumerate(bundle.sets)
     )
-    manifest = _Manifest(
+    manifest = _BundleManifest(
         format=1,
         provenance=bundle.provenance,
         program_sha256=bundle.program_sha256,
@@ -192,6 +192,7 @@ def bundle_files(bundle: Bundle) -> Files:
 
 
 def value_files(values: Values, folder: str) -> Files:
+    """Lay `values` out as the files 0.bin, 1.bin and so on, in `folder`."""
     return {f"{folder}/{number}.bin": value.data for number, value in enumerate(values)}
 
 
@@ -230,16 +231,16 @@ def parse_bundle(read: Callable[[str], bytes], folder: Path) -> Bundle:
     return _with_data(_parse_manifest(read(MANIFEST), folder / MANIFEST), read, folder)
 
 
-def _read_manifest(folder: Path) -> _Manifest:
+def _read_manifest(folder: Path) -> _BundleManifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise UsageError(f"{folder} is not a bundle: it has no {MANIFEST}. Name a bundle's folder")
     return _parse_manifest(read_limited(path, limits.BUNDLE_MANIFEST), path)
 
 
-def _parse_manifest(data: bytes, path: Path) -> _Manifest:
+def _parse_manifest(data: bytes, path: Path) -> _BundleManifest:
     limits.BUNDLE_MANIFEST.check(len(data), path)
-    return validated(_Manifest, parse_json(data, path, _REMEDY), path, FORMAT)
+    return validated(_BundleManifest, parse_json(data, path, _REMEDY), path, FORMAT)
 
 
 def _require_size(path: Path, size: int, spec: Spec) -> None:
@@ -247,14 +248,14 @@ def _require_size(path: Path, size: int, spec: Spec) -> None:
         raise UsageError(f"{path} does not have the size of {spec}. {_REMEDY}")
 
 
-def _with_data(manifest: _Manifest, read: Callable[[str], bytes], folder: Path) -> Bundle:
+def _with_data(manifest: _BundleManifest, read: Callable[[str], bytes], folder: Path) -> Bundle:
     def checked(name: str, sha256: str) -> bytes:
         data = read(name)
         if hashlib.sha256(data).hexdigest() != sha256:
             raise UsageError(f"{folder / name} has changed since it was saved. {_REMEDY}")
         return data
 
-    def load(files: tuple[_File, ...], place: str) -> Values:
+    def load(files: tuple[_StoredValue, ...], place: str) -> Values:
         values = []
         for number, file in enumerate(files):
             name = f"{place}/{number}.bin"
@@ -286,7 +287,13 @@ def save_outputs(output_sets: tuple[Values, ...], folder: Path) -> None:
 
 
 def load_outputs(bundle: Bundle, folder: Path) -> tuple[Values, ...]:
-    """Reads a folder laid out like `expected/`, as it is: what is missing or extra is a finding."""
+    """Read the outputs for `bundle` from a folder that is laid out like its `expected/`.
+
+    A missing or extra file is left for the judge to report.
+
+    Raises:
+        UsageError: `folder` is no folder, or a file is unreadable or far too large.
+    """
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Name one laid out like the bundle's expected/")
     output_sets = []

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import ml_dtypes
 import numpy as np
 
-from harness.core.values import Array, Spec, Value, is_inexact
+from harness.core.values import Array, Value, is_inexact
 from harness.judging.error_map import Spread
 from harness.judging.repeats import first_occurrences, without_clamped
 from harness.judging.rules import NUDGED_RUNS, QUANTIZED_SWAYING, Bounded, QuantizedRule, Rule
@@ -29,7 +29,7 @@ Figures = dict[str, float]
 
 @dataclass(frozen=True)
 class QParams:
-    """The values that a quantized output can take."""
+    """The scale and the zero point of a quantized tensor. One *step* is one `scale`."""
 
     scale: float
     zero_point: int
@@ -52,6 +52,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The outcome of holding one output to a rule, with the figures that were measured."""
+
     # None if the rule is met.
     problem: str | None
     figures: Figures
@@ -70,30 +72,42 @@ class _Errors:
     unrounded: Array | None = None
 
 
-def compare(rule: Rule, grid: QParams | None, samples: Sequence[Sample]) -> Comparison:
-    """Apply a rule to one output's samples, and return the first problem and the figures."""
+def compare(rule: Rule, qparams: QParams | None, samples: Sequence[Sample]) -> Comparison:
+    """Apply a rule to one output, and return the first problem and the figures.
+
+    Args:
+        rule: The rule to meet.
+        qparams: The output's scale and zero point, or None if it is not quantized.
+        samples: The output of each input set, with its references.
+
+    Raises:
+        ValueError: The rule is the float rule, and a sample lacks `float64` or `bound`.
+    """
     if not samples:
         return Comparison("there is nothing to compare", {})
     with np.errstate(all="ignore"):
         for sample in samples:
             if problem := _structure_problem(sample):
                 return Comparison(f"{sample.label}: {problem}", {})
-            if failed := _misplaced_non_finite(sample) or _off_the_grid(sample, grid):
+            if failed := _misplaced_non_finite(sample) or _off_the_grid(sample, qparams):
                 return failed
         if isinstance(rule, QuantizedRule):
-            return _compare_steps(rule, grid or QParams(1.0, 0), samples)
+            return _compare_quantized(rule, qparams or QParams(1.0, 0), samples)
         if isinstance(rule, Bounded):
             return _compare_bounded(rule, samples)
-        return _compare_exact(grid, samples)
+        return _compare_exact(qparams, samples)
 
 
 def widened(value: Value) -> Array:
+    """Return a value's elements as float64, or as complex128 if they are complex."""
     return value.array.astype(np.complex128 if "complex" in value.spec.dtype else np.float64)
 
 
 def _structure_problem(sample: Sample) -> str | None:
     actual, reference = sample.actual.spec, sample.reference.spec
-    if _meaning(actual) != _meaning(reference):
+    # The order in memory is left out, since it changes no value.
+    same_type = (actual.kind, actual.dtype) == (reference.kind, reference.dtype)
+    if not same_type or actual.shape != reference.shape:
         return f"got {actual}, expected {reference}"
     if len(sample.actual.data) != reference.nbytes:
         return f"got {len(sample.actual.data)} bytes, expected {reference.nbytes} for {reference}"
@@ -111,35 +125,33 @@ def _misplaced_non_finite(sample: Sample) -> Comparison | None:
     return Comparison(problem, {}, Spread(sample.label, ~agree))
 
 
-def _meaning(spec: Spec) -> tuple[object, ...]:
-    """The order in memory is left out: it changes no value."""
-    return spec.kind, spec.dtype, spec.shape
-
-
 def _equal(got: Array, wanted: Array) -> Array:
     return np.asarray((got == wanted) | ((got != got) & (wanted != wanted)))
 
 
-def _off_the_grid(sample: Sample, grid: QParams | None) -> Comparison | None:
-    """Rounding to the nearest step would hide a small error in the scale."""
-    if grid is None or not is_inexact(sample.actual.spec.dtype):
+def _off_the_grid(sample: Sample, qparams: QParams | None) -> Comparison | None:
+    """Find floats between the steps, since rounding them would hide a small error in the scale."""
+    if qparams is None or not is_inexact(sample.actual.spec.dtype):
         return None
-    steps = widened(sample.actual) / grid.scale
+    steps = widened(sample.actual) / qparams.scale
     epsilon = float(ml_dtypes.finfo(sample.actual.array.dtype).eps)
     between = np.abs(steps - np.rint(steps)) > 4 * epsilon * np.abs(steps)
     if not between.any():
         return None
     where = locate(between, widened(sample.actual), widened(sample.reference))
-    problem = f"{sample.label}: values lie between the steps of the scale {grid.scale:.6g}. {where}"
-    return Comparison(problem, {}, Spread(sample.label, between))
+    problem = f"values lie between the steps of the scale {qparams.scale:.6g}"
+    return Comparison(f"{sample.label}: {problem}. {where}", {}, Spread(sample.label, between))
 
 
-def _integers(value: Value, grid: QParams) -> Array:
-    return np.asarray(np.rint(widened(value) / grid.scale) + grid.zero_point)
+def _integers(value: Value, qparams: QParams) -> Array:
+    return np.asarray(np.rint(widened(value) / qparams.scale) + qparams.zero_point)
 
 
-def _step_errors(grid: QParams, samples: Sequence[Sample]) -> list[_Errors]:
-    pairs = [(_integers(each.actual, grid), _integers(each.reference, grid)) for each in samples]
+def _step_errors(qparams: QParams, samples: Sequence[Sample]) -> list[_Errors]:
+    pairs = [
+        (_integers(sample.actual, qparams), _integers(sample.reference, qparams))
+        for sample in samples
+    ]
     return [
         _Errors(sample.label, got, wanted, np.where(_equal(got, wanted), 0.0, got - wanted))
         for sample, (got, wanted) in zip(samples, pairs, strict=True)
@@ -187,35 +199,37 @@ def _step_figures(error: Array) -> Figures:
     }
 
 
-def _compare_exact(grid: QParams | None, samples: Sequence[Sample]) -> Comparison:
-    if grid is not None:
-        sets = _step_errors(grid, samples)
+def _compare_exact(qparams: QParams | None, samples: Sequence[Sample]) -> Comparison:
+    if qparams is not None:
+        sets = _step_errors(qparams, samples)
         figures = _step_figures(_pooled(sets).error)
     else:
         # Not widened: float64 cannot tell large int64 values apart.
-        pairs = [(each.label, each.actual.array, each.reference.array) for each in samples]
+        pairs = [(sample.label, sample.actual.array, sample.reference.array) for sample in samples]
         sets = [_Errors(label, got, wanted, ~_equal(got, wanted)) for label, got, wanted in pairs]
         unequal = _pooled(sets).error
         figures = {"elements": unequal.size, "differing": int(unequal.sum())}
-    for each in sets:
-        if each.error.any():
-            amount = f" by up to {_steps(each.error)}" if grid else ""
-            problem = f"{each.label}: values differ{amount}. {_locate(each)}"
-            return Comparison(problem, figures, _spread([each], _STEPS if grid else None))
+    for errors in sets:
+        if errors.error.any():
+            amount = f" by up to {_steps(errors.error)}" if qparams else ""
+            problem = f"{errors.label}: values differ{amount}. {_locate(errors)}"
+            return Comparison(problem, figures, _spread([errors], _STEPS if qparams else None))
     return Comparison(None, figures)
 
 
-def _compare_steps(rule: QuantizedRule, grid: QParams, samples: Sequence[Sample]) -> Comparison:
-    sets = _with_unrounded(_step_errors(grid, samples), [sample.unrounded for sample in samples])
+def _compare_quantized(
+    rule: QuantizedRule, qparams: QParams, samples: Sequence[Sample]
+) -> Comparison:
+    sets = _with_unrounded(_step_errors(qparams, samples), [sample.unrounded for sample in samples])
     pooled = _pooled(sets)
     figures = _step_figures(pooled.error)
     for errors, sample in zip(sets, samples, strict=True):
-        for problem in _step_problems(limits(rule, grid, [sample]), grid, _distinct(errors)):
+        for problem in _step_problems(limits(rule, qparams, [sample]), qparams, _distinct(errors)):
             return Comparison(
                 f"{errors.label}: {problem}. {_locate(errors)}", figures, _spread([errors], _STEPS)
             )
-    rule, pooled = limits(rule, grid, samples), _distinct(pooled)
-    problems = list(_step_problems(rule, grid, pooled))
+    rule, pooled = limits(rule, qparams, samples), _distinct(pooled)
+    problems = list(_step_problems(rule, qparams, pooled))
     mean = pooled.error.sum() / max(pooled.error.size, 1)
     if not abs(mean) < max(_OFFSET_STEPS, rule.max_mean):
         problems.append(f"the mean error is {mean:+.3g} steps")
@@ -224,8 +238,8 @@ def _compare_steps(rule: QuantizedRule, grid: QParams, samples: Sequence[Sample]
     return Comparison(None, figures)
 
 
-def limits(rule: QuantizedRule, grid: QParams, samples: Sequence[Sample]) -> QuantizedRule:
-    """Those that hold for these samples taken together."""
+def limits(rule: QuantizedRule, qparams: QParams, samples: Sequence[Sample]) -> QuantizedRule:
+    """Return `rule` with its limits for these `samples`. Only quantized_swaying's vary."""
     if rule is not QUANTIZED_SWAYING:
         return rule
     errors, signals = [], []
@@ -233,13 +247,13 @@ def limits(rule: QuantizedRule, grid: QParams, samples: Sequence[Sample]) -> Qua
         stacked = (NUDGED_RUNS, *sample.reference.spec.shape)
         if sample.nudged is None or sample.nudged.spec.shape != stacked:
             return rule
-        wanted = _integers(sample.reference, grid).ravel()
-        errors.append(_integers(sample.nudged, grid).reshape(NUDGED_RUNS, wanted.size) - wanted)
-        signals.append(wanted - grid.zero_point)
+        wanted = _integers(sample.reference, qparams).ravel()
+        errors.append(_integers(sample.nudged, qparams).reshape(NUDGED_RUNS, wanted.size) - wanted)
+        signals.append(wanted - qparams.zero_point)
     return swayed(rule, np.concatenate(errors, axis=1), np.concatenate(signals))
 
 
-def _step_problems(rule: QuantizedRule, grid: QParams, errors: _Errors) -> Iterator[str]:
+def _step_problems(rule: QuantizedRule, qparams: QParams, errors: _Errors) -> Iterator[str]:
     error, count = errors.error, errors.error.size
     if not np.abs(error).max(initial=0) <= rule.max_steps:
         yield f"off by up to {_steps(error)}, where the limit is {rule.max_steps}"
@@ -252,12 +266,12 @@ def _step_problems(rule: QuantizedRule, grid: QParams, errors: _Errors) -> Itera
         limit = f"{rule.max_share_differing:.0%}"
         yield f"{differing / count:.1%} of the elements differ, where the limit is {limit}"
     if rule.max_gain_error is not None:
-        signal = errors.reference - grid.zero_point
+        signal = errors.reference - qparams.zero_point
         yield from _gain_problems(rule.max_gain_error, error, signal, least_noise=1.0)
 
 
 def _gain_problems(limit: float, error: Array, signal: Array, least_noise: float) -> Iterator[str]:
-    """Fits the error to the signal, and allows for what the rest of the error could feign."""
+    """Fit the error to the signal, and allow for what the rest of the error could feign."""
     usable = np.isfinite(signal) & np.isfinite(error)
     error, signal = error[usable], signal[usable]
     if not 0 < (energy := float(np.square(signal).sum())) < math.inf:
@@ -278,14 +292,14 @@ def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
         "max_share_of_bound": float(pooled.error.max(initial=0)),
         "mean_share_of_bound": float(pooled.error.sum() / max(pooled.error.size, 1)),
     }
-    for each in sets:
-        beyond = ~(each.error <= 1)
+    for errors in sets:
+        beyond = ~(errors.error <= 1)
         if beyond.any():
-            where = locate(beyond, each.actual, each.reference, each.error)
-            amount = f"{each.error.max():.3g} times its bound"
-            spread = Spread(each.label, np.where(beyond, each.error, 0.0), _BOUNDS)
+            where = locate(beyond, errors.actual, errors.reference, errors.error)
+            amount = f"{errors.error.max():.3g} times its bound"
+            spread = Spread(errors.label, np.where(beyond, errors.error, 0.0), _BOUNDS)
             return Comparison(
-                f"{each.label}: the error is up to {amount}. {where}", figures, spread
+                f"{errors.label}: the error is up to {amount}. {where}", figures, spread
             )
     limit = rule.max_mean_share_of_bound
     distinct = _distinct(pooled)
@@ -327,8 +341,8 @@ def _shares_of_bound(sample: Sample) -> _Errors:
 
 
 def _spread(sets: Sequence[_Errors], unit: str | None) -> Spread:
-    """Of the input set with the most error."""
-    worst = max(sets, key=lambda each: float(np.abs(each.error).sum()))
+    """Return the errors of the input set that has the most error."""
+    worst = max(sets, key=lambda errors: float(np.abs(errors.error).sum()))
     return Spread(worst.label, worst.error, unit)
 
 

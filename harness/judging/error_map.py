@@ -27,7 +27,10 @@ class Spread:
 
 
 class ErrorMap(Record):
-    """The last two axes make a plane, and all others are counted through as one."""
+    """A coarse picture of an output's errors, with a plane for its last two axes.
+
+    All the other axes are flattened into one, which counts the planes.
+    """
 
     output: int
     label: str
@@ -42,6 +45,7 @@ class ErrorMap(Record):
 
 
 def map_errors(spread: Spread, output: int) -> ErrorMap | None:
+    """Draw the errors of the output numbered `output`. Return None if it has no elements."""
     error = np.abs(np.asarray(spread.error, np.float64))
     if error.size == 0:
         return None

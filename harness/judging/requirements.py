@@ -10,6 +10,8 @@ from harness.judging.rules import rule_named
 
 @dataclass(frozen=True)
 class Requirements:
+    """What a case asks of a target. Raises UsageError if it names an unknown `rule`."""
+
     rule: str | None = None
     # How many delegate calls a delegating target must make. None for at least one.
     delegates: int | None = None
@@ -23,6 +25,7 @@ class Requirements:
             rule_named(self.rule)
 
     def delegation_problem(self, delegates: int, left_on_cpu: Sequence[str]) -> str | None:
+        """Say how a program's delegate calls and CPU operators fall short, or return None."""
         left = [name for name in left_on_cpu if not any(matches(p, name) for p in self.on_cpu)]
         if left:
             return f"Left on the CPU, beside {delegates} delegate calls: {tally(left)}"
@@ -34,5 +37,6 @@ class Requirements:
 
 
 def tally(names: Sequence[str]) -> str:
+    """List operator `names` once each, with a count after those that repeat."""
     counted = (name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items())
     return ", ".join(counted) or "no operators"

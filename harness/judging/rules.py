@@ -11,6 +11,8 @@ from harness.core.errors import UsageError, choices
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
+    """How close an output must be to its reference. Each subclass is one way to compare."""
+
     name: str
     reason: str
     # How far the quantized graph may be from the float model: RMS error over RMS value.
@@ -129,6 +131,7 @@ WEIGHT_OF_A_JUMP = 4.0
 
 
 def rule_named(name: str) -> Rule:
+    """Return the rule called `name`. Raises UsageError if there is none."""
     if name not in RULES:
         raise UsageError(f"There is no rule '{name}'. {choices(name, RULES)}")
     return RULES[name]

@@ -14,7 +14,10 @@ from harness.judging.rules import SWAY_DEVIATIONS, SWAY_HEADROOM, QuantizedRule
 
 
 def swayed(rule: QuantizedRule, errors: Array, signal: Array) -> QuantizedRule:
-    """`errors` has a row for each nudged run. Both are in steps. No limit becomes tighter."""
+    """Widen `rule` to cover the `errors` of the nudged runs. No limit becomes tighter.
+
+    `errors` has a row for each run. It and `signal`, the reference, are in steps.
+    """
     if not (errors.size and np.isfinite(errors).all() and np.isfinite(signal).all()):
         return rule
     gains = errors @ signal / max(float(signal @ signal), 1.0)

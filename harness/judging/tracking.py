@@ -13,7 +13,10 @@ from harness.judging.where import locate
 
 
 def track(rule: Rule, samples: Sequence[Sample]) -> Comparison:
-    """Each sample's `actual` is the quantized graph's output, and `reference` the float model's."""
+    """Check one output's quantization noise against the rule's limit.
+
+    Each sample's `actual` is the quantized graph's output, and its `reference` the float model's.
+    """
     for sample in samples:
         got, wanted = sample.actual.spec, sample.reference.spec
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):

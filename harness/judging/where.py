@@ -9,7 +9,7 @@ _MOST_INDICES_LISTED = 6
 
 
 def locate(wrong: Array, actual: Array, reference: Array, error: Array | None = None) -> str:
-    """The count and extent of the `wrong` elements, and the worst of them by `error`."""
+    """Describe the count and extent of the `wrong` elements, and the worst of them by `error`."""
     wrong = np.asarray(wrong)
     places = np.flatnonzero(wrong)
     if error is not None:
@@ -18,14 +18,14 @@ def locate(wrong: Array, actual: Array, reference: Array, error: Array | None = 
     extent = ", ".join(_extent(wrong, axis) for axis in range(wrong.ndim))
     lines = [f"{places.size} of {wrong.size} elements, within [{extent}] of {list(wrong.shape)}:"]
     for place in places[:_EXAMPLES]:
-        index = tuple(int(each) for each in np.unravel_index(place, wrong.shape))
+        index = tuple(int(position) for position in np.unravel_index(place, wrong.shape))
         got, wanted = _number(actual[index]), _number(reference[index])
         lines.append(f"  at {list(index)}: got {got}, expected {wanted}")
     return "\n".join(lines)
 
 
 def _extent(wrong: Array, axis: int) -> str:
-    others = tuple(each for each in range(wrong.ndim) if each != axis)
+    others = tuple(other for other in range(wrong.ndim) if other != axis)
     indices = np.flatnonzero(wrong.any(axis=others))
     if indices.size == wrong.shape[axis]:
         return ":"

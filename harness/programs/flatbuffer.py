@@ -22,9 +22,9 @@ class Flatbuffer:
         self._data = data
         self._items_left = min(_MAX_ITEMS_PER_BYTE * len(data), _MAX_ITEMS)
 
-    def root(self) -> "Table":
+    def root(self) -> "FlatbufferTable":
         """Return the outermost table."""
-        return Table(self, self.follow(0))
+        return FlatbufferTable(self, self.follow(0))
 
     def integers(self, code: str, position: int, count: int) -> tuple[int, ...]:
         """Read `count` little-endian integers of the `struct` type `code`."""
@@ -48,7 +48,7 @@ class Flatbuffer:
             raise FormatError("it refers to data beyond its end")
 
 
-class Table:
+class FlatbufferTable:
     """One table. An absent integer reads as 0, and an absent vector or string as empty."""
 
     def __init__(self, buffer: Flatbuffer, position: int) -> None:
@@ -74,23 +74,23 @@ class Table:
         """Return the length of a vector of bytes, without reading it."""
         return self._vector(field, 1)[1]
 
-    def table(self, field: int) -> "Table":
+    def table(self, field: int) -> "FlatbufferTable":
         """Read a table that must be present."""
         if (position := self._find(field)) is None:
             raise FormatError("it lacks a required table")
-        return Table(self._buffer, self._buffer.follow(position))
+        return FlatbufferTable(self._buffer, self._buffer.follow(position))
 
-    def tables(self, field: int) -> Iterator["Table"]:
+    def tables(self, field: int) -> Iterator["FlatbufferTable"]:
         """Read a vector of tables."""
         for index in range(self._vector(field, 4)[1]):
             yield self.table_at(field, index)
 
-    def table_at(self, field: int, index: int) -> "Table":
+    def table_at(self, field: int, index: int) -> "FlatbufferTable":
         """Read one element of a vector of tables."""
         start, count = self._vector(field, 4)
         if not 0 <= index < count:
             raise FormatError(f"it refers to item {index} of a list of {count}")
-        return Table(self._buffer, self._buffer.follow(start + 4 * index))
+        return FlatbufferTable(self._buffer, self._buffer.follow(start + 4 * index))
 
     def _find(self, field: int) -> int | None:
         entry = 4 + 2 * field

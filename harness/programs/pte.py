@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.core.values import DTYPE_NAMES, NO_DATA, Spec
-from harness.programs.flatbuffer import Flatbuffer, FormatError, Table
+from harness.programs.flatbuffer import Flatbuffer, FlatbufferTable, FormatError
 
 _IDENTIFIER, _EXTENDED_HEADER = b"ET12", b"eh00"
 _SEGMENT_BASE_POSITION = 24
@@ -40,7 +40,7 @@ class MethodValue:
 
 
 @dataclass(frozen=True)
-class DelegateCall:
+class DelegateInstruction:
     """A call to a back end, such as `XnnpackBackend`, with the size of what it was compiled to."""
 
     backend: str
@@ -55,7 +55,7 @@ class Method:
     outputs: tuple[MethodValue, ...]
     # The kernels that it calls on the CPU, without their overloads, as in `aten::add`.
     kernels: frozenset[str]
-    delegate_calls: tuple[DelegateCall, ...]
+    delegate_calls: tuple[DelegateInstruction, ...]
 
 
 def read_methods(data: bytes) -> dict[str, Method]:
@@ -79,8 +79,8 @@ def read_methods(data: bytes) -> dict[str, Method]:
     return {plan.text(_NAME): _method(plan, (inline, segments)) for plan in program.tables(_PLANS)}
 
 
-def _method(plan: Table, blob_sizes: Sequence[Sequence[int]]) -> Method:
-    """`blob_sizes` is indexed by the schema's DataLocation, then by a blob's index there."""
+def _method(plan: FlatbufferTable, blob_sizes: Sequence[Sequence[int]]) -> Method:
+    """Read one method. `blob_sizes` is indexed by DataLocation, then by a blob's index there."""
     kernels, delegate_calls = set(), []
     for chain in plan.tables(_CHAINS):
         for instruction in chain.tables(_INSTRUCTIONS):
@@ -97,16 +97,18 @@ def _method(plan: Table, blob_sizes: Sequence[Sequence[int]]) -> Method:
     return Method(inputs, outputs, names, tuple(delegate_calls))
 
 
-def _delegate_call(delegate: Table, blob_sizes: Sequence[Sequence[int]]) -> DelegateCall:
+def _delegate_call(
+    delegate: FlatbufferTable, blob_sizes: Sequence[Sequence[int]]
+) -> DelegateInstruction:
     reference = delegate.table(1)
     try:
         size = blob_sizes[reference.integer(0, "B")][reference.integer(1, "I")]
     except IndexError:
         raise FormatError("a delegate refers to data that it does not hold") from None
-    return DelegateCall(delegate.text(0), size)
+    return DelegateInstruction(delegate.text(0), size)
 
 
-def _value(evalue: Table) -> MethodValue:
+def _value(evalue: FlatbufferTable) -> MethodValue:
     kind = evalue.integer(0, "B")
     if kind in _SCALAR_DTYPES:
         return MethodValue(Spec(_SCALAR_DTYPES[kind], (), (), "scalar"))

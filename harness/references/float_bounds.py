@@ -15,14 +15,14 @@ from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 from torch.fx.node import map_aggregate
 
-from harness.graphs import operator_classes as classes
+from harness.graphs import operator_classes
 from harness.graphs.fx import calls, family
 from harness.graphs.tensors import cloned, dtype_name, leaves, map_tensors, with_leaves
-from harness.judging import rules as table
+from harness.judging import rules
 from harness.references.dynamic_quantization import ROW_QUANTIZE, is_dynamic_quantize, row_qparams
-from harness.references.traced import Call, Traced, is_inexact, widen, without_error
+from harness.references.traced import OperatorCall, Traced, is_inexact, widen, without_error
 
-# Multiples of the roundings that the table allows a plain operation.
+# Multiples of the roundings that `rules.ROUNDINGS_ALLOWED` gives a plain operation.
 _PLAIN, _APPROXIMATED, _NORMALIZED = 1.0, 4.0, 4.0
 _RANDOM_NUDGES = 2
 
@@ -30,7 +30,9 @@ _RANDOM_NUDGES = 2
 class FloatBounds(Interpreter):
     """Evaluates a program in float64, and bounds each output's rounding error.
 
-    With `in_half`, each float32 value gets the rounding errors of a float16 one.
+    Every node yields a `Traced`: its result in the graph's own dtypes, the same in float64, and the
+    bound so far. `run_node` picks how the bound grows from the class of the node's operator. With
+    `in_half`, each float32 value gets the rounding errors of a float16 one.
     """
 
     def __init__(self, program: ExportedProgram, in_half: bool = False) -> None:
@@ -44,7 +46,7 @@ class FloatBounds(Interpreter):
         self._generator = torch.Generator().manual_seed(0)
 
     def evaluate(self, arguments: tuple[Any, ...]) -> list[Traced]:
-        """One for each output of the module."""
+        """Run the program on `arguments`, and return each output with its bound."""
         signature = self._program.graph_signature
         stored = {**self._program.state_dict, **self._program.constants}
         given = iter(leaves(cloned(arguments)))
@@ -62,6 +64,7 @@ class FloatBounds(Interpreter):
         ]
 
     def run_node(self, node: Node) -> Any:
+        """Evaluate one node, and add its own rounding error to what its operands pass on."""
         if node.op != "call_function":
             return super().run_node(node)
         name = family(node)
@@ -73,26 +76,32 @@ class FloatBounds(Interpreter):
             error = None if source.error is None else source.error[index]
             return Traced(source.native[index], source.wide[index], error)
 
-        call = Call(node, arguments)
+        call = OperatorCall(node, arguments)
         native = call.native()
         if name == ROW_QUANTIZE:
             return Traced(native, widen(native), _row_quantize_error(call, native))
         if name.startswith("quantize_"):
             return Traced(native, native, _quantize_error(call, native))
         if name.startswith("dequantize_"):
-            return Traced(native, widen(native), _dequantize_error(call, self._held(native)))
+            return Traced(
+                native, widen(native), _dequantize_error(call, self._in_device_dtype(native))
+            )
         if not any(map(is_inexact, leaves(native))) or name.startswith("choose_qparams"):
             return without_error(native)
-        if name in classes.CONTRACTIONS and not call.node.kwargs:
+        if name in operator_classes.CONTRACTIONS and not call.node.kwargs:
             # A float32 convolution takes a bias of any dtype, and a float64 one does not.
-            call = Call(node, map_aggregate(arguments, _as_float))
+            call = OperatorCall(node, map_aggregate(arguments, _as_float))
             wide = call.wide()
-            return Traced(native, wide, _contraction_error(call, name, self._held(native), wide))
+            return Traced(
+                native, wide, _contraction_error(call, name, self._in_device_dtype(native), wide)
+            )
         wide = call.wide()
-        return Traced(native, wide, self._general_error(call, name, self._held(native), wide))
+        return Traced(
+            native, wide, self._general_error(call, name, self._in_device_dtype(native), wide)
+        )
 
-    def _held(self, native: Any) -> Any:
-        """As the device holds it."""
+    def _in_device_dtype(self, native: Any) -> Any:
+        """Cast float32 tensors to the narrower dtype, if any, in which the device holds them."""
         dtype = self._precision or (torch.float16 if self._in_half else None)
         if dtype is None:
             return native
@@ -104,10 +113,12 @@ class FloatBounds(Interpreter):
         exact = without_error(value)
         if not self._in_half:
             return exact
-        return Traced(value, exact.wide, _with_cast_error(None, self._held(value), exact.wide))
+        return Traced(
+            value, exact.wide, _with_cast_error(None, self._in_device_dtype(value), exact.wide)
+        )
 
-    def _general_error(self, call: Call, name: str, native: Any, wide: Any) -> Any:
-        rounds = name not in classes.UNROUNDED
+    def _general_error(self, call: OperatorCall, name: str, native: Any, wide: Any) -> Any:
+        rounds = name not in operator_classes.UNROUNDED
         errors = [
             _own_error(call, name, result, exact) if rounds and is_inexact(result) else None
             for result, exact in zip(leaves(native), leaves(wide), strict=True)
@@ -117,7 +128,9 @@ class FloatBounds(Interpreter):
                 continue
             nudge = operand.error
             if rounds and name not in ("_to", "_to_copy"):
-                nudge = _add(nudge, _roundoff(self._held(operand.native)) * operand.wide.abs())
+                nudge = _add(
+                    nudge, _roundoff(self._in_device_dtype(operand.native)) * operand.wide.abs()
+                )
             if nudge is None:
                 continue
             moved = [
@@ -126,14 +139,16 @@ class FloatBounds(Interpreter):
             for number, exact in enumerate(leaves(wide)):
                 if isinstance(exact, torch.Tensor) and is_inexact(exact):
                     shifts = [
-                        (each[number] - exact).abs().nan_to_num(0, math.inf) for each in moved
+                        (results[number] - exact).abs().nan_to_num(0, math.inf) for results in moved
                     ]
                     errors[number] = _add(errors[number], torch.stack(shifts).amax(0))
         if not rounds:
             errors = list(map(_with_cast_error, errors, leaves(native), leaves(wide)))
         return with_leaves(wide, errors)
 
-    def _nudged(self, call: Call, operand: Traced, nudge: torch.Tensor) -> Iterator[torch.Tensor]:
+    def _nudged(
+        self, call: OperatorCall, operand: Traced, nudge: torch.Tensor
+    ) -> Iterator[torch.Tensor]:
         nudge = nudge.nan_to_num(0, 0)
         yield operand.wide + nudge
         yield operand.wide - nudge
@@ -152,7 +167,7 @@ def _narrow_results(program: ExportedProgram) -> dict[str, torch.dtype]:
         if (dtype := getattr(node.meta.get("val"), "dtype", None))
         in (torch.float16, torch.bfloat16)
         and not _is_core(node)
-        and family(node) not in classes.UNROUNDED
+        and family(node) not in operator_classes.UNROUNDED
     }
 
 
@@ -172,10 +187,10 @@ def _narrowed_steps(
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
-    """So that the operators to be classed are few, and none works in place."""
+    """Decompose a program, so that its operators are of few kinds and none works in place."""
     nodes = list(calls(program.graph_module))
     # A decomposition of these may compute in a wider dtype than a kernel has to.
-    kept = {node.target for node in nodes if family(node) in classes.APPROXIMATED}
+    kept = {node.target for node in nodes if family(node) in operator_classes.APPROXIMATED}
     # Decomposing takes far longer than the rest, even where there is nothing to decompose.
     if all(map(_is_core, nodes)):
         return program
@@ -196,19 +211,19 @@ def _as_float(argument: Any) -> Any:
     return argument
 
 
-def _own_error(call: Call, name: str, native: Any, wide: Any) -> torch.Tensor:
+def _own_error(call: OperatorCall, name: str, native: Any, wide: Any) -> torch.Tensor:
     if not isinstance(native, torch.Tensor):
         native = wide = torch.tensor(wide, dtype=torch.float64)
     size: torch.Tensor = wide.abs()
     weight = _PLAIN
-    if name in classes.APPROXIMATED:
-        weight, size = _APPROXIMATED, size + classes.APPROXIMATED[name]
-    elif name in classes.NORMALIZATIONS:
+    if name in operator_classes.APPROXIMATED:
+        weight, size = _APPROXIMATED, size + operator_classes.APPROXIMATED[name]
+    elif name in operator_classes.NORMALIZATIONS:
         weight, size = _NORMALIZED, size + size.nan_to_num(0, 0).square().mean().sqrt()
     elif call.mixes_elements:
         weight += math.sqrt(_terms_summed(call, name, size))
     # At least a whole epsilon: correct rounding alone averages over a third of half of one.
-    relative = max(weight * _roundoff(native), torch.finfo(_real_dtype(native)).eps)
+    relative = max(weight * _roundoff(native), torch.finfo(native.dtype.to_real()).eps)
     error = relative * size + _underflow(native)
     if name in ("sigmoid", "_softmax"):
         return error + _flush_error(call, name, native, wide)
@@ -217,18 +232,20 @@ def _own_error(call: Call, name: str, native: Any, wide: Any) -> torch.Tensor:
     return error
 
 
-def _flush_error(call: Call, name: str, native: torch.Tensor, wide: torch.Tensor) -> torch.Tensor:
+def _flush_error(
+    call: OperatorCall, name: str, native: torch.Tensor, wide: torch.Tensor
+) -> torch.Tensor:
     """Bound what is lost where the exponential inside is subnormal, and kernels take it as zero."""
     tiny = torch.finfo(native.dtype).tiny
     if name == "sigmoid" or wide.numel() == 0:
-        return table.WEIGHT_OF_A_JUMP * torch.where(wide < tiny, wide, 0.0)
+        return rules.WEIGHT_OF_A_JUMP * torch.where(wide < tiny, wide, 0.0)
     axis = call.args[1]
     lost = torch.where(wide < tiny * wide.amax(axis, keepdim=True), wide, 0.0)
     # What is missing from the sum makes every other element larger.
-    return table.WEIGHT_OF_A_JUMP * (lost + wide * lost.sum(axis, keepdim=True))
+    return rules.WEIGHT_OF_A_JUMP * (lost + wide * lost.sum(axis, keepdim=True))
 
 
-def _interpolation_error(call: Call, native: torch.Tensor) -> torch.Tensor:
+def _interpolation_error(call: OperatorCall, native: torch.Tensor) -> torch.Tensor:
     """Bound the effect of rounded weights, which are the fractions of rounded coordinates."""
     source = call.args[0]
     neighbours = torch.nn.functional.max_pool2d(source.wide.abs(), 3, stride=1, padding=1)
@@ -239,7 +256,7 @@ def _interpolation_error(call: Call, native: torch.Tensor) -> torch.Tensor:
 
 
 def _with_cast_error(error: torch.Tensor | None, native: Any, wide: Any) -> torch.Tensor | None:
-    """Moving data rounds after all where a fill value, or a wider source, meets the dtype."""
+    """Add to `error` the rounding where a fill value, or a wider source, meets the dtype."""
     if not (isinstance(native, torch.Tensor) and is_inexact(native)):
         return error
     was_cast = widen(native) != wide
@@ -248,11 +265,11 @@ def _with_cast_error(error: torch.Tensor | None, native: Any, wide: Any) -> torc
     if not was_cast.any():
         return error
     # Twice epsilon: one value may fill every element, and its one error is then the mean.
-    rounding = 2 * torch.finfo(_real_dtype(native)).eps * wide.abs() + _underflow(native)
+    rounding = 2 * torch.finfo(native.dtype.to_real()).eps * wide.abs() + _underflow(native)
     return _add(error, torch.where(was_cast, rounding, 0.0))
 
 
-def _terms_summed(call: Call, name: str, result: torch.Tensor) -> float:
+def _terms_summed(call: OperatorCall, name: str, result: torch.Tensor) -> float:
     source = call.operands[0].native if call.operands else None
     if not isinstance(source, torch.Tensor) or source.dim() == 0:
         return 0.0
@@ -262,9 +279,9 @@ def _terms_summed(call: Call, name: str, result: torch.Tensor) -> float:
 
 
 def _contraction_error(
-    call: Call, name: str, native: torch.Tensor, wide: torch.Tensor
+    call: OperatorCall, name: str, native: torch.Tensor, wide: torch.Tensor
 ) -> torch.Tensor:
-    left_at, right_at, added_at = classes.CONTRACTIONS[name]
+    left_at, right_at, added_at = operator_classes.CONTRACTIONS[name]
     left, right = call.args[left_at], call.args[right_at]
     added = None if added_at is None else call.args[added_at]
 
@@ -291,7 +308,7 @@ def _contraction_error(
     return torch.maximum(variance.sqrt().nan_to_num(0, 0), own)
 
 
-def _quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor | None:
+def _quantize_error(call: OperatorCall, native: torch.Tensor) -> torch.Tensor | None:
     source, scale = call.args[0], call.args[1]
     # The affine operators have their block size before their scale.
     scale = call.args[2] if isinstance(scale, list | tuple) else scale
@@ -302,12 +319,12 @@ def _quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor | None:
         return _dynamic_error(rows[0], rows[1], [-1]).reshape(native.shape)
     if source.error is None:
         return None
-    own = torch.full(native.shape, table.STEPS_AFTER_STATIC_QUANTIZE, dtype=torch.float64)
+    own = torch.full(native.shape, rules.STEPS_AFTER_STATIC_QUANTIZE, dtype=torch.float64)
     finest = scale.wide.min() if isinstance(scale, Traced) else scale
     return torch.hypot(own, source.error / finest)
 
 
-def _row_quantize_error(call: Call, native: torch.Tensor) -> torch.Tensor:
+def _row_quantize_error(call: OperatorCall, native: torch.Tensor) -> torch.Tensor:
     source, axes = call.args[:2]
     per_unit = row_qparams(source.native, axes)[0].double()
     values, error = _value_and_error(source)
@@ -333,11 +350,11 @@ def _dynamic_error(values: torch.Tensor, error: torch.Tensor, axes: list[int]) -
     reach = error + stretch
     to_tie = (values - values.floor() - 0.5).abs()
     # The nearer the tie, the likelier the flip.
-    flip = (table.WEIGHT_OF_A_JUMP * (1 - to_tie / reach.clamp(max=0.5))).clamp(min=1)
+    flip = (rules.WEIGHT_OF_A_JUMP * (1 - to_tie / reach.clamp(max=0.5))).clamp(min=1)
     return torch.where(to_tie <= reach, torch.hypot(flip, reach), stretch)
 
 
-def _dequantize_error(call: Call, native: torch.Tensor) -> torch.Tensor:
+def _dequantize_error(call: OperatorCall, native: torch.Tensor) -> torch.Tensor:
     error: torch.Tensor = _roundoff(native) * native.double().abs()
     source = call.args[0]
     if source.error is not None:
@@ -347,18 +364,14 @@ def _dequantize_error(call: Call, native: torch.Tensor) -> torch.Tensor:
     return error
 
 
-def _real_dtype(tensor: torch.Tensor) -> torch.dtype:
-    return tensor.dtype.to_real()
-
-
 def _roundoff(tensor: torch.Tensor) -> float:
-    dtype = _real_dtype(tensor)
-    return table.ROUNDINGS_ALLOWED.get(dtype_name(dtype), 1) * torch.finfo(dtype).eps / 2
+    dtype = tensor.dtype.to_real()
+    return rules.ROUNDINGS_ALLOWED.get(dtype_name(dtype), 1) * torch.finfo(dtype).eps / 2
 
 
 def _underflow(tensor: torch.Tensor) -> float:
     """Wide types may flush subnormal values to zero. For half, those are too large to lose."""
-    info = torch.finfo(_real_dtype(tensor))
+    info = torch.finfo(tensor.dtype.to_real())
     return info.tiny * info.eps if info.tiny > 1e-30 else info.tiny
 
 

@@ -21,17 +21,17 @@ class _Inadmissible(Exception):
 
 
 class InputSets:
-    """A subject's own examples, and those derived from them that its module admits.
+    """A model's own examples, and those derived from them that its module admits.
 
     Attributes:
         examples: The sets to run.
         notes: A sentence for each set that was dropped, and for the inputs that never vary.
     """
 
-    def __init__(self, subject: ModelUnderTest, exported: ExportedProgram, seed: int) -> None:
+    def __init__(self, model: ModelUnderTest, exported: ExportedProgram, seed: int) -> None:
         require_no_random_operator(exported)
-        self._module = subject.module
-        self._given = subject.examples[0].arguments
+        self._module = model.module
+        self._given = model.examples[0].arguments
         placeholders = exported.graph.find_nodes(op="placeholder")
         specs = zip(exported.graph_signature.input_specs, placeholders, strict=True)
         inputs: list[Node] = [node for spec, node in specs if spec.kind.name == "USER_INPUT"]
@@ -39,9 +39,9 @@ class InputSets:
         # Export's stand-in for each input, whose dynamic sizes are symbols.
         self._traced = [node.meta.get("val") for node in inputs]
         self._ranges = exported.range_constraints
-        self.examples = list(subject.examples)
+        self.examples = list(model.examples)
         self.notes: list[str] = []
-        if subject.derive:
+        if model.derive:
             generator = torch.Generator().manual_seed(seed)
             for example in derived_examples(self._given, exported, generator):
                 try:

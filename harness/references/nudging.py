@@ -13,6 +13,8 @@ from harness.judging.rules import NUDGE_IN_STEPS
 
 
 class Nudging(TorchFunctionMode):
+    """A mode in which each computed value gets a little noise just before it is quantized."""
+
     def __init__(self, generator: torch.Generator) -> None:
         super().__init__()
         self._generator = generator
@@ -20,16 +22,17 @@ class Nudging(TorchFunctionMode):
         self._computed = WeakTensorKeyDictionary()
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Call `function`, first nudging the values if it quantizes computed ones."""
         name = bare_name(function)
         if name == "quantize_per_tensor" and len(args) > 1 and args[0] in self._computed:
             values, scale, *rest = args
             unit = torch.rand(values.shape, generator=self._generator) * 2 - 1
             args = ((values + unit * NUDGE_IN_STEPS * scale).to(values.dtype), scale, *rest)
         returned = function(*args, **(kwargs or {}))
-        if name not in UNROUNDED or any(each in self._computed for each in _tensors(args)):
-            self._computed.update((each, True) for each in _tensors(returned))
+        if name not in UNROUNDED or any(tensor in self._computed for tensor in _tensors(args)):
+            self._computed.update((tensor, True) for tensor in _tensors(returned))
         return returned
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [each for each in leaves(tree) if isinstance(each, torch.Tensor)]
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, torch.Tensor)]

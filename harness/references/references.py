@@ -35,6 +35,7 @@ class Layouts:
 
 
 def program_layouts(executorch_program: Any) -> Layouts:
+    """Read the dim orders of the first method's inputs and outputs from ExecuTorch's Program."""
     plan = executorch_program.execution_plan[0]
 
     def orders(indices: Sequence[int]) -> DimOrders:
@@ -44,11 +45,12 @@ def program_layouts(executorch_program: Any) -> Layouts:
 
 
 def copy_module(module: Module) -> Module:
+    """Return a deep copy of `module`, even if it holds tensors computed from its parameters."""
     # deepcopy refuses tensors that were computed from parameters, such as weight_norm's.
     computed = {
         id(value): value.detach().clone()
-        for each in module.modules()
-        for value in vars(each).values()
+        for submodule in module.modules()
+        for value in vars(submodule).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
     return copy.deepcopy(module, computed)
@@ -77,6 +79,7 @@ def call_afresh(module: torch.nn.Module, arguments: Arguments) -> tuple[list[Any
 
 
 def works_in_place(exported: ExportedProgram) -> bool:
+    """Return whether any operator of `exported` changes one of its operands."""
     schemas = (getattr(node.target, "_schema", None) for node in calls(exported.graph_module))
     return any(getattr(schema, "is_mutable", False) for schema in schemas)
 
@@ -84,8 +87,18 @@ def works_in_place(exported: ExportedProgram) -> bool:
 class References:
     """Computes each output's rule, and the reference values for any input set.
 
-    It takes modules that no pass has touched, so that a faulty one cannot bend the reference.
-    `exported` is only read here. Bounds, which need a graph later, get their own from `export`.
+    It takes modules that no pass has touched, so that a faulty pass cannot bend the reference.
+
+    Args:
+        float_model: The user's module.
+        quantized: The quantized graph, or None on a float target.
+        exported: The export of the graph that is lowered. Only the constructor reads it.
+        export: Exports that graph afresh, for the error bounds, which are computed later.
+        named_rule: The rule that the case names, if it names one.
+        in_half: Whether the device computes float32 values in float16.
+
+    Raises:
+        Failure: An `invalid_case`, if `named_rule` fits no output.
     """
 
     def __init__(
@@ -170,7 +183,7 @@ class References:
         )
 
     def nudged(self, examples: Sequence[Example], generator: torch.Generator) -> list[Values]:
-        """The outputs for each example, where roundings near a tie fall either way."""
+        """Return the outputs for each example, where roundings near a tie fall either way."""
         module = self._graph
         with Nudging(generator):
             outputs = [self._outputs(module, example.arguments) for example in examples]

@@ -19,6 +19,7 @@ _RUNS_FOR_A_HINT = 2
 
 
 def hints(sets: Sets, rules: Rules, nudged: Nudged) -> list[str]:
+    """Return a note for each deep output on which PyTorch misses quantized_deep against itself."""
     return [
         f"{output.finding}, so a faultless device may miss it too. "
         f"The rule '{QUANTIZED_SWAYING.name}' allows for that."
@@ -27,7 +28,7 @@ def hints(sets: Sets, rules: Rules, nudged: Nudged) -> list[str]:
 
 
 def allow_for_sway(sets: Sets, rules: Rules, nudged: Nudged) -> tuple[Sets, Rules, list[str]]:
-    """Gives those outputs quantized_swaying and its reference. Also returns notes."""
+    """Give such outputs quantized_swaying and its reference. Return the sets, rules and notes."""
     found = {output.number: output for output in _swaying(sets, rules, nudged, NUDGED_RUNS)}
     if not found:
         return sets, rules, []
@@ -37,7 +38,7 @@ def allow_for_sway(sets: Sets, rules: Rules, nudged: Nudged) -> tuple[Sets, Rule
         return replace(input_set, references={**input_set.references, Reference.NUDGED: runs})
 
     return (
-        tuple(with_runs(number, each) for number, each in enumerate(sets)),
+        tuple(with_runs(number, input_set) for number, input_set in enumerate(sets)),
         tuple(
             replace(rule, name=QUANTIZED_SWAYING.name) if number in found else rule
             for number, rule in enumerate(rules)
@@ -46,11 +47,13 @@ def allow_for_sway(sets: Sets, rules: Rules, nudged: Nudged) -> tuple[Sets, Rule
     )
 
 
-class _Output:
-    def __init__(self, number: int, grid: QParams, sets: Sets, runs: Sequence[Sequence[Values]]):
+class _NudgedOutput:
+    """One output's values in every nudged run, beside its expected ones."""
+
+    def __init__(self, number: int, qparams: QParams, sets: Sets, runs: Sequence[Sequence[Values]]):
         self.number = number
-        self._grid = grid
-        self._wanted = [each.expected[number] for each in sets]
+        self._qparams = qparams
+        self._wanted = [input_set.expected[number] for input_set in sets]
         self._runs = [[outputs[number] for outputs in run] for run in runs]
 
     @property
@@ -62,7 +65,9 @@ class _Output:
         # A shape that depends on the values can change with them, which is no sway.
         if any(x.actual.spec.shape != x.reference.spec.shape for run in samples for x in run):
             return 0
-        return sum(compare(QUANTIZED_DEEP, self._grid, run).problem is not None for run in samples)
+        return sum(
+            compare(QUANTIZED_DEEP, self._qparams, run).problem is not None for run in samples
+        )
 
     def stacked(self, input_set: int) -> Value:
         return Value.of(np.stack([run[input_set].array for run in self._runs]))
@@ -77,7 +82,7 @@ class _Output:
     @property
     def widening(self) -> str:
         samples = [Sample("", x, x, nudged=self.stacked(n)) for n, x in enumerate(self._wanted)]
-        rule = limits(QUANTIZED_SWAYING, self._grid, samples)
+        rule = limits(QUANTIZED_SWAYING, self._qparams, samples)
         return (
             f"The limits follow those runs: {rule.max_steps} steps, a mean error of "
             f"{rule.max_mean} steps and a gain error of {rule.max_gain_error:.1%}. "
@@ -85,8 +90,8 @@ class _Output:
         )
 
 
-def _swaying(sets: Sets, rules: Rules, nudged: Nudged, count: int) -> list[_Output]:
+def _swaying(sets: Sets, rules: Rules, nudged: Nudged, count: int) -> list[_NudgedOutput]:
     deep = {n: x.grid for n, x in enumerate(rules) if x.name == QUANTIZED_DEEP.name and x.grid}
     runs = [nudged() for _ in range(count)] if deep else []
-    outputs = [_Output(number, grid, sets, runs) for number, grid in deep.items()]
+    outputs = [_NudgedOutput(number, qparams, sets, runs) for number, qparams in deep.items()]
     return [output for output in outputs if output.misses]

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate
 
-from harness.graphs import operator_classes as classes
+from harness.graphs import operator_classes
 from harness.graphs.fx import family
 from harness.graphs.tensors import map_tensors
 
@@ -24,7 +24,7 @@ class Traced:
     error: Any = None
 
 
-class Call:
+class OperatorCall:
     """One call of an operator, which can be repeated with other operands."""
 
     def __init__(self, node: Node, arguments: tuple[Any, Any]) -> None:
@@ -32,23 +32,25 @@ class Call:
         self.args = arguments[0]
         self._arguments = arguments
         found: dict[int, Traced] = {}
-        self._map(lambda each: found.setdefault(id(each), each), lambda constant: constant)
+        self._map(lambda operand: found.setdefault(id(operand), operand), lambda constant: constant)
         self.operands = list(found.values())
         pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-        self.mixes_elements = not pointwise and family(node) not in classes.UNROUNDED
+        self.mixes_elements = not pointwise and family(node) not in operator_classes.UNROUNDED
 
     def native(self) -> Any:
-        arguments = self._map(lambda each: each.native, lambda constant: constant)
-        dtypes = {getattr(each.native, "dtype", None) for each in self.operands}
-        if family(self.node) not in classes.CONTRACTIONS or len(dtypes) == 1:
+        """Call the operator in the graph's own dtypes, and return its result."""
+        arguments = self._map(lambda operand: operand.native, lambda constant: constant)
+        dtypes = {getattr(operand.native, "dtype", None) for operand in self.operands}
+        if family(self.node) not in operator_classes.CONTRACTIONS or len(dtypes) == 1:
             return self._invoke(arguments)
         # ATen takes a bias of any dtype. oneDNN, which some processors choose, does not.
         with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
             return self._invoke(arguments)
 
     def wide(self, changed: dict[Traced, Any] | None = None) -> Any:
+        """Call the operator in float64. `changed` gives other values for some of its operands."""
         values = {id(operand): value for operand, value in (changed or {}).items()}
-        arguments = self._map(lambda each: values.get(id(each), each.wide), _widen_dtype)
+        arguments = self._map(lambda operand: values.get(id(operand), operand.wide), _widen_dtype)
         previous = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         try:
@@ -57,7 +59,8 @@ class Call:
             torch.set_default_dtype(previous)
 
     def with_positional(self, changed: dict[int, Any]) -> torch.Tensor:
-        args, kwargs = self._map(lambda each: each.wide, _widen_dtype)
+        """Call the operator on float64 operands, with the arguments at some positions `changed`."""
+        args, kwargs = self._map(lambda operand: operand.wide, _widen_dtype)
         result: torch.Tensor = self._invoke(
             ([changed.get(position, arg) for position, arg in enumerate(args)], kwargs)
         )
@@ -66,7 +69,9 @@ class Call:
     def _map(self, traced: Callable[[Traced], Any], constant: Callable[[Any], Any]) -> Any:
         return map_aggregate(
             self._arguments,
-            lambda each: traced(each) if isinstance(each, Traced) else constant(each),
+            lambda argument: (
+                traced(argument) if isinstance(argument, Traced) else constant(argument)
+            ),
         )
 
     def _invoke(self, arguments: Any) -> Any:
@@ -82,6 +87,7 @@ def named_arguments(node: Node) -> dict[str, Any]:
 
 
 def is_inexact(value: object) -> bool:
+    """Return whether `value` is a Python float, or a floating-point or complex tensor."""
     if isinstance(value, torch.Tensor):
         return value.is_floating_point() or value.is_complex()
     return isinstance(value, float)
@@ -94,8 +100,10 @@ def _widen_dtype(value: Any) -> Any:
 
 
 def widen(value: Any) -> Any:
+    """Cast the inexact tensors in `value` to float64 or complex128."""
     return map_tensors(lambda tensor: tensor.detach().to(_widen_dtype(tensor.dtype)), value)
 
 
 def without_error(value: Any) -> Traced:
+    """Return `value` as a Traced that is exact."""
     return Traced(value, widen(value))
