@@ -21,7 +21,7 @@ class Package(dict):
         self.results = [json.loads(line) for line in self["results.jsonl"].splitlines()]
 
     def result(self, case):
-        (found,) = [each for each in self.results if each["case"] == case]
+        (found,) = [result for result in self.results if result["case"] == case]
         return found
 
     def edit_bundle(self, case, edit):
@@ -60,7 +60,9 @@ class Package(dict):
             self.manifest["signed"] = False
             self.pop("SHA256SUMS.sig", None)
         self["manifest.json"] = json.dumps(self.manifest).encode()
-        self["results.jsonl"] = "".join(json.dumps(each) + "\n" for each in self.results).encode()
+        self["results.jsonl"] = "".join(
+            json.dumps(result) + "\n" for result in self.results
+        ).encode()
         return self.checksum()
 
     def checksum(self):

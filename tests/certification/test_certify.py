@@ -155,7 +155,7 @@ def test_a_fingerprint_allows_rounding_and_no_fault(seed):
     sets = bundle_of("float", outputs).sets
 
     def is_alike(edit):
-        edited = bundle_of("float", [edit(each).astype(np.float32) for each in outputs]).sets
+        edited = bundle_of("float", [edit(output).astype(np.float32) for output in outputs]).sets
         other = [
             dataclasses.replace(new, inputs=old.inputs)
             for new, old in zip(edited, sets, strict=True)

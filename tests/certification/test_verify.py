@@ -99,7 +99,7 @@ def test_a_required_device(required, status):
 
 def test_any_file_changed_or_missing_is_named(u85, path):
     first = u85.results[0]["evidence"]
-    for name in [each for each in u85 if "/" not in each or each.startswith(first)]:
+    for name in [path for path in u85 if "/" not in path or path.startswith(first)]:
         changed, short = copy.copy(u85), copy.copy(u85)
         changed[name] = b"?" + u85[name][1:] + b"?"
         del short[name]
@@ -150,7 +150,7 @@ def another_cases_files(package):
 def everything_follows_the_device(package):
     """The forger replaces each reference with the wrong outputs, so that all the links hold."""
     folder = package.result(CONV)["evidence"] + "/"
-    for name in [each.removeprefix(folder) for each in package if each.startswith(folder)]:
+    for name in [path.removeprefix(folder) for path in package if path.startswith(folder)]:
         if name.startswith(("outputs", "expected", "references")) and "/bound/" not in name:
             dtype = np.float64 if "float64" in name else np.float32
             package.change(CONV, name, floats(lambda values: values[::-1], dtype))
@@ -260,7 +260,7 @@ def test_a_forgery_with_fitting_checksums(target, forge, finding, path):
     forge(package)
     status, text = verify(package.reseal().save(path))
     assert status == 1, text
-    assert any(each in text for each in finding.split("|")), text
+    assert any(wording in text for wording in finding.split("|")), text
 
 
 def test_a_waiver_excuses_a_failure_and_is_shown(u85, path):

@@ -129,7 +129,7 @@ def test_a_runner_that_died_while_idle_costs_no_case():
     assert check(*depthwise()).verdict == "pass"
 
 
-def start_sleeper(subject):
+def start_sleeper(state):
     return subprocess.Popen(["sleep", "1000"]).pid
 
 

@@ -127,7 +127,7 @@ def test_a_changed_manifest_is_refused_or_judged_and_zeros_never_pass(pristine, 
         assert str(folder) in str(error)
         return
     zeros = [
-        tuple(type(each)(each.spec, bytes(len(each.data))) for each in one.expected)
+        tuple(type(value)(value.spec, bytes(len(value.data))) for value in one.expected)
         for one in bundle.sets
     ]
     assert judge(bundle, zeros).verdict != "pass"

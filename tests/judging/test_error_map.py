@@ -32,7 +32,7 @@ def test_no_error_is_too_small_or_too_large_to_show():
 @pytest.mark.parametrize("fault", [np.nan, 1000.0])
 def test_a_mismatch_carries_its_map_and_a_pass_none(target, fault):
     bundle = load_bundle(ROOT / f"tests/formats/v1/{target}-bundle")
-    outputs = [each.expected for each in bundle.sets]
+    outputs = [input_set.expected for input_set in bundle.sets]
     assert judge(bundle, outputs).error_map is None
     array = outputs[1][0].array.copy()
     array.flat[-1] = fault

@@ -60,7 +60,7 @@ def test_missing_and_extra_outputs_fail(rule, kind):
         "no sets": [],
         "no outputs": [() for _ in right],
         "a set short": right[:-1],
-        "one too many": [each * 2 for each in right],
+        "one too many": [output * 2 for output in right],
         "cut off": [(Value(value.spec, value.data[:-4]),) for (value,) in right],
     }[kind]
     assert judge(bundle_of(rule, outputs), wrong).verdict is Verdict.MISMATCH
@@ -154,7 +154,7 @@ def test_a_reference_that_the_rule_cannot_tell_from_zeros_is_an_invalid_case():
 
 def test_the_first_broken_link_is_named():
     right = random_outputs("quantized", (1, 4, 8, 8), 0)
-    wrong = [np.roll(each, 1, axis=1) for each in right]
+    wrong = [np.roll(output, 1, axis=1) for output in right]
 
     def link(outputs, **references):
         return judge(bundle_of("quantized", outputs, **references), as_outputs(wrong)).link
@@ -166,7 +166,7 @@ def test_the_first_broken_link_is_named():
 
 def test_a_later_link_is_named_only_for_a_fault_of_its_own():
     right = random_outputs("quantized", (1, 4, 8, 8), 0)
-    tosa, device = ([np.roll(each, by, axis=1) for each in right] for by in (1, 2))
+    tosa, device = ([np.roll(output, by, axis=1) for output in right] for by in (1, 2))
     bundle = bundle_of("quantized", tosa, graph=right)
     assert judge(bundle, as_outputs(tosa)).message.endswith("First broken link: TOSA graph")
     assert judge(bundle, as_outputs(device)).message.endswith("TOSA graph\nBroken too: device")

@@ -16,9 +16,9 @@ from tests.modules import Call, randn
 
 
 def input_sets(function, *inputs, shapes=None):
-    subject = ModelUnderTest(Call(function), (Example("given", inputs, True),), derive=True)
-    exported = torch.export.export(subject.module, inputs, dynamic_shapes=shapes and (shapes,))
-    return InputSets(subject, exported, seed=0)
+    model = ModelUnderTest(Call(function), (Example("given", inputs, True),), derive=True)
+    exported = torch.export.export(model.module, inputs, dynamic_shapes=shapes and (shapes,))
+    return InputSets(model, exported, seed=0)
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_the_device_passes_and_every_fault_in_its_outputs_fails(name, tmp_path, 
     tester = Tester(*seeded(make), target=target)
     tester.quantize().export().to_edge().partition().to_executorch().save(tmp_path)
     bundle = load_bundle(tmp_path)
-    assert [each.name for each in bundle.rules] == [rule]
+    assert [output.name for output in bundle.rules] == [rule]
     outputs = execute(bundle, pick_devices(load_target(target, None), ())[0], 120).output_sets
     judgement = judge(bundle, outputs)
     assert judgement.verdict is Verdict.PASS, judgement.message
@@ -95,5 +95,8 @@ def test_a_fill_value_that_the_dtype_cannot_hold_passes():
 def test_float32_computed_in_half_precision_fails(tmp_path):
     Tester(*depthwise()).export().to_edge().to_executorch().save(tmp_path)
     bundle = load_bundle(tmp_path)
-    rounded = [each.expected[0].array.astype(np.float16).astype(np.float32) for each in bundle.sets]
-    assert judge(bundle, [(Value.of(each),) for each in rounded]).verdict is Verdict.MISMATCH
+    rounded = [
+        input_set.expected[0].array.astype(np.float16).astype(np.float32)
+        for input_set in bundle.sets
+    ]
+    assert judge(bundle, [(Value.of(array),) for array in rounded]).verdict is Verdict.MISMATCH

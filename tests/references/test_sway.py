@@ -42,9 +42,10 @@ def verdict(rule, sway, error, runs=NUDGED_RUNS):
     nudged = zip(*(scattered(seed=seed, **sway) for seed in range(runs)), strict=True)
     sets = tuple(
         dataclasses.replace(
-            each, references={**each.references, Reference.NUDGED: (Value.of(np.stack(outputs)),)}
+            input_set,
+            references={**input_set.references, Reference.NUDGED: (Value.of(np.stack(outputs)),)},
         )
-        for each, outputs in zip(bundle.sets, nudged, strict=True)
+        for input_set, outputs in zip(bundle.sets, nudged, strict=True)
     )
     outputs = as_outputs(scattered(seed=100, **error))
     return judge(dataclasses.replace(bundle, sets=sets), outputs).verdict
