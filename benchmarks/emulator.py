@@ -33,18 +33,23 @@ CASES = (("mobilenet_v2", "u55"), ("mobilenet_v2", "u85"), ("depthwise_198", "u5
 
 
 class Lowered(NamedTuple):
+    """A model's Ethos-U delegate, the TOSA graph behind it, and an input for both."""
+
     blob: bytes
     tosa: bytes
     image: np.ndarray[Any, np.dtype[np.int8]]
 
 
 class Measured(NamedTuple):
+    """The time and memory that one run took, and its output."""
+
     seconds: float
     peak_megabytes: float
     output: bytes
 
 
 def lower(name: str, family: str) -> Lowered:
+    """Quantize the model `name`, and compile it for the NPU `family`."""
     import torch
     from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
     from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
@@ -76,16 +81,19 @@ def lower(name: str, family: str) -> Lowered:
 
 
 def on_emulator(lowered: Lowered) -> Measured:
+    """Measure `lowered` on the emulator."""
     return measure(lambda: Delegate(lowered.blob).run([lowered.image.tobytes()])[0])
 
 
 def on_reference_model(lowered: Lowered) -> Measured:
+    """Measure `lowered` on the TOSA reference model."""
     import tosa_reference_model
 
     return measure(lambda: tosa_reference_model.run(lowered.tosa, [lowered.image])[0][0].tobytes())
 
 
 def measure(run: Callable[[], bytes]) -> Measured:
+    """Call `run`, and return its CPU time, the process's peak memory and its output."""
     start = time.process_time()
     output = run()
     seconds = time.process_time() - start
@@ -96,11 +104,13 @@ def measure(run: Callable[[], bytes]) -> Measured:
 
 
 def in_new_process(function: Callable[..., Answer], *arguments: object) -> Answer:
+    """Return `function(*arguments)`, computed in a new interpreter."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply_async(function, arguments).get(DEADLINE_SECONDS)
 
 
 def main() -> int:
+    """Print a row for each case, and return 1 if any outputs differ."""
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     print("case           NPU  operations  emulator  reference  ratio  emulator memory  outputs")
     all_equal = True

@@ -91,7 +91,7 @@ def _text(file: IO[bytes], start: int, size: int) -> str:
 
 
 def kill_group(process: subprocess.Popen[bytes]) -> int:
-    """Ends a process that leads its own group, with all its children. Returns its status."""
+    """Kill `process`, which leads its own group, with all its children. Return its status."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     return process.wait()

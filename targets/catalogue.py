@@ -25,7 +25,7 @@ _ARM_TOOLS = (
 
 
 def _backend(module: str, name: str, **arguments: Any) -> Callable[[], Backend]:
-    """Puts off the import, and torch's with it, until something is lowered."""
+    """Return a loader that puts off the import, and torch's, until something is lowered."""
 
     def load() -> Backend:
         backend: Backend = getattr(importlib.import_module(module), name)(**arguments)
@@ -46,6 +46,7 @@ def _cpu_devices(lab: Path | None) -> list[Device]:
 
 
 def cpu(lab: Path | None) -> Target:
+    """Return the target that delegates nothing, with the boards of the lab file at `lab`."""
     return Target(
         "cpu",
         _backend("harness.interfaces.backend", "Backend"),

@@ -35,7 +35,7 @@ _MEMORY_MODES = {
 
 @dataclass(frozen=True)
 class NpuConfig:
-    """What Vela compiles for."""
+    """The NPU and the memory system that Vela compiles for."""
 
     family: str
     macs: int
@@ -44,10 +44,13 @@ class NpuConfig:
 
     @property
     def accelerator(self) -> str:
+        """Return Vela's name for the NPU, such as `ethos-u55-128`."""
         return f"ethos-{self.family}-{self.macs}"
 
 
 class FvpSettings(Record):
+    """An `[fvp.FAMILY]` table: the simulator, and the firmware that it runs."""
+
     binary: Path | None = None
     firmware: Path | None = None
     # What the firmware was built for. Where it is not said, it is taken to match the NPU.
@@ -58,6 +61,8 @@ class FvpSettings(Record):
 
 @dataclass(frozen=True)
 class EthosLab:
+    """All that the lab file says about one NPU family."""
+
     npu: NpuConfig
     fvp: FvpSettings
 
@@ -85,11 +90,15 @@ class _LabFile(Record):
 
 
 def read_lab(path: Path | None) -> dict[str, EthosLab]:
-    """For each NPU family. The whole file is checked, whichever part is wanted."""
+    """Return each NPU family's settings from the lab file at `path`, or the defaults for None.
+
+    Raises UsageError for a mistake anywhere in the file.
+    """
     return _read(path)[0]
 
 
 def read_boards(path: Path | None) -> BoardLab:
+    """Return the boards' settings from the lab file at `path`. It checks as `read_lab` does."""
     return _read(path)[1]
 
 
@@ -152,7 +161,7 @@ def _macs(key: str, macs: int, family: str) -> int:
 
 
 def _known_name(key: str, given: str, known: Sequence[str]) -> str:
-    """The known name that `given` is, in any letter case."""
+    """Return the name in `known` that `given` is, in any letter case."""
     for name in known:
         if name.lower() == given.strip().lower():
             return name

@@ -13,12 +13,14 @@ REMEDY = (
 
 
 def missing_passes() -> str | None:
+    """Return how to get an ExecuTorch with Samsung's passes, or None if this one has them."""
     if any((folder / "_passes" / "enn_pass_manager.py").is_file() for folder in _folders()):
         return None
     return "EnnPassManager needs ExecuTorch 1.6 or later; run `pip install 'executorch>=1.6'`"
 
 
 def missing_compiler() -> str | None:
+    """Return how to get Samsung's compiler, or None if it is installed."""
     for name in _ADAPTORS:
         if not any(any(folder.glob(f"python/{name}.*")) for folder in _folders()):
             return f"Samsung's compiler ({name}) is not installed. {REMEDY}"

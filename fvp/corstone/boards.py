@@ -12,6 +12,8 @@ SHIM_MARK = "etconform fvp-shim"
 
 @dataclass(frozen=True)
 class Corstone:
+    """One of Arm's simulated platforms: its NPU, its binary and its parameters' names."""
+
     name: str
     npu: str
     binary: str
@@ -24,13 +26,15 @@ class Corstone:
 
     @property
     def macs_parameter(self) -> str:
+        """Return the name of the parameter that sets the NPU's MAC count."""
         return f"{self.subsystem}ethosu.num_macs"
 
     def semihosting_parameter(self, name: str) -> str:
+        """Return the full name of the semihosting parameter `name`."""
         return f"{self.subsystem}cpu0.semihosting-{name}"
 
     def firmware_folder(self, executorch_root: Path, *, portable_ops: bool) -> Path:
-        """Where ExecuTorch's setup_testing.sh builds the firmware."""
+        """Return where setup_testing.sh builds the firmware, with or without `portable_ops`."""
         variant = "portable-ops_" if portable_ops else ""
         return (
             executorch_root / "arm_test" / f"arm_semihosting_executor_runner_{variant}{self.name}"

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ _FIRMWARE_SUBFOLDERS = ("", "Release", "examples/arm/executor_runner")
 
 @dataclass(frozen=True)
 class SimulatorVersion:
+    """What a simulator answered to `--version`."""
+
     # The first line of `--version`, or what went wrong.
     text: str
     starts: bool
@@ -24,7 +27,7 @@ class SimulatorVersion:
 
 
 def find_binary(board: Corstone) -> Path | None:
-    """On PATH, or where ExecuTorch's setup.sh installs it."""
+    """Find the simulator of `board` on PATH, or where ExecuTorch's setup.sh installs it."""
     if found := shutil.which(board.binary):
         return Path(found).absolute()
     root = _executorch_root()
@@ -33,7 +36,7 @@ def find_binary(board: Corstone) -> Path | None:
 
 
 def find_test_firmware(board: Corstone) -> Path | None:
-    """What ExecuTorch's setup_testing.sh builds; by preference the build with more operators."""
+    """Find the firmware that setup_testing.sh built for `board`, preferring more operators."""
     root = _executorch_root()
     if root is None:
         return None
@@ -46,16 +49,25 @@ def find_test_firmware(board: Corstone) -> Path | None:
 
 
 def is_shim_file(path: Path) -> bool:
+    """Return whether the file at `path` starts with the shim's mark."""
     with path.open("rb") as file:
         return SHIM_MARK.encode() in file.read(256)
 
 
 @functools.cache
 def identify(binary: Path) -> SimulatorVersion:
+    """Ask the simulator `binary` for its version, once for each process."""
     try:
         finished = run_process(
             [binary, "--version"], _VERSION_DEADLINE, env=simulator_environment(binary)
         )
+        if finished.status != 0 and is_shim_file(binary):
+            # It names the Python and the module that wrote it, and either may have moved since.
+            remedy = shlex.join(["etconform", "fvp-shim", str(binary.resolve().parent.parent)])
+            text = f"the shim {binary} no longer starts. Write it again with `{remedy}`"
+            return SimulatorVersion(
+                f"{text}. {startup_advice(finished.output)}", False, is_shim=True
+            )
     except OSError as error:
         return SimulatorVersion(f"{binary} cannot be started: {error.strerror}", starts=False)
     if finished.status != 0:

@@ -11,6 +11,8 @@ COMPLETION_MARKER = "Program complete, exiting."
 
 
 class Fault(Enum):
+    """The ways in which a run on a simulator can fail."""
+
     CONFIG_MISMATCH = auto()
     HARD_FAULT = auto()
     MISSING_OPERATOR = auto()
@@ -29,6 +31,8 @@ class Fault(Enum):
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A fault, and the message that explains it to the user."""
+
     fault: Fault
     # What happened, then the remedy.
     message: str
@@ -150,7 +154,7 @@ def notable_lines(log: IO[bytes]) -> str:
 
 
 def _plain(log: str) -> str:
-    """Without colours, and with one kind of line end."""
+    """Return `log` without colours, and with one kind of line end."""
     return _COLOUR.sub("", log).replace("\r", "\n")
 
 
@@ -175,7 +179,7 @@ def startup_advice(log: str) -> str:
 
 
 def read_counters(log: str) -> dict[str, int]:
-    """The NPU's performance counters, under their event names where the log gives those."""
+    """Return the NPU's performance counters in `log`, under their event names if it has those."""
     listed = _EVENT_NAMES.search(log)
     events = listed[1].replace(",", " ").split() if listed else []
     names = {f"ethosu_pmu_cntr{number}": event.lower() for number, event in enumerate(events)}

@@ -19,6 +19,8 @@ _LEAST_GRACE_SECONDS = 3.0
 
 
 class SimulationError(Exception):
+    """A run failed. `fault` says how, and `log` is what the simulator printed."""
+
     def __init__(self, diagnosis: Diagnosis, log: str = "") -> None:
         super().__init__(diagnosis.message)
         self.fault = diagnosis.fault
@@ -27,6 +29,8 @@ class SimulationError(Exception):
 
 @dataclass(frozen=True)
 class Simulation:
+    """The outputs, the log and the NPU's counters of a completed run."""
+
     outputs: tuple[bytes, ...]
     log: str
     counters: dict[str, int]
@@ -34,6 +38,8 @@ class Simulation:
 
 @dataclass(frozen=True)
 class Simulator:
+    """A simulator's binary, with the firmware and the NPU size to start it with."""
+
     board: Corstone
     binary: Path
     firmware: Path
@@ -44,7 +50,10 @@ class Simulator:
     def run(
         self, program: bytes, inputs: Sequence[bytes], output_sizes: Sequence[int], deadline: float
     ) -> Simulation:
-        """Raises SimulationError unless the run completed and wrote outputs of these sizes."""
+        """Run `program` on `inputs`, allowing it `deadline` seconds.
+
+        Raises SimulationError unless the run completed and wrote outputs of `output_sizes` bytes.
+        """
         guest_line = _guest_command_line(len(inputs))
         # A new folder, so that no earlier run's output can be taken for this one's.
         with tempfile.TemporaryDirectory(prefix="etconform-fvp-") as name:
@@ -92,7 +101,7 @@ class Simulator:
 
 
 def simulator_environment(binary: Path) -> dict[str, str]:
-    """The Corstone-320 needs the Python library that is installed two folders above it."""
+    """Return the environment for `binary`. The Corstone-320 needs its own Python library."""
     environment = dict(os.environ)
     libraries = (binary.resolve().parent / "../../python/lib").resolve()
     if libraries.is_dir():

@@ -20,7 +20,7 @@ _TENSOR = struct.Struct("<9i")
 
 @dataclass(frozen=True)
 class BlobTensor:
-    """An input or output. Its shape always has six dimensions."""
+    """An input or output of a delegate. Its shape always has six dimensions."""
 
     shape: tuple[int, ...]
     element_bytes: int
@@ -29,11 +29,12 @@ class BlobTensor:
 
     @property
     def nbytes(self) -> int:
+        """Return the tensor's size in bytes."""
         return prod(self.shape) * self.element_bytes
 
 
 class Blob:
-    """A block that is stored outside the blob is fetched only when it is asked for."""
+    """The blocks in a delegate's `data`. `named_data` fetches an external one when it is read."""
 
     def __init__(self, data: bytes, named_data: NamedData | None = None) -> None:
         self._blocks = _split(bytes(data))
@@ -43,6 +44,7 @@ class Blob:
         return name in self._blocks
 
     def block(self, name: str) -> bytes:
+        """Return the content of the block `name`. Raises StreamError if it is absent."""
         if name not in self._blocks:
             raise StreamError(f"the blob has no {name} block")
         content, external = self._blocks[name]
@@ -58,6 +60,7 @@ class Blob:
             raise missing from None
 
     def region_size(self, name: str) -> int:
+        """Read the block `name` as a region's size in bytes. Raises EmulatorError."""
         content = self.block(name)
         if len(content) != _COUNT.size:
             raise StreamError(f"the {name} block has {len(content)} bytes, not {_COUNT.size}")
@@ -66,6 +69,7 @@ class Blob:
         return size
 
     def tensors(self, name: str) -> tuple[BlobTensor, ...]:
+        """Read the block `name` as a list of tensors. Raises StreamError if it is malformed."""
         content = self.block(name)
         count, records = int.from_bytes(content[: _COUNT.size], "little"), content[_COUNT.size :]
         if len(content) != _COUNT.size + count * _TENSOR.size:

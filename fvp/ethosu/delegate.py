@@ -19,7 +19,11 @@ PERSISTENT_REGION = 5
 
 
 class Delegate:
-    """One `vela_bin_stream` blob. A stateful model keeps its state from one run to the next."""
+    """A `vela_bin_stream` blob, ready to run. A stateful model keeps its state between runs.
+
+    `seed` decides the random bytes that scratch memory starts with. `named_data` fetches the blocks
+    that are stored outside the blob. A faulty blob raises EmulatorError.
+    """
 
     def __init__(self, blob: bytes, *, seed: int = 0, named_data: NamedData | None = None) -> None:
         blocks = Blob(blob, named_data)
@@ -39,7 +43,7 @@ class Delegate:
                 self._require_in_scratch(tensor, f"{kind} {number}")
 
     def run(self, inputs: Sequence[bytes]) -> list[bytes]:
-        """The bytes of each output, given the bytes of each input."""
+        """Return the bytes of each output, given those of `inputs`. Raises EmulatorError."""
         given, taken = [len(data) for data in inputs], [tensor.nbytes for tensor in self.inputs]
         if given != taken:
             raise StreamError(f"the delegate takes inputs of {taken} bytes, not {given}")
@@ -68,7 +72,7 @@ class Delegate:
 
 @lru_cache(maxsize=4)
 def _prepare(payload: bytes) -> tuple[Machine, int]:
-    """Decoding costs more than a run, and callers load one program anew for each input set."""
+    """Decode `payload` once: that costs more than a run, and each input set loads it anew."""
     program = decode_program(payload)
     return Machine(program), bytes_used(program, FAST_SCRATCH_REGION)
 

@@ -7,7 +7,7 @@ class EmulatorError(Exception):
     """The emulator could not run a program to its end."""
 
     def at(self, offset: int, command: str) -> Self:
-        """The same error, naming a command and its byte offset from the first command."""
+        """Return this error, naming `command` and its byte `offset` from the first command."""
         return type(self)(f"offset {offset:#06x}, {command}: {self}")
 
 

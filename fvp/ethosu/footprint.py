@@ -10,12 +10,13 @@ from fvp.ethosu.units.dma import index_block, side_block
 
 
 def bytes_used(program: DecodedStream, region: int) -> int:
+    """Return the address after the last byte of `region` that `program` can touch."""
     ends = (end for step in program.steps for end in _ends(step.operation, region))
     return max(ends, default=0)
 
 
 def _ends(part: tuple[object, ...], region: int) -> Iterator[int]:
-    """Where each access to the region ends, for an operation or any part of one."""
+    """Yield where each access to the region ends, for an operation or any part of one."""
     if isinstance(part, FeatureMap):
         if isinstance(part.storage, Tiled) and part.storage.region == region:
             for _, block in blocks(part.storage, part.type, part.shape[2]):

@@ -13,5 +13,6 @@ MAX_WORK = 1 << 37
 
 
 def require_within(amount: int, limit: int, what: str) -> None:
+    """Raise NotModelledError if `amount` is above `limit`. `what` names the unit."""
     if amount > limit:
         raise NotModelledError(f"{amount:,} {what} exceed the emulator's limit of {limit:,}")

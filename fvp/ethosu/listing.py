@@ -13,7 +13,7 @@ _AXES = "HWC"
 
 
 def disassemble(blob: bytes, *, named_data: NamedData | None = None) -> Iterator[str]:
-    """The lines of the listing. A faulty command raises after the lines before it."""
+    """Yield the lines that list `blob`. A faulty command raises EmulatorError when reached."""
     blocks = Blob(blob, named_data)
     npu, words = unpack_payload(blocks.block("cmd_data"))
     yield f"{npu}, {len(words)} command words, {blocks.region_size('scratch_size')} scratch bytes"

@@ -28,13 +28,18 @@ from fvp.ethosu.weights.cache import WeightCache
 
 
 class Machine:
-    """One program, ready for any number of runs. Only decoded weights are kept between them."""
+    """Executes one decoded stream any number of times, keeping only its decoded weights.
+
+    The hardware works on blocks and overlaps operations. This computes each operation whole and in
+    stream order, so it models values and no timing.
+    """
 
     def __init__(self, program: DecodedStream) -> None:
         self.program = program
         self._weights = WeightCache(program.npu)
 
     def run(self, regions: Mapping[int, bytearray | bytes]) -> None:
+        """Run the stream on `regions`, which are changed in place. Raises EmulatorError."""
         npu, steps = self.program
         state = State(Memory(regions, npu.on_chip_bytes))
         position = iterations = 0

@@ -19,10 +19,12 @@ _DTYPES = {
 
 
 def dtype_of(element: ElementType) -> np.dtype[Any]:
+    """Return NumPy's little-endian dtype for `element`."""
     return _DTYPES[element]
 
 
 def region_name(region: int) -> str:
+    """Return what messages call `region`."""
     return "on-chip memory" if region == ON_CHIP else f"region {region}"
 
 
@@ -36,7 +38,7 @@ class Strided(NamedTuple):
     strides: tuple[int, ...]
 
     def extent(self) -> tuple[int, int]:
-        """The first byte that is touched, and the one after the last."""
+        """Return the first byte that is touched, and the one after the last."""
         start = end = self.address
         for size, stride in zip(self.shape, self.strides, strict=True):
             if stride < 0:
@@ -49,7 +51,7 @@ class Strided(NamedTuple):
 def blocks(
     storage: Tiled, element: ElementType, channels: int
 ) -> Iterator[tuple[tuple[slice, slice, slice], Strided]]:
-    """The strided blocks that make up a feature map, each with its place in the map."""
+    """Yield the strided blocks that make up a feature map, each with its place in the map."""
     region, tiles, stride_y, stride_x, brick_stride = storage
     size = element.bits // 8
     bricks = 0 if brick_stride is None else channels // BRICK_CHANNELS
@@ -69,15 +71,19 @@ def blocks(
 
 
 class Memory:
+    """The memory of one run. An access that the stream may not make raises StreamError."""
+
     def __init__(self, regions: Mapping[int, bytearray | bytes], on_chip_bytes: int) -> None:
         self._regions = {**regions, ON_CHIP: bytearray(on_chip_bytes)}
         self._on_chip_loaded = bytearray(on_chip_bytes)
 
     def read(self, span: Span) -> bytes:
+        """Return a copy of the bytes in `span`."""
         start, end = span.address, span.address + span.length
         return bytes(self._checked(span.region, start, end, writing=False)[start:end])
 
     def view(self, block: Strided, *, writing: bool = False) -> NDArray[Any]:
+        """Return `block` as an array that shares the memory. Set `writing` to change it."""
         buffer = self._checked(block.region, *block.extent(), writing=writing)
         dtype = _DTYPES[block.element]
         return np.ndarray(block.shape, dtype, buffer, block.address, block.strides)

@@ -10,6 +10,8 @@ ON_CHIP = -1  # in place of a region number
 
 
 class ElementType(NamedTuple):
+    """The integer type of a feature map's elements."""
+
     signed: bool
     bits: int
 
@@ -18,6 +20,7 @@ class ElementType(NamedTuple):
 
     @property
     def bounds(self) -> tuple[int, int]:
+        """Return the lowest and the highest value of the type."""
         low = -(1 << self.bits - 1) if self.signed else 0
         return low, low + (1 << self.bits) - 1
 
@@ -29,12 +32,16 @@ INT32 = ElementType(True, 32)
 
 
 class Span(NamedTuple):
+    """A range of bytes in a memory region."""
+
     region: int
     address: int
     length: int
 
 
 class Tile(NamedTuple):
+    """A rectangle of a feature map, and the address at which it is stored."""
+
     top: int
     left: int
     height: int
@@ -59,10 +66,14 @@ class Chained(NamedTuple):
 
 
 class Immediate(NamedTuple):
+    """A single value that a register supplies in place of a feature map."""
+
     value: int
 
 
 class FeatureMap(NamedTuple):
+    """A quantized tensor that an operation reads or writes."""
+
     shape: Shape
     type: ElementType
     zero_point: int
@@ -70,6 +81,8 @@ class FeatureMap(NamedTuple):
 
 
 class Rounding(Enum):
+    """How a right shift rounds. The double modes round twice, as TFLite does."""
+
     DOUBLE = auto()
     DOUBLE_ASYMMETRIC = auto()
     NATURAL = auto()
@@ -79,6 +92,8 @@ class Rounding(Enum):
 
 
 class Scale(NamedTuple):
+    """A fixed-point factor, `multiplier / 2**shift`, and how its product is rounded."""
+
     multiplier: int = 1
     shift: int = 0
     rounding: Rounding = Rounding.NATURAL
@@ -99,6 +114,8 @@ class ChannelScales(NamedTuple):
 
 
 class Table(NamedTuple):
+    """A look-up table that serves as the activation function."""
+
     address: int  # in on-chip memory
     input: ElementType
     output: ElementType
@@ -123,12 +140,16 @@ class Output(NamedTuple):
 
 
 class Upscale(IntEnum):
+    """How the input is doubled in height and width before a kernel reads it."""
+
     NONE = 0
     NEAREST = 1
     ZEROS = 2
 
 
 class KernelAxis(NamedTuple):
+    """A kernel's geometry along the height or the width. A tap is one position in it."""
+
     taps: int
     stride: int
     dilation: int
@@ -137,34 +158,44 @@ class KernelAxis(NamedTuple):
 
     @property
     def reach(self) -> int:
+        """Return the distance that the taps cover, dilation included."""
         return (self.taps - 1) * self.dilation + 1
 
     def padded_size(self, outputs: int) -> int:
+        """Return the size of the padded input that gives this many `outputs`."""
         return (outputs - 1) * self.stride + self.reach
 
     def real_size(self, outputs: int) -> int:
-        """No register holds the input's size: it is whatever the padding leaves."""
+        """Return the size of the unpadded input for `outputs`, which no register holds."""
         return max(self.padded_size(outputs) - self.pad_before - self.pad_after, 0)
 
 
 class Kernel(NamedTuple):
+    """The window that a convolution or a pool slides over its input."""
+
     y: KernelAxis
     x: KernelAxis
     upscale: Upscale
 
 
 class Start(Enum):
+    """Whether accumulators start at zero, or keep the previous operation's sums."""
+
     ZERO = auto()
     PREVIOUS = auto()
 
 
 class Accumulators(NamedTuple):
+    """The wide integers in which an operation sums, before its output is scaled."""
+
     shape: Shape
     bits: int
     start: Start | FeatureMap
 
 
 class Traversal(Enum):
+    """The order in which a convolution walks over input channels and kernel taps."""
+
     DEPTH_FIRST = auto()
     PART_KERNEL_FIRST = auto()
     DEPTHWISE = auto()
@@ -186,11 +217,15 @@ class WeightLayout(NamedTuple):
 
 
 class EncodedWeights(NamedTuple):
+    """Where a convolution's compressed weights lie, and how they are ordered."""
+
     streams: tuple[Span, ...]
     layout: WeightLayout
 
 
 class Convolution(NamedTuple):
+    """A convolution, dense or depthwise. Without `output`, its sums stay in the accumulators."""
+
     ifm: FeatureMap
     kernel: Kernel
     weights: EncodedWeights | FeatureMap  # a feature map makes it a matrix product
@@ -199,6 +234,8 @@ class Convolution(NamedTuple):
 
 
 class PoolMode(IntEnum):
+    """What a pool computes over each window. The values are the command's own."""
+
     MAX = 0
     AVERAGE = 1
     CHANNEL_SUM = 2
@@ -210,6 +247,8 @@ class PoolMode(IntEnum):
 
 
 class Pool(NamedTuple):
+    """A pooling operation. Without `output`, its result stays in the accumulators."""
+
     mode: PoolMode
     ifm: FeatureMap | None  # None in the mode that only passes the accumulators on
     kernel: Kernel
@@ -227,6 +266,8 @@ class CopyBatch(NamedTuple):
 
 
 class ElementwiseMode(IntEnum):
+    """What an elementwise operation computes. The values are the command's own."""
+
     MULTIPLY = 0
     ADD = 1
     SUBTRACT = 2
@@ -251,12 +292,17 @@ class ElementwiseMode(IntEnum):
 
 
 class Operand(NamedTuple):
+    """An input of an elementwise operation, and the scale that is applied to it first."""
+
     source: FeatureMap
     scale: Scale
 
 
 class Elementwise(NamedTuple):
-    """Leaky ReLU has its input twice: scaled for the positive side, then for the negative."""
+    """An elementwise operation.
+
+    Leaky ReLU has its input twice: scaled for the positive side, then for the negative.
+    """
 
     mode: ElementwiseMode
     shape: Shape
@@ -266,6 +312,8 @@ class Elementwise(NamedTuple):
 
 
 class ResizeMode(IntEnum):
+    """How a resize interpolates. The values are the command's own."""
+
     BILINEAR = 0
     REPLICATE = 1
     NEAREST = 2
@@ -280,6 +328,8 @@ class Sampling(NamedTuple):
 
 
 class Resize(NamedTuple):
+    """A change of height and width, on the U85."""
+
     mode: ResizeMode
     shape: Shape
     ifm: FeatureMap
@@ -289,6 +339,8 @@ class Resize(NamedTuple):
 
 
 class DmaSide(NamedTuple):
+    """The source or the destination of a transfer. If `indexed`, the indices choose its rows."""
+
     region: int
     address: int
     row_stride: int
@@ -297,6 +349,8 @@ class DmaSide(NamedTuple):
 
 
 class DmaIndices(NamedTuple):
+    """Where the int32 row indices of a gather or a scatter lie, and the highest one allowed."""
+
     region: int
     address: int
     plane_stride: int
@@ -304,6 +358,8 @@ class DmaIndices(NamedTuple):
 
 
 class Dma(NamedTuple):
+    """A transfer of `planes` times `rows` rows of bytes."""
+
     source: DmaSide
     destination: DmaSide
     planes: int
@@ -313,12 +369,14 @@ class Dma(NamedTuple):
 
 
 class Branch(NamedTuple):
+    """A jump to the command at byte `target`. A conditional one tests the last result."""
+
     target: int
     conditional: bool
 
 
 class Stop(NamedTuple):
-    pass
+    """The end of a run."""
 
 
 Operation = Convolution | Pool | CopyBatch | Elementwise | Resize | Dma | Branch | Stop

@@ -17,6 +17,8 @@ _WORK_PER_ELEMENT = 32
 
 
 class State:
+    """The memory, accumulators and chaining buffers of one run, and the work done so far."""
+
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self.accumulators: Values | None = None
@@ -33,7 +35,7 @@ class State:
         limits.require_within(self._work, limits.MAX_WORK, "element operations in one run")
 
     def load(self, source: FeatureMap) -> Values:
-        """The values of a feature map, less its zero point."""
+        """Return the values of the feature map `source`, less its zero point."""
         shape, element, zero_point, storage = source
         if isinstance(storage, Immediate):
             return np.full(shape, storage.value - zero_point, np.int64)

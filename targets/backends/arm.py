@@ -27,6 +27,8 @@ from harness.targets.lab import NpuConfig
 
 
 class Tosa(Backend):
+    """Lowers to TOSA graphs, in the integer or the floating-point profile."""
+
     delegates = True
 
     def __init__(self, *, integer: bool) -> None:
@@ -34,16 +36,21 @@ class Tosa(Backend):
         self._spec = TosaCompileSpec(f"TOSA-1.0+{'INT' if integer else 'FP'}")
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
+        """Return the symmetric int8 quantizer, or None for the floating-point profile."""
         return _configured(TOSAQuantizer(self._spec), per_channel) if self._integer else None
 
     def partitioner(self) -> Any:
+        """Return Arm's partitioner for this TOSA profile."""
         return TOSAPartitioner(self._spec)
 
     def source(self, per_channel: bool | None) -> str:
+        """Return this set-up as Python source, with a `run` that uses the reference model."""
         return sources.tosa(integer=self._integer, per_channel=per_channel)
 
 
 class EthosU(Backend):
+    """Lowers for `npu` through Vela, with int16 activations if `wide_activations` is set."""
+
     delegates = True
 
     def __init__(self, npu: NpuConfig, *, wide_activations: bool) -> None:
@@ -55,23 +62,29 @@ class EthosU(Backend):
         self._vela_inputs = VelaInputs()
 
     def quantizer(self, per_channel: bool | None) -> Any:
+        """Return the symmetric quantizer. Weights are per channel unless `per_channel` is False."""
         return _configured(EthosUQuantizer(self._spec), per_channel, self._wide_activations)
 
     def partitioner(self) -> Any:
+        """Return Arm's partitioner for this NPU."""
         return EthosUPartitioner(self._spec)
 
     def source(self, per_channel: bool | None) -> str:
+        """Return this set-up as Python source."""
         wide = self._wide_activations
         return sources.ethos_u(self._npu, wide_activations=wide, per_channel=per_channel)
 
     def partitioning(self) -> contextlib.AbstractContextManager[object]:
+        """Return a context that records the TOSA graph which Vela gets for each delegate."""
         return self._vela_inputs.watching()
 
     def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
+        """Return the NPU, memory mode and system config that `delegates` were compiled for."""
         ours = [delegate for delegate in delegates if delegate.backend_id == "EthosUBackend"]
         return joined_settings(map(_vela_settings, ours))
 
     def tosa_graphs(self, blobs: Collection[bytes]) -> TosaGraphs | None:
+        """Return the TOSA graphs behind `blobs`, which the device must match exactly."""
         if not blobs:
             return None
         graphs = {blob: self._vela_inputs.graph_of(blob) for blob in blobs}
@@ -79,7 +92,7 @@ class EthosU(Backend):
 
 
 def _vela_settings(delegate: Any) -> dict[str, str]:
-    """Reads Vela's options from the compile specs, and the NPU from the command stream itself."""
+    """Read Vela's options from the compile specs, and the NPU from the command stream itself."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--accelerator-config", dest="npu")
     parser.add_argument("--memory-mode")

@@ -13,6 +13,8 @@ from harness.targets import samsung_sdk
 
 
 class Exynos(Backend):
+    """Lowers for the NPU of an Exynos `chipset`, in int8 if `quantized` is set."""
+
     delegates = True
     # Samsung's builders quantize the weights themselves.
     folds_weights = False
@@ -23,6 +25,7 @@ class Exynos(Backend):
         self._quantized = quantized
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
+        """Return the int8 quantizer, or None for float16."""
         if not self._quantized:
             return None
         quantizer = EnnQuantizer()
@@ -30,10 +33,12 @@ class Exynos(Backend):
         return quantizer
 
     def before_edge(self, exported: Any) -> Any:
+        """Return `exported` after the passes that Samsung runs ahead of to_edge."""
         # A pass manager keeps the passes that it has run, so each transform gets a new one.
         return EnnPassManager().transform_for_export_pass(exported)
 
     def missing_compiler(self) -> str | None:
+        """Return why Samsung's compiler cannot be used, with the remedy, or None if it can."""
         if absent := samsung_sdk.missing_compiler():
             return absent
         try:
@@ -43,11 +48,13 @@ class Exynos(Backend):
         return None
 
     def partitioner(self) -> Any:
+        """Return Samsung's partitioner for this chipset."""
         from executorch.backends.samsung.partition.enn_partitioner import EnnPartitioner
 
         return EnnPartitioner([compile_options.gen_samsung_backend_compile_spec(self._chipset)])
 
     def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
+        """Return the chipset that `delegates` were compiled for."""
         return joined_settings(
             {"chipset": compile_options.deserialize_compile_options(spec.value).chipset.name}
             for delegate in delegates
@@ -56,6 +63,7 @@ class Exynos(Backend):
         )
 
     def edge_config(self) -> Any:
+        """Return Samsung's config for to_edge, or a plain one where the compiler is absent."""
         if self.missing_compiler():
             # Samsung's own config is in a module that imports the compiler.
             return EdgeCompileConfig(_skip_dim_order=True)

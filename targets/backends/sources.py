@@ -28,6 +28,7 @@ def run(edge, inputs):
 
 
 def xnnpack(*, quantized: bool, dynamic: bool, per_channel: bool | None) -> str:
+    """Return source that sets XNNPACK's `partitioner` and, if `quantized`, its `quantizer`."""
     imports = [
         "from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner"
     ]
@@ -44,6 +45,7 @@ def xnnpack(*, quantized: bool, dynamic: bool, per_channel: bool | None) -> str:
 
 
 def tosa(*, integer: bool, per_channel: bool | None) -> str:
+    """Return source that sets TOSA's `partitioner`, `run` and, if `integer`, its `quantizer`."""
     lines = [
         *(["from executorch.backends.arm import quantizer as aq"] if integer else []),
         "from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec",
@@ -57,6 +59,7 @@ def tosa(*, integer: bool, per_channel: bool | None) -> str:
 
 
 def ethos_u(npu: NpuConfig, *, wide_activations: bool, per_channel: bool | None) -> str:
+    """Return source that sets the `quantizer` and the `partitioner` for `npu`."""
     lines = [
         "from executorch.backends.arm import quantizer as aq",
         "from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner",

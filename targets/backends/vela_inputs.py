@@ -29,11 +29,14 @@ _watchers: list["VelaInputs"] = []
 
 
 class VelaInputs:
+    """The TOSA graphs that Vela was seen to compile, filed under what it made of them."""
+
     def __init__(self) -> None:
         self._graphs: dict[tuple[bytes, ...], bytes] = {}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """Record every graph that Vela compiles within this context."""
         _install_hook()
         _watchers.append(self)
         try:
@@ -43,6 +46,7 @@ class VelaInputs:
             _watchers.clear()
 
     def graph_of(self, blob: bytes) -> bytes:
+        """Return the TOSA graph behind a delegate's `blob`. Raises Failure if none was seen."""
         try:
             return self._graphs[tuple(map(Blob(blob).block, _BLOCKS))]
         except (KeyError, EmulatorError) as error:
@@ -51,6 +55,7 @@ class VelaInputs:
             raise Failure(Verdict.INFRA_ERROR, message) from None
 
     def take(self, output: Path) -> None:
+        """Record the graph from which Vela made the file `output`."""
         with np.load(output) as compiled:
             key = tuple(compiled[name].tobytes() for name in _BLOCKS)
         self._graphs[key] = (output.parent.parent / _VELA_INPUT).read_bytes()
@@ -58,7 +63,7 @@ class VelaInputs:
 
 @functools.cache
 def _install_hook() -> None:
-    """Once for each process, since an audit hook cannot be removed."""
+    """Install the audit hook, once for each process, since it cannot be removed."""
     sys.addaudithook(_on_event)
 
 
@@ -79,7 +84,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 @contextlib.contextmanager
 def _temporary_paths_without_spaces() -> Iterator[None]:
-    """ExecuTorch splits Vela's arguments at spaces, paths included."""
+    """Avoid a temporary folder with a space, at which ExecuTorch would split Vela's arguments."""
     chosen = tempfile.gettempdir()
     if " " in chosen:
         tempfile.tempdir = "/tmp"

@@ -15,6 +15,8 @@ from harness.targets.backends import sources
 
 
 class Xnnpack(Backend):
+    """Lowers to XNNPACK. If `quantized` is set, `dynamic` chooses dynamic over static int8."""
+
     delegates = True
 
     def __init__(self, *, quantized: bool = False, dynamic: bool = False) -> None:
@@ -22,6 +24,7 @@ class Xnnpack(Backend):
         self._dynamic = dynamic
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
+        """Return the symmetric int8 quantizer, or None for float."""
         if not self._quantized:
             return None
         # XNNPACK's dynamic kernels take per-channel weights only.
@@ -32,6 +35,7 @@ class Xnnpack(Backend):
         return XNNPACKQuantizer().set_global(config)
 
     def prune_quantizer_patterns(self, quantizer: Any, operators: Collection[str]) -> str | None:
+        """Remove the batch norm patterns if `operators` has none, and name that shortcut."""
         if any("batch_norm" in name for name in operators):
             return None
         # It exports each of these again for every graph, which is most of its time.
@@ -42,14 +46,16 @@ class Xnnpack(Backend):
         return "no_batch_norm_patterns"
 
     def partitioner(self) -> Any:
+        """Return XNNPACK's default partitioner."""
         return XnnpackPartitioner()
 
     def source(self, per_channel: bool | None) -> str:
+        """Return this set-up as Python source."""
         return sources.xnnpack(
             quantized=self._quantized, dynamic=self._dynamic, per_channel=per_channel
         )
 
     def warm_up(self) -> None:
-        # The first partition in a process exports these patterns, which takes seconds.
+        """Export the partitioner's patterns, which costs the first partition seconds."""
         bilinear_2d.get_graphs_dict()
         sdpa.get_graphs()

@@ -1,1 +1,5 @@
-"""Boards: reaching them, sharing them, and running programs on them."""
+"""Runs programs on boards that several processes and hosts share.
+
+`pool` picks a `member` and leases it (`locks`, `labgrid`, `keeper`). `attempt` then runs the job
+through a `transport` (`adb`, `ssh` or `devicefarm`). `survey` reports to `etconform doctor`.
+"""

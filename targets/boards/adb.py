@@ -35,17 +35,19 @@ _ENTRY = re.compile(rf"({re.escape(NO_SERIAL)}|\S+)\t(no permissions|\S+)")
 
 
 def server_is_named() -> bool:
+    """Return whether the environment names an adb server."""
     names = ("ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_ADDRESS", "ANDROID_ADB_SERVER_PORT")
     return any(os.environ.get(name) for name in names)
 
 
 def parse_devices(listing: str) -> dict[str, str]:
-    """The state of each serial. Lines about the server's start have no tab, and are passed over."""
+    """Return the state of each serial in `listing`, which `adb devices` printed."""
     entries = filter(None, map(_ENTRY.match, listing.splitlines()))
     return {entry[1]: entry[2] for entry in entries}
 
 
 def attached(keeper: LockKeeper) -> dict[str, str]:
+    """Ask adb for the state of each attached board, by serial. Raises BoardFault."""
     finished = keeper.run(Command([Adb.program, "devices"], _LISTING_SECONDS))
     if finished.status != 0:
         said = last_lines(finished.output) or "no answer"
@@ -54,37 +56,45 @@ def attached(keeper: LockKeeper) -> dict[str, str]:
 
 
 def state_fault(state: str) -> BoardFault:
+    """Return the fault, with its remedy, for a board that adb lists in `state`."""
     text = _REMEDIES.get(state, f"adb gives its state as '{state}'. Reboot it")
     return BoardFault("forbidden" if state == "no permissions" else state, text)
 
 
 class Adb(Transport):
+    """The transport for an Android board, over USB or the network."""
+
     program = "adb"
     remedy = "Install Debian's adb or Android's platform tools"
 
     @property
     def key(self) -> str:
+        """Return the lock key, which holds the board's serial."""
         return f"adb {self._board.address}"
 
     def shell_words(self, line: str) -> list[str]:
+        """Return the `adb shell` command that runs `line`."""
         return [*self._adb, "shell", line]
 
     def upload(self, keeper: LockKeeper, files: Mapping[str, bytes], folder: str) -> None:
+        """Copy `files` into `folder` with one `adb push`."""
         words = [*self._adb, "push", *staged(keeper, files), f"{folder}/"]
         self._transfer(keeper, words, "uploading", sum(map(len, files.values())))
 
     def download(self, keeper: LockKeeper, folder: str, size: int) -> dict[str, bytes]:
+        """Fetch the files in `folder` with `adb pull`. About `size` bytes are expected."""
         local = new_folder(keeper)
         self._transfer(keeper, [*self._adb, "pull", folder, str(local)], "downloading", size)
         return files_in(local / posixpath.basename(folder), size)
 
     def connect(self, keeper: LockKeeper) -> None:
-        """adb forgets a board on the network when the server restarts, or the board stays away."""
+        """Connect to a board on the network, which adb forgets after a restart or an absence."""
         serial = self._board.address
         if re.fullmatch(r".+:\d+", serial) and serial not in attached(keeper):
             keeper.run(Command([self.program, "connect", serial], self.brief))
 
     def explain(self, keeper: LockKeeper, fault: BoardFault) -> BoardFault:
+        """Return the fault for the board's state in adb, or `fault` if adb calls it ready."""
         state = attached(keeper).get(self._board.address, "absent")
         return fault if state == READY else state_fault(state)
 

@@ -1,6 +1,7 @@
 """Runs one job on one leased board: upload, run, download, clean up."""
 
 import hashlib
+import logging
 import math
 import posixpath
 import re
@@ -20,6 +21,8 @@ from harness.targets.boards.runners import BoardRunner
 from harness.targets.boards.settings import BoardSettings
 from harness.targets.boards.transport import Transport
 
+logger = logging.getLogger(__name__)
+
 _RUNNER_ABSENT = 77
 _DAMAGED = "arrived cut off or changed. Check the board's free space and its connection"
 
@@ -38,7 +41,10 @@ class CompletionRecord:
 
 
 def parse_record(mark: str, output: str) -> CompletionRecord:
-    """Only lines that carry this attempt's mark count, so no earlier run's record can."""
+    """Read the completion record in a run's `output`, or raise BoardFault if it has none.
+
+    Only lines that start with this attempt's `mark` count, so an earlier run's record cannot.
+    """
     log, _, record = output.partition(f"{mark} begin\n")
     lines = re.findall(rf"^{mark} (.*)\n", record, re.MULTILINE)
     ended = re.fullmatch(r"ended (\d+) (\d+)", lines[-1]) if lines else None
@@ -53,7 +59,13 @@ def parse_record(mark: str, output: str) -> CompletionRecord:
 
 
 class BoardAttempt:
-    """`run` raises Failure if the program is at fault, and BoardFault if the rig is."""
+    """One try at running a job on a leased board.
+
+    Connections drop and disks fill without any error, so no step is taken on trust. The attempt
+    works in a new folder. The board checks the hash of what was uploaded, and ends the run with a
+    completion record that holds a random mark and the hash of each output. The downloaded outputs
+    must match that record. The keeper removes the folder, however this process ends.
+    """
 
     def __init__(
         self,
@@ -75,6 +87,12 @@ class BoardAttempt:
         self._runner_folder = f"{scripts.PREFIX}runner-{runner.sha256[:16]}"
 
     def run(self, job: Job) -> Execution:
+        """Upload `job`, run it, and return its outputs.
+
+        Raises:
+            Failure: The program is at fault.
+            BoardFault: The board or its connection is at fault.
+        """
         cleanup = f"cd {quote(self._board.folder)} && {scripts.remove_attempts(self._folder)}"
         self._keeper.at_end(Command(self._transport.shell_words(cleanup), self._transport.brief))
         self._prepare()
@@ -93,7 +111,7 @@ class BoardAttempt:
         return Execution(output_sets, record.log)
 
     def _prepare(self) -> None:
-        """Clears away what dead holders left, and uploads the runner unless it is there, whole."""
+        """Remove what earlier leases left, and upload the runner unless it is there, intact."""
         runner, kept, root = self._runner, self._runner_folder, quote(self._board.folder)
         whole = scripts.has_hash(runner.files, runner.sha256)
         line = (
@@ -110,6 +128,7 @@ class BoardAttempt:
         if answer.status != _RUNNER_ABSENT:
             text = f"{last_lines(answer.output)}. Free some space, or name another `folder`"
             raise BoardFault("full", f"it cannot make a folder: {text}", answer.output)
+        logger.info("Uploading %s to the board %s", runner.dialect.binary, self._board.name)
         self._transport.upload(self._keeper, runner.files, self._path("runner"))
         line = (
             f"cd {root} && (cd {self._folder}/runner && {whole} && "
@@ -133,6 +152,7 @@ class BoardAttempt:
                 self._mark, files, kept, commands, job.deadline, dialect.signs
             )
         }
+        logger.info("Uploading the program and its inputs to the board %s", self._board.name)
         self._transport.upload(self._keeper, files | script, self._path())
         line = f"cd {quote(self._path())} && {scripts.intact(script)} && sh {scripts.RUN_SCRIPT}"
         deadline = len(commands) * math.ceil(job.deadline) + self._patience

@@ -11,7 +11,7 @@ _OPTIONS_IDENTIFIER = b"EETO"
 
 
 def chipset_in(text: str) -> str | None:
-    """`E9955` for `s5e9955`, `samsung,s5e9955` or `Exynos 2500`."""
+    """Return the chipset named in `text`, such as `E9955` for `s5e9955` or `Exynos 2500`."""
     if named := _MARKETED_NAME.search(text.lower()):
         return _MARKETED[named[1]]
     found = _PART_NUMBER.search(text.lower())
@@ -19,7 +19,7 @@ def chipset_in(text: str) -> str | None:
 
 
 def compiled_for(program: bytes) -> str | None:
-    """The chipset in the compile options that a .pte holds for its ENN delegates."""
+    """Return the chipset that the ENN delegates of `program` were compiled for, if it has any."""
     for found in re.finditer(_OPTIONS_IDENTIFIER, program):
         # The options are a FlatBuffer, whose root table starts with the chipset's number.
         try:

@@ -7,6 +7,7 @@ the last process of this user that wanted it has ended.
 import atexit
 import fcntl
 import functools
+import logging
 import os
 import posixpath
 import time
@@ -17,13 +18,15 @@ from harness.targets.boards.keeper import Command, LockKeeper
 from harness.targets.boards.locks import open_shared
 from harness.targets.boards.transport import Transport, files_in, new_folder, staged
 
+logger = logging.getLogger(__name__)
+
 _LONGEST_PAUSE = 60.0
 # The download may appear a little after the command has ended.
 _SETTLING_SECONDS = 1.5
 
 
 def assignment(report: str) -> str:
-    """`waiting`, `unassigned`, `assigned` or `unknown`, for what `-C` printed."""
+    """Classify `report`, the output of `-C`, as waiting, unassigned, assigned or unknown."""
     text = report.lower()
     if "waiting" in text:
         return "waiting"
@@ -33,21 +36,27 @@ def assignment(report: str) -> str:
 
 
 class DeviceFarm(Transport):
+    """The transport for the one device that the farm assigns to this user."""
+
     program = "devicefarm-cli"
     remedy = "Download it from Samsung's Exynos developer site, and log in"
 
     @property
     def key(self) -> str:
+        """Return the lock key, which is the same for all of this user's processes."""
         return f"devicefarm {os.getuid()}"
 
     def shell_words(self, line: str) -> list[str]:
+        """Return the command that runs `line` on the assigned device."""
         return [self.program, "-E", line]
 
     def upload(self, keeper: LockKeeper, files: Mapping[str, bytes], folder: str) -> None:
+        """Copy `files` into `folder`, one at a time."""
         for path, data in zip(staged(keeper, files), files.values(), strict=True):
             self._transfer(keeper, [self.program, "-U", path, folder], "uploading", len(data))
 
     def download(self, keeper: LockKeeper, folder: str, size: int) -> dict[str, bytes]:
+        """Fetch the files in `folder`. About `size` bytes are expected."""
         local = new_folder(keeper) / "download"
         self._transfer(keeper, [self.program, "-D", folder, str(local)], "downloading", size)
         if not local.is_dir():
@@ -55,14 +64,17 @@ class DeviceFarm(Transport):
         return files_in(local / posixpath.basename(folder), size)
 
     def has_device(self, keeper: LockKeeper) -> bool:
+        """Return whether the farm has assigned a device, without joining its queue."""
         return self._check(keeper)[0] == "assigned"
 
     def connect(self, keeper: LockKeeper) -> None:
+        """Join the farm's queue if need be, and wait up to `pool.wait` seconds for a device."""
         users = _join_users(self.key, self.brief)
         state, said = self._check(keeper)
         if state in ("unassigned", "unknown"):
             # From here on the device is ours to release. One that was there before is not.
             os.pwrite(users, b"queued\n", 0)
+            logger.info("Joining the device farm's queue")
             joined = keeper.run(Command([self.program, "-Q"], self.brief))
             if joined.status != 0:
                 said = last_lines(joined.output) or "no answer"
@@ -86,7 +98,7 @@ class DeviceFarm(Transport):
 
 @functools.cache
 def _join_users(key: str, deadline: float) -> int:
-    """Counts this process among the device's users, for as long as it lives."""
+    """Count this process among the device's users for as long as it lives."""
     users = open_shared(f"{key} users")
     fcntl.flock(users, fcntl.LOCK_SH)
     keeper = LockKeeper([users])

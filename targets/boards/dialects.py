@@ -51,27 +51,30 @@ _SCALAR_TYPES = {
 
 
 class Dialect(ABC):
+    """The command line, output files and exit statuses of one kind of runner."""
+
     binary: str
     # Text that fails a run wherever it stands in the log, and so must survive shortening.
     signs: tuple[str, ...] = tuple(_RIG_MARKERS)
 
     def require(self, job: Job | None, delegate: str | None) -> None:  # noqa: B027 - optional
-        """Raises Unfit, or Failure, for what this runner cannot take."""
+        """Raise Unfit if this runner lacks `delegate`, or Failure if it cannot take `job`."""
 
     @abstractmethod
-    def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]: ...
+    def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]:
+        """Return the arguments that read `inputs` from `files` and write outputs to `folder`."""
 
     @abstractmethod
     def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
-        """From the files of one run that ended well."""
+        """Read the outputs, expected as `specs`, from a run's `files`. Raises BoardFault."""
 
     @abstractmethod
     def _refused(self, status: int, log: str) -> bool:
-        """Whether the runtime would not load or run the program."""
+        """Return whether the runtime would not load or run the program."""
 
     @abstractmethod
     def _lacks(self, status: int, log: str) -> str | None:
-        """What this build of the runner lacks for the program, with the remedy."""
+        """Return what this build of the runner lacks for the program, with the remedy."""
 
     def check_exit(self, status: int, log: str) -> None:
         """Raise Failure if this program did not run, and BoardFault if no other would either."""
@@ -100,9 +103,12 @@ class Dialect(ABC):
 
 
 class Etconform(Dialect):
+    """The dialect of etconform's own runner."""
+
     binary = "etconform_runner"
 
     def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]:
+        """Return the arguments, with each input's file followed by its shape."""
         words = ["--program", PROGRAM, "--outputs", folder]
         for file, value in zip(files, inputs, strict=True):
             words += ["--input", file]
@@ -111,6 +117,7 @@ class Etconform(Dialect):
         return words
 
     def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
+        """Read the outputs with the dtypes and shapes that the runner recorded for them."""
         try:
             entries = parse_json(files[_RECORD], Path(_RECORD), "Run again")["outputs"]
             return tuple(
@@ -140,10 +147,13 @@ def _value(entry: Mapping[str, Any] | None, data: bytes) -> Value:
 
 
 class Samsung(Dialect):
+    """The dialect of the runner that comes with Samsung's back end."""
+
     binary = "enn_executor_runner"
     signs = (*_RIG_MARKERS, *_SAMSUNG_REFUSALS)
 
     def require(self, job: Job | None, delegate: str | None) -> None:
+        """Refuse anything but an ENN program on tensors of fixed shapes."""
         if delegate != "enn":
             text = f"{self.binary} lacks XNNPACK and the quantized kernels. Name etconform's runner"
             raise Unfit("unfit", text)
@@ -158,10 +168,11 @@ class Samsung(Dialect):
             raise Failure(Verdict.UNSUPPORTED, message)
 
     def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]:
+        """Return the arguments, with all the input files in one word."""
         return ["--model", PROGRAM, "--input", " ".join(files), "--output_path", folder]
 
     def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
-        """It says nothing of shapes. The judge sees to the count and the sizes."""
+        """Label the output files with `specs`. The judge checks their count and sizes."""
         names = [f"output_{number}.bin" for number in range(len(files))]
         if not files or set(names) != set(files):
             raise BoardFault("broken", f"the runner left these outputs: {sorted(files)}")

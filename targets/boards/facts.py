@@ -1,5 +1,6 @@
 """Asks a board what it is."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from harness.targets.boards.chipsets import chipset_in
 from harness.targets.boards.faults import BoardFault
 from harness.targets.boards.keeper import LockKeeper
 from harness.targets.boards.transport import Transport
+
+logger = logging.getLogger(__name__)
 
 # The most telling first.
 _SOC_PROPERTIES = ("ro.soc.model", "ro.hardware", "ro.board.platform")
@@ -29,6 +32,8 @@ _PROBE = (
 
 @dataclass(frozen=True)
 class BoardFacts:
+    """What a board says about itself."""
+
     # Such as `aarch64-linux` or `aarch64-android`.
     platform: str
     chipset: str | None
@@ -38,6 +43,8 @@ class BoardFacts:
 
 
 def ask(transport: Transport, keeper: LockKeeper) -> BoardFacts:
+    """Probe the board behind `transport`. Raises BoardFault if it does not answer."""
+    logger.info("Probing the board at %s", transport.key)
     try:
         answer = transport.shell(keeper, _PROBE, "asking what it is", transport.brief)
     except BoardFault as fault:
@@ -46,6 +53,7 @@ def ask(transport: Transport, keeper: LockKeeper) -> BoardFacts:
 
 
 def parse_facts(output: str) -> BoardFacts:
+    """Read the probe's `output`. Raises BoardFault for a board without sha256sum."""
     lines = re.findall(r"^([\w.-]+)=(.*)$", output, re.MULTILINE)
     said = {name: value.strip() for name, value in lines if value.strip()}
     if "sha256sum" not in said:

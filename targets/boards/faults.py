@@ -1,8 +1,8 @@
-"""Why a board did not take a program. Neither says anything about the program."""
+"""The reasons why a board did not take a program. None says anything about the program."""
 
 
 class Unavailable(Exception):
-    """`state` is one word. `text` names the cause and the remedy."""
+    """A board cannot be used. `state` is one word, and `text` gives the cause and the remedy."""
 
     def __init__(self, state: str, text: str, log: str = "") -> None:
         super().__init__(text)
@@ -24,4 +24,5 @@ class Busy(Unavailable):
 
 
 def last_lines(text: str, count: int = 3) -> str:
+    """Return the last `count` lines of `text` as one short line, to quote in a message."""
     return " ".join(line.strip() for line in text.strip().splitlines()[-count:])[-600:]

@@ -17,23 +17,30 @@ _TAKEN = re.compile(r"already acquired|was not reserved for")
 
 
 def client() -> str | None:
+    """Return the path of labgrid-client, or None if it is not installed."""
     name = "labgrid-client"
     return shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
 
 
 def missing() -> str | None:
+    """Return how to install labgrid-client, or None if it is installed."""
     return None if client() else "labgrid-client was not found; run `pip install labgrid`"
 
 
 @dataclass(frozen=True)
 class Place:
+    """A labgrid place, which stands for one board at a coordinator."""
+
     name: str
     coordinator: str | None
     # Of this host's lock on the board. It keeps us from releasing anybody else's hold.
     lock_id: str
 
     def acquire(self, keeper: LockKeeper) -> None:
-        """Until the keeper ends. Needs this host's lock on the board."""
+        """Hold the place until `keeper` ends. The caller must hold this host's lock on the board.
+
+        Raises Busy if somebody else holds the place, and BoardFault if labgrid fails.
+        """
         release = self._command("release-from", f"{self._host}/{self._user}")
         finished = keeper.run(self._command("acquire"), undo=release)
         if re.search(r"You have already acquired place \S+\.$", finished.output, re.MULTILINE):
@@ -46,6 +53,7 @@ class Place:
             raise self._fault(finished)
 
     def holder(self, keeper: LockKeeper) -> str | None:
+        """Return who else holds the place, or None. Raises BoardFault if labgrid fails."""
         finished = keeper.run(self._command("show"))
         found = re.search(r"^\s*acquired: (.+)$", finished.output, re.MULTILINE)
         if finished.status != 0 or found is None:

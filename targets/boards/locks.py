@@ -23,6 +23,8 @@ _MOST_BYTES = 1 << 16
 
 
 class BoardHistory(Record):
+    """The content of a board's lock file: who holds the board, and how it has failed lately."""
+
     format: Literal[1] = 1
     # Tells what this host has left on the board, or in labgrid, from what others have.
     id: str = Field(default_factory=lambda: secrets.token_hex(4), pattern="^[0-9a-f]{8}$")
@@ -35,28 +37,35 @@ class BoardHistory(Record):
     answered_at: float = 0.0
 
     def quarantine_left(self, pool: PoolTable) -> float:
-        """The seconds for which the board stays out of the pool."""
+        """Return the seconds for which the board stays out of `pool`."""
         if self.failures < pool.max_failures:
             return 0.0
         return max(0.0, pool.rest - abs(time.time() - self.failed_at))
 
 
 class Lock:
+    """A held lock on a board, through which its history is written."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.history = _read(descriptor)
 
     def note(self, **changes: Any) -> None:
+        """Write `changes` to the fields of the board's history."""
         self.history = self.history.model_copy(update=changes)
         data = self.history.model_dump_json().encode()
         os.pwrite(self.descriptor, data, 0)
         os.ftruncate(self.descriptor, len(data))
 
     def note_success(self) -> None:
+        """Forget the board's failures."""
         self.note(failures=0, first_cause="", failed_job="")
 
     def note_failure(self, cause: str, job: str = "") -> None:
-        """A job counts once, so that one program that brings boards down cannot empty the pool."""
+        """Count a failure with this `cause`, unless the last one was for the same `job` digest.
+
+        Otherwise one program that brings boards down could empty the pool.
+        """
         before = self.history
         self.note(
             failures=before.failures + (not job or job != before.failed_job),
@@ -68,7 +77,7 @@ class Lock:
 
 @contextlib.contextmanager
 def locked(key: str) -> Iterator[Lock]:
-    """Raises Busy. The kernel ends the lock when this process and its keeper have ended."""
+    """Hold the lock for `key`, or raise Busy. It ends with this process and its keeper."""
     descriptor = open_shared(key)
     try:
         try:
@@ -83,6 +92,7 @@ def locked(key: str) -> Iterator[Lock]:
 
 
 def history_of(key: str) -> BoardHistory:
+    """Read the history of the board with this `key`, without taking its lock."""
     descriptor = open_shared(key)
     try:
         return _read(descriptor)
@@ -91,7 +101,7 @@ def history_of(key: str) -> BoardHistory:
 
 
 def open_shared(key: str) -> int:
-    """The key's file, which every user of this host can open."""
+    """Open the file for `key`, which all users of this host share. Raises OSError."""
     folder = Path(os.environ.get("ETCONFORM_LOCKS") or _FOLDER)
     readable = re.sub(r"[^A-Za-z0-9.]+", "-", key)[:80]
     path = folder / f"{readable}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"

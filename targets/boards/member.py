@@ -31,12 +31,24 @@ class Needs:
 
 @dataclass(frozen=True)
 class Fit:
+    """How a board that suits a program will run it, and what results record of the board."""
+
     runner: BoardRunner
     identity: Mapping[str, str]
     emulated: bool
 
 
+@dataclass(frozen=True)
+class Discovery:
+    """The boards to try, and those that adb lists but that cannot be used, by serial."""
+
+    members: list["Member"]
+    unusable: dict[str, BoardFault]
+
+
 class Member:
+    """A board of the pool, with the transport that reaches it."""
+
     def __init__(self, board: BoardSettings, pool: PoolTable) -> None:
         self.board = board
         self.transport = _TRANSPORTS[board.transport](board, pool)
@@ -44,23 +56,31 @@ class Member:
 
     @property
     def identity(self) -> dict[str, str]:
-        """As far as the lab file knows it."""
+        """Return what the lab file says about the board, for results."""
         board = self.board
         known = {"board": board.name, "transport": board.transport, "address": board.address}
         return {name: value for name, value in known.items() if value}
 
     def place(self, lock_id: str) -> labgrid.Place | None:
+        """Return the board's labgrid place, to be held under `lock_id`, or None if it has none."""
         name = self.board.labgrid_place
         return labgrid.Place(name, self._pool.labgrid_coordinator, lock_id) if name else None
 
     def require(self, needs: Needs) -> None:
-        """What can be told without a word to the board. Raises Unfit."""
+        """Raise Unfit if the board cannot meet `needs`, judging without contacting it."""
         if absent := self.transport.missing() or (self.board.labgrid_place and labgrid.missing()):
             raise Unfit("missing", absent)
         if self.board.chipset is not None:
             _require_chipset(self.board.chipset, needs)
 
     def fit(self, facts: BoardFacts, needs: Needs, job: Job | None = None) -> Fit:
+        """Choose the runner for `job`, given the board's `facts` and the program's `needs`.
+
+        Raises:
+            Unfit: The board or its runner is not for this program.
+            BoardFault: The lab file is wrong about the board or its runner.
+            Failure: The runner does not support the job's inputs or outputs.
+        """
         board = self.board
         if board.chipset and facts.chipset and board.chipset != facts.chipset:
             raise BoardFault(
@@ -99,10 +119,10 @@ def _require_chipset(chipset: str | None, needs: Needs) -> None:
     raise Unfit("unfit", text)
 
 
-def members(lab: BoardLab) -> tuple[list[Member], dict[str, BoardFault]]:
-    """The lab file's boards or, if it has none, adb's. Then adb's that cannot be used, and why."""
+def members(lab: BoardLab) -> Discovery:
+    """Find the boards of `lab` or, if it lists none, those that adb sees. Raises BoardFault."""
     if lab.boards:
-        return [Member(board, lab.pool) for board in lab.boards], {}
+        return Discovery([Member(board, lab.pool) for board in lab.boards], {})
     with LockKeeper() as keeper:
         states = adb.attached(keeper)
     unusable = {serial: adb.state_fault(state) for serial, state in states.items()}
@@ -112,6 +132,5 @@ def members(lab: BoardLab) -> tuple[list[Member], dict[str, BoardFault]]:
         dict.fromkeys(serial for serial, state in states.items() if state == adb.READY)
     )
     found = [Member(BoardSettings(serial, "adb", serial), lab.pool) for serial in _known_serials]
-    return found, {
-        serial: fault for serial, fault in unusable.items() if serial not in _known_serials
-    }
+    faults = {serial: fault for serial, fault in unusable.items() if serial not in _known_serials}
+    return Discovery(found, faults)

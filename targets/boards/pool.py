@@ -1,9 +1,11 @@
 """Finds a board for a job, leases it, and keeps track of those that fail."""
 
+import contextlib
 import enum
 import hashlib
+import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Execution, Job
@@ -13,6 +15,8 @@ from harness.targets.boards.faults import BoardFault, Busy, Unavailable, Unfit
 from harness.targets.boards.keeper import LockKeeper
 from harness.targets.boards.member import Member, Needs, members
 from harness.targets.boards.settings import BoardLab, PoolTable
+
+logger = logging.getLogger(__name__)
 
 NO_BOARDS = "adb lists no board. Attach one with USB debugging on, or list yours in a lab file"
 _LOCK_PAUSE = 0.05
@@ -26,7 +30,7 @@ _failed_here: set[str] = set()
 
 
 class _Rank(enum.IntEnum):
-    """A busy board is waited for, rather than take one of a later rank."""
+    """The order in which boards are tried. A busy board is awaited before one of a later rank."""
 
     SOUND = 0
     FAILED_LATELY = 1
@@ -39,7 +43,16 @@ class _MaybeRebooting(Unavailable):
 
 
 class BoardSearch:
-    """For one job. `identity` and `emulated` are those of the board that took it."""
+    """The search for a board to run one job on.
+
+    Processes share boards through lock files alone, so the search polls. Each round tries the
+    remaining boards in order of rank. A board that is unfit or faulty drops out. One that is busy
+    or may be rebooting stays in, until `pool.wait` has passed. The first board to be leased and to
+    answer gets the job. A fault after that ends the search, and the caller's retry prefers another
+    board.
+
+    `identity` and `emulated` describe the board that took the job.
+    """
 
     def __init__(self, lab: BoardLab, needs: Needs, job: Job) -> None:
         self._lab = lab
@@ -51,15 +64,20 @@ class BoardSearch:
         self.emulated = False
 
     def run(self) -> Execution:
-        """Raises Failure."""
+        """Run the job on the first board that takes it, and return its outputs.
+
+        Raises:
+            Failure: The program failed, no board can run it (`not_run`), or the boards are faulty
+                or stayed busy (`infra_error`).
+        """
         try:
-            left, unusable = members(self._lab)
+            found = members(self._lab)
         except BoardFault as fault:
             raise Failure(Verdict.INFRA_ERROR, fault.text, fault.log) from None
         self._reasons |= {
-            name: Unfit(reason.state, reason.text) for name, reason in unusable.items()
+            name: Unfit(reason.state, reason.text) for name, reason in found.unusable.items()
         }
-        left = [member for member in left if self._may_fit(member)]
+        left = [member for member in found.members if self._may_fit(member)]
         expiry = time.monotonic() + self._lab.pool.wait
         while left:
             if (execution := self._try_boards(left)) is not None:
@@ -85,6 +103,8 @@ class BoardSearch:
                 try:
                     return self._lease_and_run(member)
                 except Unavailable as reason:
+                    if name not in self._reasons or self._reasons[name].state != reason.state:
+                        logger.info("The board %s is unavailable (%s)", name, reason.state)
                     self._reasons[name] = reason
                     if reason.state != "busy":
                         pause = min(_LONG_PAUSE, self._lab.pool.patience / 4)
@@ -105,7 +125,7 @@ class BoardSearch:
 
     def _lease_and_run(self, member: Member) -> Execution:
         key = member.transport.key
-        with locks.locked(key) as lock, LockKeeper([lock.descriptor]) as keeper:
+        with _lease(member) as (lock, keeper):
             found = self._reach(member, lock, keeper)
             fit = member.fit(found, self._needs, self._job)
             self.identity, self.emulated = fit.identity, fit.emulated
@@ -120,9 +140,8 @@ class BoardSearch:
             try:
                 execution = attempt.run(self._job)
             except BoardFault as fault:
-                lock.note_failure(fault.text, _digest(self._job))
+                self._note_failure(member, lock, fault, _digest(self._job))
                 _failed_lately.add(key)
-                _failed_here.add(key)
                 message = f"The board '{member.board.name}' failed: {fault.text}"
                 raise Failure(Verdict.INFRA_ERROR, message, fault.log) from None
             except Failure:
@@ -142,9 +161,18 @@ class BoardSearch:
         except BoardFault as fault:
             if abs(time.time() - lock.history.answered_at) < self._lab.pool.patience:
                 raise _MaybeRebooting(fault.state, fault.text) from None
-            lock.note_failure(fault.text)
-            _failed_here.add(member.transport.key)
+            self._note_failure(member, lock, fault)
             raise
+
+    def _note_failure(
+        self, member: Member, lock: locks.Lock, fault: BoardFault, job: str = ""
+    ) -> None:
+        lock.note_failure(fault.text, job)
+        _failed_here.add(member.transport.key)
+        # Only the state is logged: the text may quote the board's output, and so its launcher.
+        logger.info("The board %s failed (%s)", member.board.name, fault.state)
+        if seconds := lock.history.quarantine_left(self._lab.pool):
+            logger.info("Quarantined the board %s for %.0f s", member.board.name, seconds)
 
     def _may_fit(self, member: Member) -> bool:
         try:
@@ -162,10 +190,23 @@ class BoardSearch:
             f"{name} ({reason.state}): {reason.text}" for name, reason in self._reasons.items()
         ]
         log = "".join(reason.log for reason in self._reasons.values())
-        return Failure(verdict, "\n".join([heading + ":" * bool(lines), *lines]), log)
+        return Failure(verdict, "\n".join([f"{heading}:", *lines]) if lines else heading, log)
+
+
+@contextlib.contextmanager
+def _lease(member: Member) -> Iterator[tuple[locks.Lock, LockKeeper]]:
+    """Hold the board's lock, with a keeper that cleans up before it ends. Raises Busy."""
+    with locks.locked(member.transport.key) as lock:
+        logger.info("Leased the board %s", member.board.name)
+        try:
+            with LockKeeper([lock.descriptor]) as keeper:
+                yield lock, keeper
+        finally:
+            logger.info("Releasing the board %s", member.board.name)
 
 
 def quarantine_text(history: locks.BoardHistory, pool: PoolTable) -> str:
+    """Say why a board with this `history` is out of `pool`, and for how long."""
     return (
         f"out of the pool for up to {pool.rest:g} s after {history.failures} failures in a row. "
         f"The first: {history.first_cause}"
@@ -173,7 +214,7 @@ def quarantine_text(history: locks.BoardHistory, pool: PoolTable) -> str:
 
 
 def _note_success(key: str, lock: locks.Lock) -> None:
-    """The board did its part, whatever became of the program."""
+    """Record that the board did its part, whatever became of the program."""
     lock.note_success()
     _failed_lately.clear()
     _failed_here.discard(key)

@@ -19,6 +19,8 @@ _ELF_MACHINES = {40: "arm", 62: "x86_64", 183: "aarch64"}
 
 @dataclass(frozen=True)
 class BoardRunner:
+    """A runner and its shared libraries, read into memory for uploading."""
+
     dialect: Dialect
     # The binary first, under its dialect's name.
     files: Mapping[str, bytes]
@@ -30,6 +32,10 @@ class BoardRunner:
 
 
 def runner_for(named: Path | None, board_platform: str) -> BoardRunner:
+    """Return the runner at `named`, or else the default one for `board_platform`.
+
+    Raises Unfit if the platform has no runner, and BoardFault if a named one cannot be used.
+    """
     if named is None and (variable := os.environ.get("ETCONFORM_BOARD_RUNNER")):
         named = Path(variable).expanduser().absolute()
     if named is not None:
@@ -56,7 +62,7 @@ def runner_for(named: Path | None, board_platform: str) -> BoardRunner:
 
 
 def _named(path: Path) -> BoardRunner:
-    """A binary or its folder. The shared libraries beside it go along."""
+    """Load a binary, or the one in a folder, with the shared libraries beside it."""
     choices = [path / dialect.binary for dialect in DIALECTS] if path.is_dir() else [path]
     binary = next((file for file in choices if file.is_file()), None)
     if binary is None:
@@ -90,7 +96,7 @@ def _read(paths: tuple[Path, ...], versions: object) -> BoardRunner:
 
 
 def _dialect(binary: Path, data: bytes) -> Dialect:
-    """Each runner holds its own name, so a renamed one is known too."""
+    """Tell which runner this is. Each holds its own name, so a renamed one is known too."""
     by_name = [dialect for dialect in DIALECTS if dialect.binary in binary.name]
     found = by_name or [dialect for dialect in DIALECTS if dialect.binary.encode() in data]
     if not found:

@@ -17,16 +17,17 @@ _HEX = "[0-9a-f]"
 
 
 def intact(files: Mapping[str, bytes]) -> str:
-    """A condition: these files are in the current folder, with this content."""
+    """Return a shell condition that holds if the current folder has `files`, with this content."""
     return has_hash(files, hashlib.sha256(b"".join(files.values())).hexdigest())
 
 
 def has_hash(names: Iterable[str], sha256: str) -> str:
+    """Return a shell condition that holds if the files `names`, joined, have the hash `sha256`."""
     return f'[ "$(cat {join(names)} 2>/dev/null | sha256sum | cut -c1-64)" = {sha256} ]'
 
 
 def remove_attempts(pattern: str) -> str:
-    """Removes attempts' folders, and kills what still runs in them."""
+    """Return shell code that removes the folders matching `pattern`, and kills what runs there."""
     return (
         f"for old in {pattern}; do [ -d $old ] || continue; for process in /proc/[0-9]*; do "
         "[ ! $process/cwd -ef $old ] || kill -9 ${process#/proc/} 2>/dev/null; done; "
@@ -35,7 +36,7 @@ def remove_attempts(pattern: str) -> str:
 
 
 def evict() -> str:
-    """Removes runners that nobody has used for days, and what other hosts have abandoned."""
+    """Return shell code that removes the runners and attempts that have lain unused for days."""
     return (
         # The whole names, so that no other folder that starts like ours can match.
         f"for old in {PREFIX}runner-{_HEX * 16} {PREFIX}attempt-{_HEX * 8}-{_HEX * 8}; do "
@@ -51,10 +52,16 @@ def run_script(
     deadline: float,
     signs: Iterable[str],
 ) -> bytes:
-    """Runs the commands until one fails. Prints the log, then the completion record.
+    """Return the script that runs `commands` until one fails, then prints the log and a record.
 
-    The deadline is kept on the board, so that a stuck program can be told from a stuck board.
-    Of a long log it prints the head, the tail, and each of `signs` that occurs anywhere in it.
+    Args:
+        mark: Starts each line of the completion record.
+        files: The uploaded files. The script does nothing unless they are intact.
+        libraries: The folder of the runner's shared libraries.
+        commands: The runner's command line for each input set.
+        deadline: Seconds for each command. The board enforces it, so that a stuck program can be
+            told from a stuck board.
+        signs: Texts that are kept, wherever they occur, when a long log is cut to its two ends.
     """
     runs = " && ".join(f"once {number} {join(words)}" for number, words in enumerate(commands))
     return f"""{intact(files)} || exit 0

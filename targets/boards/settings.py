@@ -23,7 +23,7 @@ _MAX_COMMAND_LENGTH = 16_384
 
 
 def _as_text(value: Any) -> Any:
-    """A serial or a chipset may be all digits, and typed without quotes."""
+    """Turn a number into text, since a serial or a chipset may be typed without quotes."""
     if isinstance(value, bool) or not isinstance(value, int | str):
         return value
     text = str(value).strip()
@@ -48,6 +48,8 @@ _Seconds = Annotated[float, Field(gt=0, le=1e6, strict=True)]
 
 
 class BoardTable(Record):
+    """A `[board.NAME]` table, as the user wrote it."""
+
     transport: _Text | None = None
     serial: _Text | None = None
     host: _Text | None = None
@@ -61,10 +63,14 @@ class BoardTable(Record):
 
 
 class ExynosTable(Record):
+    """The `[exynos]` table, as the user wrote it."""
+
     chipset: _Text | None = None
 
 
 class PoolTable(Record):
+    """The `[pool]` table: how long to wait for boards, and when to quarantine one."""
+
     max_failures: Annotated[StrictInt, Field(ge=1)] = 3
     rest: _Seconds = 600.0
     patience: _Seconds = 120.0
@@ -74,6 +80,8 @@ class PoolTable(Record):
 
 @dataclass(frozen=True)
 class BoardSettings:
+    """One board's settings, checked and with the defaults filled in."""
+
     name: str
     transport: str
     # The serial or the host.
@@ -89,6 +97,8 @@ class BoardSettings:
 
 @dataclass(frozen=True)
 class BoardLab:
+    """All that the lab file says about boards."""
+
     # Empty where the boards are to be found through adb.
     boards: tuple[BoardSettings, ...]
     # What the Exynos targets compile for.
@@ -99,6 +109,7 @@ class BoardLab:
 def board_lab(
     tables: Mapping[str, BoardTable], exynos: ExynosTable, pool: PoolTable, folder: Path
 ) -> BoardLab:
+    """Check the tables of a lab file in `folder`, and return their settings. Raises UsageError."""
     boards = tuple(_board(name, table, folder) for name, table in tables.items())
     first_at: dict[object, str] = {}
     for board in boards:

@@ -25,16 +25,20 @@ _CAUSES = (
 
 
 class Ssh(Transport):
+    """The transport for a Linux board that runs an ssh server."""
+
     program = "ssh"
     remedy = "Install openssh-client"
 
     @property
     def key(self) -> str:
+        """Return the lock key, which holds the host and port behind any alias."""
         return (
             f"ssh {_resolved(*self._ssh, '-G', '--', self._board.address) or self._board.address}"
         )
 
     def shell_words(self, line: str) -> list[str]:
+        """Return the ssh command that runs `line` and never prompts."""
         seconds = math.ceil(self.brief)
         options = ["BatchMode=yes", f"ConnectTimeout={seconds}", f"ServerAliveInterval={seconds}"]
         words = [*self._ssh, "-T", *(f"-o{option}" for option in options)]
@@ -42,6 +46,7 @@ class Ssh(Transport):
         return [*words, "--", self._board.address, f"sh -c {shlex.quote(line)}"]
 
     def upload(self, keeper: LockKeeper, files: Mapping[str, bytes], folder: str) -> None:
+        """Copy `files` into `folder` as one tar archive."""
         archive = new_folder(keeper) / "files.tar"
         with tarfile.open(archive, "w", format=tarfile.USTAR_FORMAT) as tar:
             for name, data in files.items():
@@ -52,6 +57,7 @@ class Ssh(Transport):
         self._transfer(keeper, words, "uploading", archive.stat().st_size, stdin=archive)
 
     def download(self, keeper: LockKeeper, folder: str, size: int) -> dict[str, bytes]:
+        """Fetch the files in `folder` as one tar archive. About `size` bytes are expected."""
         archive = new_folder(keeper) / "files.tar"
         line = f"cd {shlex.quote(folder)} && printf %s {_START.decode()} && tar cf - ."
         self._transfer(keeper, self.shell_words(line), "downloading", size, stdout=archive)
@@ -70,6 +76,7 @@ class Ssh(Transport):
             raise BoardFault("dropped", "the download was cut off") from None
 
     def explain(self, keeper: LockKeeper, fault: BoardFault) -> BoardFault:
+        """Return `fault` with the state and the remedy that ssh's own words point to."""
         said = (last_lines(fault.log) or fault.text).rstrip(".")
         for marker, state, remedy in _CAUSES:
             if marker in fault.log:
@@ -90,7 +97,7 @@ class Ssh(Transport):
 
 @functools.cache
 def _resolved(*words: str) -> str | None:
-    """The host and port behind an alias, from ssh's configuration alone."""
+    """Return the host and port behind an alias, from ssh's configuration alone."""
     lines = run_process(words, 30).output.splitlines()
     said = {name: value for name, _, value in (line.partition(" ") for line in lines)}
     if "hostname" not in said:

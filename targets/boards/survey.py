@@ -15,12 +15,13 @@ _SHOWN = ("model", "chipset", "os", "machine", "runner", "launcher")
 
 
 def survey(lab: BoardLab, needs: Needs) -> list[Unit]:
+    """Return the state of each board of `lab`, for programs with these `needs`."""
     try:
-        found, unusable = members(lab)
+        found = members(lab)
     except BoardFault as fault:
         return [_unusable("adb", fault)]
-    units = [_examine(member, lab.pool, needs) for member in found]
-    units += [_unusable(serial, fault) for serial, fault in unusable.items()]
+    units = [_examine(member, lab.pool, needs) for member in found.members]
+    units += [_unusable(serial, fault) for serial, fault in found.unusable.items()]
     return units or [Unit("adb", "missing", NO_BOARDS, usable=False)]
 
 
@@ -44,7 +45,8 @@ def _examine(member: Member, pool: PoolTable, needs: Needs) -> Unit:
         text = f"{quarantine_text(history, pool)}. A new run tries it once if no other board works"
         return Unit(name, "quarantined", text, usable=True, faulty=True)
     shown = [fit.identity[key] for key in _SHOWN if key in fit.identity]
-    shown += ["emulated, so no evidence about hardware"] * fit.emulated
+    if fit.emulated:
+        shown.append("emulated, so no evidence about hardware")
     return Unit(name, "ready", ", ".join(shown), usable=True)
 
 

@@ -21,14 +21,14 @@ _BRIEF_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Answer:
-    """Of a script that ran to its end."""
+    """The exit status and the output of a shell line that ran to its end."""
 
     status: int
     output: str
 
 
 class Transport(ABC):
-    """Its methods raise BoardFault."""
+    """A way to reach one board. Its methods run commands through a keeper, and raise BoardFault."""
 
     # The program that it needs, and how to get it.
     program: str
@@ -42,34 +42,38 @@ class Transport(ABC):
 
     @classmethod
     def missing(cls) -> str | None:
+        """Return how to install the transport's program, or None if it is installed."""
         return None if shutil.which(cls.program) else f"{cls.program} is not on PATH. {cls.remedy}"
 
     @property
     @abstractmethod
     def key(self) -> str:
-        """The same for every way in which a lab file can name this board."""
+        """Return the board's lock key, which is the same however a lab file names the board."""
 
     @abstractmethod
     def shell_words(self, line: str) -> list[str]:
-        """The command that has the board's sh run one line."""
+        """Return the command that has the board's sh run `line`."""
 
     @abstractmethod
     def upload(self, keeper: LockKeeper, files: Mapping[str, bytes], folder: str) -> None:
-        """Into a folder that exists."""
+        """Copy `files`, given by name, into a `folder` that exists on the board."""
 
     @abstractmethod
     def download(self, keeper: LockKeeper, folder: str, size: int) -> dict[str, bytes]:
-        """Every file in the folder, by its path within it. `size` is the bytes that are due."""
+        """Return the files in `folder`, by their paths in it. About `size` bytes are expected."""
 
     def connect(self, keeper: LockKeeper) -> None:  # noqa: B027 - most have nothing to do
-        """Called before the first command of each attempt."""
+        """Make the board reachable, before the first command of each attempt."""
 
     def explain(self, keeper: LockKeeper, fault: BoardFault) -> BoardFault:
-        """Why the board does not answer."""
+        """Return the best account of why the board does not answer, given the `fault` seen."""
         return fault
 
     def shell(self, keeper: LockKeeper, line: str, doing: str, deadline: float) -> Answer:
-        """No transport's exit status is believed: the board must print the line's own."""
+        """Run `line` on the board within `deadline` seconds. `doing` names the step in messages.
+
+        Transports can lose an exit status, so the board prints the line's own.
+        """
         mark = secrets.token_hex(6)
         words = self.shell_words(f'({line}) 2>&1; status=$?; echo; echo "{mark}=$status."')
         finished = keeper.run(Command(words, deadline))
@@ -103,10 +107,12 @@ def _fault(doing: str, finished: Finished, deadline: float) -> BoardFault:
 
 
 def new_folder(keeper: LockKeeper) -> Path:
+    """Make a local folder that `keeper` removes when it ends."""
     return Path(tempfile.mkdtemp(dir=keeper.scratch))
 
 
 def staged(keeper: LockKeeper, files: Mapping[str, bytes]) -> list[str]:
+    """Write `files` to a new local folder, and return their paths."""
     folder = new_folder(keeper)
     for name, data in files.items():
         (folder / name).write_bytes(data)

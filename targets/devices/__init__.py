@@ -1,1 +1,1 @@
-"""Devices run programs. They import no torch."""
+"""The devices, which run a program and return its outputs. They import no torch."""

@@ -14,7 +14,7 @@ from harness.targets.boards.survey import survey
 
 
 class Board(Device):
-    """`missing` and `describe` contact nothing, since every run calls them."""
+    """Runs each job on a board of the pool. With `exynos`, the board must have the right NPU."""
 
     name = "board"
 
@@ -26,14 +26,17 @@ class Board(Device):
 
     @property
     def kind(self) -> DeviceKind:
+        """Return `hardware`, unless the latest job ran on an emulated board."""
         emulated = self._latest is not None and self._latest.emulated
         return DeviceKind.EMULATED if emulated else DeviceKind.HARDWARE
 
     @property
     def identity(self) -> Mapping[str, str]:
+        """Return what the board that took the latest job said about itself."""
         return {} if self._latest is None else self._latest.identity
 
     def missing(self) -> str | None:
+        """Return the tools that are lacking to reach any board, or None. It contacts no board."""
         if not self._lab.boards:
             absent = adb.Adb.missing()
             return absent and f"{absent}, or list your boards in a lab file"
@@ -47,12 +50,14 @@ class Board(Device):
         return "; ".join(dict.fromkeys(problems))
 
     def self_test(self) -> str | None:
+        """Probe the boards, and return why none is usable, or None if one is."""
         units = survey(self._lab, self._needs)
         if any(unit.usable for unit in units):
             return None
         return "\n".join(f"{unit.name} ({unit.state}): {unit.text}" for unit in units)
 
     def survey(self, *, wanted: bool) -> Sequence[Unit]:
+        """Return each board's state. It starts adb's server to find boards only if `wanted`."""
         if self._lab.boards or wanted or adb.server_is_named():
             return survey(self._lab, self._needs)
         text = (
@@ -61,10 +66,12 @@ class Board(Device):
         return [Unit("adb", "unasked", text, usable=False)]
 
     def describe(self) -> str:
+        """Return the boards' names and transports. It contacts no board."""
         names = (f"{board.name} ({board.transport})" for board in self._lab.boards)
         return ", ".join(names) or "whichever boards adb lists"
 
     def run(self, job: Job) -> Execution:
+        """Lease a board that suits `job`, and run the job on it. Raises Failure."""
         needs = self._needs
         # A bundle, or a partitioner of the user's own, may be for another chipset than the lab's.
         if needs.chipset is not None and (chipset := compiled_for(job.program)):

@@ -14,16 +14,21 @@ _local = threading.local()
 
 
 class Emulator(Host):
+    """Runs a program on this machine, with the emulator in a child process for its delegates."""
+
     name = "emulator"
 
     @property
     def kind(self) -> DeviceKind:
+        """Return `emulated`."""
         return DeviceKind.EMULATED
 
     def describe(self) -> str:
+        """Return a line that tells the emulator from Arm's model and from hardware."""
         return "etconform's Ethos-U emulator; not Arm's model, and no evidence about hardware"
 
     def run(self, job: Job) -> Execution:
+        """Run `job`, with a new emulated NPU for each input set. Raises Failure."""
         from harness.targets.devices.ethosu_delegate import EmulatedNpu
 
         npus: list[DelegateHandler] = [EmulatedNpu(job.seed) for _ in job.input_sets]

@@ -20,6 +20,7 @@ class EmulatedNpu:
         self._delegates: dict[int, Delegate] = {}
 
     def __call__(self, call: DelegateCall) -> Sequence[bytes]:
+        """Execute the delegate of `call`, and return each output's bytes. Raises Failure."""
         if call.backend != "EthosUBackend":
             raise foreign_delegate("An Ethos-U", call.backend)
         try:

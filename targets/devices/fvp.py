@@ -1,5 +1,6 @@
 """Arm's Corstone FVP as a device. Written from its documentation; it has never met a real one."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,8 +12,10 @@ from fvp.corstone.simulator import SimulationError, Simulator
 from harness.core.values import Value
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Device, DeviceKind, Execution, Job
-from harness.targets.digests import file_sha256
 from harness.targets.lab import FvpSettings, NpuConfig
+from harness.targets.runner.build import file_sha256
+
+logger = logging.getLogger(__name__)
 
 VERDICTS = {
     Fault.CONFIG_MISMATCH: Verdict.INFRA_ERROR,
@@ -33,6 +36,8 @@ _TEST_FIRMWARE = {"u55": (128, "Shared_Sram"), "u85": (128, "Dedicated_Sram_384K
 
 
 class Fvp(Device):
+    """Runs programs for `npu` on the simulator that `settings` name, or else on one it finds."""
+
     name = "fvp"
 
     def __init__(self, npu: NpuConfig, settings: FvpSettings) -> None:
@@ -50,17 +55,22 @@ class Fvp(Device):
             self._firmware = discovery.find_test_firmware(self._board)
             if self._firmware is not None and not discovery.is_shim_file(self._firmware):
                 self._built_for = _TEST_FIRMWARE[npu.family]
+        if self._binary is not None:
+            logger.info("Found the simulator %s, with firmware %s", self._binary, self._firmware)
 
     @property
     def kind(self) -> DeviceKind:
+        """Return `simulated`, or `emulated` where the shim stands in for the FVP."""
         return DeviceKind.EMULATED if self._is_shim else DeviceKind.SIMULATED
 
     @property
     def recorded_name(self) -> str:
+        """Return `fvp`, or `shim` where the shim stands in for the FVP."""
         return "shim" if self._is_shim else self.name
 
     @property
     def identity(self) -> Mapping[str, str]:
+        """Return the simulator's version and the firmware's hash."""
         if self._binary is None or self._firmware is None or not self._firmware.is_file():
             return {}
         return {
@@ -69,6 +79,7 @@ class Fvp(Device):
         }
 
     def missing(self) -> str | None:
+        """Return what is wrong with the simulator or the firmware, with the remedy, or None."""
         table = f"[fvp.{self._npu.family}] of the lab file"
         if self._binary is None:
             return (
@@ -90,14 +101,17 @@ class Fvp(Device):
         return self._firmware_mismatch()
 
     def describe(self) -> str:
+        """Return the simulator's version, its path and the firmware's."""
         assert self._binary is not None
         return f"{discovery.identify(self._binary).text} ({self._binary}, {self._firmware})"
 
     def run(self, job: Job) -> Execution:
+        """Start the simulator once for each input set of `job`. Raises Failure."""
         assert self._binary is not None and self._firmware is not None
         if any(spec.kind != "tensor" for specs in job.output_specs for spec in specs):
             message = "The firmware writes only outputs that are tensors. Use --device emulator"
             raise Failure(Verdict.UNSUPPORTED, message)
+        logger.info("Starting %s for each of %d input sets", self._binary, len(job.input_sets))
         simulator = Simulator(self._board, self._binary, self._firmware, self._npu.macs, self._fast)
         try:
             runs = [

@@ -1,16 +1,14 @@
 """Devices that run programs on this machine, through the C++ runner."""
 
-import contextlib
 import functools
 import platform
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from harness.core.isolation import Worker
 from harness.core.verdicts import Failure
 from harness.interfaces.device import Device, DeviceKind, Execution, Job
-from harness.targets.digests import file_sha256
-from harness.targets.runner.build import missing_tools, runner_path
+from harness.targets.runner.build import file_sha256, missing_tools, runner_path
 from harness.targets.runner.client import DelegateCall, DelegateHandler, Runner
 
 # A runner for each thread: it serves one program at a time, and dies with the thread that made it.
@@ -18,22 +16,28 @@ _local = threading.local()
 
 
 class Host(Device):
+    """Runs a program with ExecuTorch's C++ runtime on this machine."""
+
     name = "host"
 
     @property
     def kind(self) -> DeviceKind:
+        """Return `host`."""
         return DeviceKind.HOST
 
     @property
     def identity(self) -> Mapping[str, str]:
+        """Return this machine's system and architecture, and the runner's hash."""
         identity = {"os": platform.system(), "machine": platform.machine()}
         runner: Runner | None = getattr(_local, "runner", None)
         return identity | ({"runner_sha256": file_sha256(runner.binary)} if runner else {})
 
     def missing(self) -> str | None:
+        """Return what is lacking to build the runner, or None."""
         return missing_tools()
 
     def self_test(self) -> str | None:
+        """Build the runner if need be, and return why that failed, or None."""
         try:
             runner_path()
         except Failure as failure:
@@ -41,23 +45,16 @@ class Host(Device):
         return None
 
     def describe(self) -> str:
+        """Return a line that names this machine's system and architecture."""
         return f"ExecuTorch's runtime on {platform.system()} {platform.machine()}"
 
     def run(self, job: Job) -> Execution:
+        """Run `job`, whose delegates must all be linked into the runner. Raises Failure."""
         return run_on_host(job, [None] * len(job.input_sets))
 
 
-def run_with_delegate(
-    job: Job, name: str, make_handler: Callable[[], DelegateHandler]
-) -> Execution:
-    """Answers delegate calls in a child process. Each input set gets a new handler."""
-    handlers = [make_handler() for _ in job.input_sets]
-    with contextlib.closing(Worker(name, handlers)) as worker:
-        return run_with_worker(job, worker)
-
-
 def run_with_worker(job: Job, worker: Worker[list[DelegateHandler]]) -> Execution:
-    """The worker holds a handler for each input set."""
+    """Run `job`, passing its delegate calls to `worker`, which has a handler for each input set."""
 
     def forward(number: int, call: DelegateCall) -> Sequence[bytes]:
         return worker.call(functools.partial(_handle, number, call), job.deadline)
@@ -66,6 +63,7 @@ def run_with_worker(job: Job, worker: Worker[list[DelegateHandler]]) -> Executio
 
 
 def run_on_host(job: Job, handlers: Sequence[DelegateHandler | None]) -> Execution:
+    """Run `job` in this thread's runner, with one of `handlers` for each input set."""
     runner = _shared_runner()
     runner.load(job.program, job.deadline)
     output_sets = []

@@ -1,5 +1,6 @@
 """Arm's TOSA reference model as a device."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -7,16 +8,20 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from harness.core.isolation import Worker
 from harness.core.toolchain import toolchain
 from harness.core.values import Array, Value
 from harness.core.verdicts import Failure, Link, Verdict
 from harness.interfaces.device import DeviceKind, Execution, Job
-from harness.targets.devices.host import Host, run_with_delegate
-from harness.targets.runner.client import DelegateCall, foreign_delegate
+from harness.targets.devices.host import Host, run_with_worker
+from harness.targets.runner.client import DelegateCall, DelegateHandler, foreign_delegate
 
 
 class TosaReference(Host):
-    """`graphs` maps the blobs of other back ends to the TOSA graphs that stand in for them."""
+    """Runs a program on this machine, with the TOSA reference model for its delegates.
+
+    `graphs` maps the blobs of other back ends to the TOSA graphs that stand in for them.
+    """
 
     name = "tosa_reference"
     link = Link.TOSA_GRAPH
@@ -26,21 +31,27 @@ class TosaReference(Host):
 
     @property
     def kind(self) -> DeviceKind:
+        """Return `simulated`."""
         return DeviceKind.SIMULATED
 
     def missing(self) -> str | None:
+        """Return what is lacking of the reference model or the runner's tools, or None."""
         if importlib.util.find_spec("tosa_reference_model") is None:
             return "the TOSA reference model was not found; run `pip install 'executorch[ethos-u]'`"
         return super().missing()
 
     def describe(self) -> str:
+        """Return the reference model's name and version."""
         return f"Arm's TOSA reference model {toolchain().get('tosa-tools', '')}"
 
     def run(self, job: Job) -> Execution:
+        """Run `job`, with the reference model in a child process. Raises Failure."""
         # Here, so that the forked child inherits them and does not load them for each case.
         for module in ("tosa_reference_model", "tosa.TosaGraph"):
             importlib.import_module(module)
-        return run_with_delegate(job, "The TOSA reference model", lambda: self._evaluate)
+        handlers: list[DelegateHandler] = [self._evaluate for _ in job.input_sets]
+        with contextlib.closing(Worker("The TOSA reference model", handlers)) as worker:
+            return run_with_worker(job, worker)
 
     def _evaluate(self, call: DelegateCall) -> Sequence[bytes]:
         import tosa_reference_model as model
@@ -68,7 +79,7 @@ class TosaReference(Host):
 
 
 def _stored(value: Value) -> Array:
-    """A delegate gets a tensor's memory, so a channels-last one has the shape NHWC."""
+    """Return a tensor as it lies in memory, so a channels-last one has the shape NHWC."""
     array = value.array.transpose(value.spec.dim_order)
     # The model takes the types that NumPy lacks as plain bits.
     return np.array(array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array)

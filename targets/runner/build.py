@@ -4,6 +4,7 @@ import errno
 import functools
 import hashlib
 import importlib.util
+import logging
 import os
 import shlex
 import shutil
@@ -16,6 +17,8 @@ from fvp.process import run_process
 from harness.core.cache import spare_folder, trusted_folder
 from harness.core.verdicts import Failure, Verdict
 
+logger = logging.getLogger(__name__)
+
 SOURCES = (Path(__file__).parents[2] / "runtime").resolve()
 BINARY = "etconform_runner"
 DEFAULT_EXECUTORCH = "1.6.0"
@@ -25,7 +28,7 @@ _unwritable: set[Path] = set()
 
 
 def missing_tools() -> str | None:
-    """What the build lacks, and how to get it."""
+    """Return what the build lacks and how to get it, or None if it lacks nothing."""
     if _compiler() is None:
         named = os.environ.get("CXX")
         cause = (
@@ -39,12 +42,13 @@ def missing_tools() -> str | None:
 
 
 def missing_cmake() -> str | None:
+    """Return how to install CMake or Ninja, or None if both are installed."""
     absent = next((tool for tool in ("cmake", "ninja") if find_tool(tool) is None), None)
     return absent and f"{absent} was not found; run `pip install {absent}`"
 
 
 def runner_path() -> Path:
-    """The runner for the installed ExecuTorch. Raises Failure if it cannot be built."""
+    """Return the runner for the installed ExecuTorch, building it if need be. Raises Failure."""
     root, compiler = _executorch_root(), _compiler()
     if root is None or compiler is None:
         raise Failure(Verdict.NOT_RUN, f"The runner cannot be built: {missing_tools()}")
@@ -89,6 +93,8 @@ def _build_once(binary: Path, executorch_root: Path) -> None:
 
 
 def compile_runner(folder: Path, executorch_root: Path, *options: str) -> Path:
+    """Build the runner in `folder` with further CMake `options`, and return it. Raises Failure."""
+    logger.info("Building the runner in %s, against %s", folder, executorch_root)
     _cmake(
         *("-S", str(SOURCES), "-B", str(folder), "-G", "Ninja"),
         f"-DCMAKE_MAKE_PROGRAM={find_tool('ninja')}",
@@ -101,12 +107,12 @@ def compile_runner(folder: Path, executorch_root: Path, *options: str) -> Path:
 
 
 def libraries_of(binary: Path, executorch_root: Path) -> list[Path]:
-    """The shared libraries of an ExecuTorch install that a binary names, itself or through them."""
+    """Return the shared libraries under `executorch_root` that `binary` needs."""
     return linked_libraries(binary, executorch_root.glob("lib*/*.so*"))
 
 
 def linked_libraries(binary: Path, candidates: Iterable[Path]) -> list[Path]:
-    """Those of `candidates` that a binary names, itself or through one of them."""
+    """Return those of `candidates` that `binary` names, itself or through one of them."""
     libraries = sorted(path for path in candidates if path.is_file())
     used = [binary]
     for file in used:
@@ -119,15 +125,32 @@ def linked_libraries(binary: Path, candidates: Iterable[Path]) -> list[Path]:
 
 @functools.cache
 def host_libraries(binary: Path) -> list[Path]:
+    """Return the shared libraries of the installed ExecuTorch that `binary` needs."""
     root = _executorch_root()
     return [] if root is None else libraries_of(binary, root)
 
 
 def sources_digest() -> str:
+    """Return a hash of the runner's C++ sources and its build file."""
     digest = hashlib.sha256()
     for source in [SOURCES / "CMakeLists.txt", *sorted((SOURCES / "src").iterdir())]:
         digest.update(source.name.encode() + source.read_bytes())
     return digest.hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    """Return the hash of the runner or firmware at `path`, or nothing if it cannot be read."""
+    try:
+        status = path.stat()
+        return _sha256(path, status.st_size, status.st_mtime_ns)
+    except OSError:
+        return ""
+
+
+@functools.cache
+def _sha256(path: Path, size: int, modified: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _cmake(*arguments: str) -> None:
@@ -164,5 +187,5 @@ def _compiler() -> Path | None:
 
 
 def find_tool(name: str) -> str | None:
-    """Prefers the pinned copy beside this Python: the system's CMake is often too old."""
+    """Find the program `name`, first beside this Python: the system's CMake is often too old."""
     return shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)

@@ -1,6 +1,7 @@
 """Drives one runner process over its pipe."""
 
 import contextlib
+import logging
 import os
 import select
 import subprocess
@@ -19,12 +20,16 @@ from harness.core.values import NO_DATA, Spec, Value, Values
 from harness.core.verdicts import Failure, Verdict
 from harness.targets.runner.wire import Message, Reader, pack_bytes, pack_values
 
+logger = logging.getLogger(__name__)
+
 _NAME = "The runner"
 _CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class DelegateCall:
+    """The runtime's request to execute a delegate whose back end is not linked into the runner."""
+
     # Tells apart the delegates of one run, which may hold equal blobs and different state.
     instance: int
     backend: str
@@ -38,9 +43,15 @@ DelegateHandler = Callable[[DelegateCall], Sequence[bytes]]
 
 
 class Runner:
-    """Any Failure ends the process, since the program may have damaged it."""
+    """A process of the C++ runner, which loads and runs one program after another.
+
+    Requests and answers travel over its pipes (see `wire`), and its standard error is the log.
+    During a run it may send delegate calls, which a Python handler answers. Any Failure ends the
+    process, since the program may have damaged it.
+    """
 
     def __init__(self, binary: Path) -> None:
+        logger.info("Starting the runner %s", binary)
         self.binary = binary
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives as long as the runner
         self._process = subprocess.Popen(
@@ -62,15 +73,16 @@ class Runner:
 
     @property
     def usable(self) -> bool:
+        """Return whether the runner is alive, and was started by this very process."""
         return self._owner == os.getpid() and self._stop.alive and self._process.poll() is None
 
     @property
     def log(self) -> str:
-        """What the runtime has printed since the program was loaded."""
+        """Return what the runtime has printed since the program was loaded."""
         return read_log(self._log)
 
     def load(self, program: bytes, deadline: float) -> tuple[Spec, ...]:
-        """Returns what the program's first method takes."""
+        """Load `program` within `deadline` seconds, and return its first method's input specs."""
         if self._has_loaded:
             # The runner shares this position, so it too goes back to the start.
             self._log.seek(0)
@@ -80,9 +92,14 @@ class Runner:
         return tuple(value.spec for value in inputs)
 
     def run(self, inputs: Values, handler: DelegateHandler | None, deadline: float) -> Values:
+        """Run the loaded program on `inputs` within `deadline` seconds, and return its outputs.
+
+        `handler` answers the delegate calls, and its time is not counted. Raises Failure.
+        """
         return self._exchange(Message.RUN + pack_values(inputs), handler or _no_delegate, deadline)
 
     def close(self) -> None:
+        """End the process and wait for it."""
         self._stop()
 
     def _exchange(self, request: bytes, handler: DelegateHandler, deadline: float) -> Values:
@@ -147,7 +164,7 @@ class Runner:
 
 
 def foreign_delegate(device: str, backend: str) -> Failure:
-    """The failure for a program that `device` cannot run, since it is for another back end."""
+    """Return the failure for a program that `device` cannot run, since it is for `backend`."""
     return Failure(
         Verdict.INFRA_ERROR,
         f"{device} cannot execute {backend} delegates, so the program may be sound. "

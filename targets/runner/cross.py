@@ -56,13 +56,13 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
 
 
 def built_runner(platform: str) -> Path:
-    """Where the runner goes by default. One of other sources or another release is not found."""
+    """Return the default path of the runner for `platform`, these sources and this ExecuTorch."""
     name = f"{platform}-{_executorch_version()}-{build.sources_digest()[:8]}"
     return trusted_folder("board-runner") / name / build.BINARY
 
 
 def wheel_folder() -> Path:
-    """Where the aarch64 wheel's `executorch` folder is kept."""
+    """Return where the aarch64 wheel's `executorch` folder is kept."""
     return trusted_folder("aarch64-wheel") / _executorch_version() / "executorch"
 
 

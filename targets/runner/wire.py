@@ -13,6 +13,8 @@ _DTYPE_NUMBERS = {name: number for number, name in DTYPE_NAMES.items()}
 
 
 class Message(bytes, Enum):
+    """The first byte of a message, which says what follows."""
+
     LOAD = b"L"
     RUN = b"R"
     VALUES = b"V"
@@ -22,10 +24,12 @@ class Message(bytes, Enum):
 
 
 def pack_bytes(data: bytes) -> bytes:
+    """Return `data` with its length before it."""
     return struct.pack("<Q", len(data)) + data
 
 
 def pack_values(values: Sequence[Value]) -> bytes:
+    """Return the count of `values`, then the kind, dtype, shape, dim order and data of each."""
     parts = [struct.pack("<I", len(values))]
     for value in values:
         spec = value.spec
@@ -45,9 +49,11 @@ class Reader:
         self._read = read
 
     def message(self) -> Message:
+        """Read the byte that starts a message. Raises ValueError for an unknown one."""
         return Message(self._read(1))
 
     def number(self, size: int = 8) -> int:
+        """Read an unsigned little-endian integer of `size` bytes."""
         return int.from_bytes(self._read(size), "little")
 
     def data(self) -> bytes:
@@ -57,9 +63,11 @@ class Reader:
         return self._read(size)
 
     def text(self) -> str:
+        """Read a length, and that many bytes of UTF-8."""
         return self.data().decode(errors="replace")
 
     def values(self) -> Values:
+        """Read values as `pack_values` writes them. Raises ValueError for a malformed one."""
         return tuple(self._value() for _ in range(self.number(4)))
 
     def _value(self) -> Value:

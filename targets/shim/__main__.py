@@ -18,6 +18,7 @@ class _TimeLimit(BaseException):
 
 
 def main(argv: list[str]) -> int:
+    """Act as an FVP, and return its exit status. `argv` is an NPU family, then the FVP's words."""
     board = BOARDS[argv[0]]
     parser = _parser(board)
     options, ignored = parser.parse_known_args(argv[1:])

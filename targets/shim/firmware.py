@@ -18,11 +18,14 @@ _DEADLINE = 24 * 3600.0
 
 
 class Firmware:
+    """Acts as the firmware on an NPU of this `family` and `macs`, with its files in `folder`."""
+
     def __init__(self, family: str, macs: int, folder: Path) -> None:
         self._npu = (family, macs)
         self._folder = folder
 
     def run(self, words: list[str]) -> None:
+        """Run the guest's command line `words`. Errors are printed, as the firmware prints them."""
         try:
             self._run(words)
         except Failure as failure:

@@ -12,6 +12,7 @@ _INDEX_BYTES = 4
 
 
 def dma(registers: Registers, _parameter: int) -> Dma:
+    """Decode the transfer that `registers` describe."""
     modes = _U85_DIMENSIONS if registers.is_u85 else _U55_DIMENSIONS
     dimensions = registers.choice(fields.DMA_DIMENSIONS_M1, modes, "DMA stride mode")
     source = _side(registers, fields.DMA_SOURCE, dimensions)

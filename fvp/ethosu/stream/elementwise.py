@@ -12,6 +12,8 @@ from fvp.ethosu.stream.registers import Registers, meaning_of
 
 
 class Broadcast(IntFlag):
+    """The axes along which an operand is repeated."""
+
     HEIGHT = 1
     WIDTH = 2
     CHANNELS = 4
@@ -38,6 +40,7 @@ _U55_ADDITION_HEADROOM = {8: 20, 16: 15}
 
 
 def elementwise(registers: Registers, parameter: int) -> Elementwise:
+    """Decode the elementwise operation that `registers` describe. `parameter` is its mode."""
     modes = _U85_MODES if registers.is_u85 else _U55_MODES
     mode = meaning_of(parameter, modes, "elementwise mode")
     if registers[fields.IFM_UPSCALE]:

@@ -19,6 +19,8 @@ from fvp.ethosu.stream.registers import Registers
 
 
 class Storage(IntEnum):
+    """The U85's codes for where a feature map is kept."""
+
     FOUR_TILES = 0
     THREE_TILES = 1
     CHAINED = 2
@@ -30,7 +32,7 @@ _IS_BRICK_LAYOUT = {0: False, 1: True}
 
 
 def output_shape(registers: Registers) -> Shape:
-    """The shape that is computed, before any transpose."""
+    """Return the shape that is computed, before any transpose."""
     return (
         registers[fields.OFM_HEIGHT_M1] + 1,
         registers[fields.OFM_WIDTH_M1] + 1,
@@ -39,6 +41,7 @@ def output_shape(registers: Registers) -> Shape:
 
 
 def element_type(registers: Registers, port: Port) -> ElementType:
+    """Return the element type of the feature map at `port`."""
     element = _ELEMENT_TYPES[registers[port.signed]][registers[port.log2_bytes]]
     if element.bits == 64 and not element.signed:
         raise NotModelledError("unsigned 64-bit feature maps are not modelled")
@@ -46,6 +49,7 @@ def element_type(registers: Registers, port: Port) -> ElementType:
 
 
 def feature_map(registers: Registers, port: Port, shape: Shape) -> FeatureMap:
+    """Decode the feature map at `port`, given the `shape` that the operation implies."""
     element = element_type(registers, port)
     zero_point = registers.integer(port.zero_point, signed=element.signed)
     storage = registers[port.storage] if registers.is_u85 else Storage.FOUR_TILES
@@ -59,6 +63,7 @@ def feature_map(registers: Registers, port: Port, shape: Shape) -> FeatureMap:
 
 
 def scalar(registers: Registers, port: Port, value: Field) -> FeatureMap:
+    """Decode the constant in the field `value`, with the type and the zero point of `port`."""
     element = element_type(registers, port)
     zero_point = registers.integer(port.zero_point, signed=element.signed)
     constant = Immediate(registers.integer(value, signed=element.signed))
@@ -75,7 +80,7 @@ def _tiled(registers: Registers, port: Port, shape: Shape, element: ElementType)
 
 
 def _tiles(registers: Registers, port: Port, shape: Shape) -> tuple[Tile, ...]:
-    """Tiles 0 and 2 make the left column, 1 and 3 the right. Empty ones are left out."""
+    """Return the tiles that are not empty. 0 and 2 make the left column, 1 and 3 the right."""
     height, width, _ = shape
     split = min(width, registers[port.width0_m1] + 1)
     columns = ((0, split, port.height0_m1), (split, width - split, port.height1_m1))

@@ -11,6 +11,8 @@ PAYLOAD = 16
 
 
 class Field(NamedTuple):
+    """A run of `bits` bits in a register, starting at bit `low`."""
+
     register: Register
     low: int = 0
     bits: int = 16
@@ -83,6 +85,8 @@ SCALE_LENGTH = Field(Register.SCALE_LENGTH, PAYLOAD, 20)
 
 
 class KernelAxisFields(NamedTuple):
+    """The fields that describe one axis of a kernel."""
+
     size_m1: Field
     stride_low_bit: Field
     stride_high_bit: Field
@@ -110,6 +114,8 @@ KERNEL_X = KernelAxisFields(
 
 
 class ScaleFields(NamedTuple):
+    """The fields that describe one fixed-point scale."""
+
     multiplier: Field
     shift: Field
     rounding: Field
@@ -163,6 +169,8 @@ U85_SPARSE_WEIGHTS = Field(Register.WEIGHT_FORMAT, 4, 1)
 
 
 class ResizeAxis(NamedTuple):
+    """The fields that describe one axis of a resize."""
+
     input_size_m1: Field
     numerator_m1: Field
     offset: Field
@@ -186,6 +194,8 @@ RESIZE_X = _resize_axis("X", KERNEL_X)
 
 
 class DmaPort(NamedTuple):
+    """The fields and registers that describe one side of a transfer."""
+
     region: Field
     on_chip: Field
     indexed: Field

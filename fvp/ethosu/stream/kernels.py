@@ -34,6 +34,7 @@ _WEIGHTS_FROM_IFM2 = 1
 
 
 def convolution(registers: Registers, parameter: int) -> Convolution:
+    """Decode a dense convolution, or the matrix product that `parameter` selects on the U85."""
     shape, kernel = output_shape(registers), _kernel(registers)
     depth = registers[fields.IFM_DEPTH_M1] + 1
     ifm = _input(registers, kernel, shape, depth)
@@ -51,6 +52,7 @@ def convolution(registers: Registers, parameter: int) -> Convolution:
 
 
 def depthwise(registers: Registers, _parameter: int) -> Convolution:
+    """Decode the depthwise convolution that `registers` describe."""
     shape, kernel = output_shape(registers), _kernel(registers)
     ifm = _input(registers, kernel, shape, shape[2])
     weights = _encoded_weights(registers, Traversal.DEPTHWISE, kernel, ifm, shape[2])
@@ -59,6 +61,7 @@ def depthwise(registers: Registers, _parameter: int) -> Convolution:
 
 
 def pool(registers: Registers, parameter: int) -> Pool:
+    """Decode the pool that `registers` describe. `parameter` is its mode."""
     modes = _U85_POOL_MODES if registers.is_u85 else _U55_POOL_MODES
     mode = meaning_of(parameter, modes, "pooling mode")
     shape, kernel = output_shape(registers), _kernel(registers)

@@ -55,6 +55,8 @@ _U85_TABLE_TYPES = {
 
 
 class U55Function(IntEnum):
+    """The U55's codes for activation functions."""
+
     CLAMP = 0
     TANH = 3
     SIGMOID = 4
@@ -63,17 +65,21 @@ class U55Function(IntEnum):
 
 
 class U85Function(IntEnum):
+    """The U85's codes for activation functions, other than its tables."""
+
     CLAMP = 0
     TANH = 10
     SIGMOID = 11
 
 
 def rounding(registers: Registers, scale_fields: ScaleFields) -> Rounding:
+    """Decode the rounding mode in `scale_fields`."""
     modes = _U85_ROUNDINGS if registers.is_u85 else _U55_ROUNDINGS
     return registers.choice(scale_fields.rounding, modes, "rounding mode")
 
 
 def scale(registers: Registers, scale_fields: ScaleFields) -> Scale:
+    """Decode the scale in `scale_fields`."""
     return Scale(
         registers[scale_fields.multiplier],
         registers[scale_fields.shift],
@@ -83,7 +89,7 @@ def scale(registers: Registers, scale_fields: ScaleFields) -> Scale:
 
 
 def accumulator_scale(registers: Registers, accumulator_bits: int) -> Scale | ChannelScales:
-    """The OFM scale register or the per-channel records, whichever the stream selects."""
+    """Decode the OFM scale register or the per-channel records, whichever the stream selects."""
     ofm_scale = fields.U85_OFM_SCALE if registers.is_u85 else fields.U55_OFM_SCALE
     if registers[fields.OFM_USES_SCALE_REGISTER]:
         return scale(registers, ofm_scale)
@@ -101,6 +107,7 @@ def accumulator_scale(registers: Registers, accumulator_bits: int) -> Scale | Ch
 
 
 def output(registers: Registers, shape: Shape, scaling: Scale | ChannelScales) -> Output:
+    """Decode how a result of this `shape` is activated and stored, after its `scaling`."""
     if not registers.is_u85:
         ofm = feature_map(registers, fields.OFM, shape)
         clamp, table = _u55_activation(registers, ofm.type)

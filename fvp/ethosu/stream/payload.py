@@ -14,19 +14,23 @@ _COP2_COMMAND_ENTRY = 1
 
 
 class Tag(IntEnum):
+    """The kinds of entry in a COP1 payload."""
+
     CONFIGURATION = 1
     COMMANDS = 2
     FILLER = 5
 
 
 class Product(IntEnum):
+    """The configuration word's codes for the NPU families."""
+
     U55 = 0
     U65 = 1
     U85 = 2
 
 
 def unpack_payload(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
-    """The NPU that the payload is for, and the words of its command stream."""
+    """Return the NPU that `payload` is for, and its command words. Raises EmulatorError."""
     if payload[:4] == b"COP1":
         return _unpack_cop1(payload)
     if payload[:4] == b"COP2":

@@ -29,12 +29,16 @@ from fvp.ethosu.stream.resize import resize
 
 
 class DecodedCommand(NamedTuple):
+    """A command that starts an operation, with all that the registers held for it."""
+
     offset: int  # in bytes from the first command, as in Vela's listing
     opcode: Opcode
     operation: Operation
 
 
 class DecodedStream(NamedTuple):
+    """A whole command stream, and the NPU that it was compiled for."""
+
     npu: Npu
     steps: tuple[DecodedCommand, ...]
 
@@ -63,6 +67,7 @@ _POINT_KERNEL = Kernel(_POINT, _POINT, Upscale.NONE)
 
 
 def decode_program(payload: bytes) -> DecodedStream:
+    """Decode a driver `payload` for running. Raises EmulatorError."""
     npu, words = unpack_payload(payload)
     return DecodedStream(npu, tuple(decode_steps(npu, words, batch_copies=not npu.is_u85)))
 
@@ -70,9 +75,10 @@ def decode_program(payload: bytes) -> DecodedStream:
 def decode_steps(
     npu: Npu, words: Sequence[int], *, batch_copies: bool = False
 ) -> Iterator[DecodedCommand]:
-    """The operations in stream order, up to the last stop command that can be reached.
+    """Yield the operations in `words`, up to the last stop command that can be reached.
 
-    A batch of copies goes on growing after it is yielded.
+    With `batch_copies`, consecutive plain copies become one CopyBatch, which goes on growing after
+    it is yielded. Raises EmulatorError at a command that cannot be decoded.
     """
     targets = _branch_targets(npu, words)
     last_target = max(targets, default=0)

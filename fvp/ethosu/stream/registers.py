@@ -14,10 +14,12 @@ _ADDRESS_BITS = 40
 
 
 def sign_extend(value: int, bits: int) -> int:
+    """Read `value` as a two's complement number of `bits` bits."""
     return value - (value >> (bits - 1) << bits)
 
 
 def meaning_of(code: int, meanings: Mapping[int, Meaning], what: str) -> Meaning:
+    """Look `code` up in `meanings`, or raise StreamError for an undefined `what`."""
     if code not in meanings:
         raise StreamError(f"undefined {what} {code}")
     return meanings[code]
@@ -33,7 +35,7 @@ class _Values(dict[Register, int]):
 
 
 class Registers:
-    """Reading a register that the stream has not set is an error: no reset value is assumed."""
+    """The registers that the stream has set. Reading any other raises: no reset is assumed."""
 
     def __init__(self, npu: Npu) -> None:
         self.npu = npu
@@ -50,15 +52,18 @@ class Registers:
         return self.values[register] >> low & (1 << bits) - 1
 
     def integer(self, field: Field, *, signed: bool) -> int:
+        """Return the value of `field`, as a two's complement number if `signed`."""
         return sign_extend(self[field], field.bits) if signed else self[field]
 
     def choice(self, field: Field, meanings: Mapping[int, Meaning], what: str) -> Meaning:
+        """Look the value of `field` up in `meanings`, as `meaning_of` does."""
         return meaning_of(self[field], meanings, what)
 
     def address(self, register: Register) -> int:
-        """The payload, with the parameter's low byte above it."""
+        """Return the address in `register`: the payload, with the parameter's low byte above."""
         value = self.values[register]
         return value >> PAYLOAD | (value & 0xFF) << 32
 
     def stride(self, register: Register) -> int:
+        """Return the signed distance in bytes that `register` holds."""
         return sign_extend(self.address(register), _ADDRESS_BITS)

@@ -10,6 +10,7 @@ _MODES = {int(mode): mode for mode in ResizeMode}
 
 
 def resize(registers: Registers, parameter: int) -> Resize:
+    """Decode the resize that `registers` describe. `parameter` is its mode."""
     mode = meaning_of(parameter, _MODES, "resize mode")
     if mode is ResizeMode.REPLICATE:
         raise NotModelledError("resizing by replication is not modelled")

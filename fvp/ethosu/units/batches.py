@@ -10,9 +10,10 @@ from fvp.ethosu.units.output import finished_values
 
 
 def copy_at_once(batch: CopyBatch, state: State) -> bool:
-    """False, with nothing written, where the copies must run one by one.
+    """Run all the copies of `batch` together, and return whether that was possible.
 
-    That is so if one may read what another writes, or if there is an error to pin on one of them.
+    It is not if one may read what another writes, or if one of them is faulty. Nothing is then
+    written, and the caller must run them one by one.
     """
     ifm, output = batch.first.ifm, batch.first.output
     assert ifm is not None and output is not None
@@ -35,7 +36,7 @@ def copy_at_once(batch: CopyBatch, state: State) -> bool:
 
 
 def _at_every_address(feature_map: FeatureMap, addresses: list[int]) -> Strided:
-    """The map as it would lie at each byte from the lowest of the addresses to the highest."""
+    """Return the map as it would lie at each byte from the lowest address to the highest."""
     shape, element, _, storage = feature_map
     assert isinstance(storage, Tiled)
     lowest = min(addresses)
@@ -44,6 +45,7 @@ def _at_every_address(feature_map: FeatureMap, addresses: list[int]) -> Strided:
 
 
 def one_copy(batch: CopyBatch, number: int) -> Pool:
+    """Return copy `number` of `batch` as a pool of its own."""
     ifm, output = batch.first.ifm, batch.first.output
     assert ifm is not None and output is not None
     return batch.first._replace(

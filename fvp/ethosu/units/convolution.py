@@ -15,6 +15,7 @@ from fvp.ethosu.weights.cache import WeightCache
 
 
 def convolve(operation: Convolution, state: State, cache: WeightCache) -> None:
+    """Execute `operation` on `state`, taking decoded weights from `cache`."""
     ifm, kernel, source, accumulators, output = operation
     limits.require_within(kernel.y.taps * kernel.x.taps, limits.MAX_KERNEL_TAPS, "kernel taps")
     weights: NDArray[Any]  # output channel, kernel row, kernel column, input channel

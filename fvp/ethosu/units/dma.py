@@ -11,18 +11,20 @@ _BYTES_PER_ELEMENT = 8  # the size limit counts 64-bit values
 
 
 def side_block(dma: Dma, side: DmaSide, highest_index: int) -> Strided:
-    """The bytes that one side of a transfer reaches, as planes of rows."""
+    """Return the bytes that one `side` of `dma` reaches, as planes of rows."""
     rows = highest_index + 1 if side.indexed else dma.rows
     shape, strides = (dma.planes, rows, dma.row_bytes), (side.plane_stride, side.row_stride, 1)
     return Strided(side.region, side.address, UINT8, shape, strides)
 
 
 def index_block(dma: Dma, indices: DmaIndices) -> Strided:
+    """Return the block of memory that holds the `indices` of `dma`."""
     strides = (indices.plane_stride, INT32.bits // 8)
     return Strided(indices.region, indices.address, INT32, (dma.planes, dma.rows), strides)
 
 
 def transfer(dma: Dma, state: State) -> None:
+    """Execute `dma` on `state`. Raises StreamError for an index that is out of range."""
     indices = np.zeros((1, 1), np.int64)
     if dma.indices is not None:
         stored = state.memory.view(index_block(dma, dma.indices))

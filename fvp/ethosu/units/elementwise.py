@@ -15,7 +15,7 @@ _LONGEST_SHIFT = 63
 
 
 def _comparison(compare: np.ufunc) -> Callable[[Values, Values], Values]:
-    """True is all ones."""
+    """Return `compare` as the NPU computes it, where true is all ones."""
     return lambda a, b: np.negative(compare(a, b).astype(np.int64))
 
 
@@ -65,6 +65,7 @@ _FUNCTIONS: dict[Mode, Callable[..., Values]] = {
 
 
 def combine(operation: Elementwise, state: State) -> None:
+    """Execute the elementwise `operation` on `state`."""
     mode, shape, operands, shift_rounding, output = operation
     loaded = [state.load(operand.source) for operand in operands]
     state.reserve(shape)

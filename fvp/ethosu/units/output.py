@@ -10,7 +10,7 @@ from fvp.ethosu.units.tables import apply_curve, look_up
 
 
 def starting_values(accumulators: Accumulators, state: State) -> Values | None:
-    """What the accumulators hold before an operation; None if they are reset."""
+    """Return what `accumulators` hold before an operation, or None if they are reset."""
     if isinstance(accumulators.start, FeatureMap):
         return state.load(accumulators.start)
     if accumulators.start is Start.ZERO:
@@ -25,12 +25,14 @@ def starting_values(accumulators: Accumulators, state: State) -> Values | None:
 def finish_accumulation(
     values: Values, accumulators: Accumulators, output: Output | None, state: State
 ) -> None:
+    """Wrap `values` to the width of `accumulators`, keep them, and write any `output`."""
     state.accumulators = wrap(values, accumulators.bits)
     if output is not None:
         write_output(state.accumulators, output, state)
 
 
 def write_output(values: Values, output: Output, state: State) -> None:
+    """Finish `values`, reverse or transpose them as `output` says, and store them."""
     values = finished_values(values, output, state)
     if output.reversed_axis is not None:
         values = np.flip(values, output.reversed_axis)
@@ -38,6 +40,7 @@ def write_output(values: Values, output: Output, state: State) -> None:
 
 
 def finished_values(values: Values, output: Output, state: State) -> Values:
+    """Return `values` after the scale, zero point, clamp and table of `output`."""
     scale, clamp, table, _, _, ofm = output
     if isinstance(scale, Scale):
         values = apply_scale(values, scale)

@@ -23,6 +23,7 @@ _MERGE: dict[PoolMode, np.ufunc] = {
 
 
 def pool(operation: Pool, state: State) -> None:
+    """Execute the pooling `operation` on `state`."""
     mode, ifm, kernel, accumulators, output = operation
     shape = accumulators.shape
     if ifm is None:
@@ -63,7 +64,7 @@ def _window_sums(values: Values, kernel: Kernel, shape: Shape, state: State) -> 
 
 
 def _average(values: Values, kernel: Kernel, shape: Shape, state: State) -> Values:
-    """Divides by the number of real taps, with ties away from zero."""
+    """Divide each window's sum by its number of real taps, with ties away from zero."""
     sums = _window_sums(values, kernel, shape, state)
     counts = _window_sums(np.ones((*values.shape[:2], 1), np.int64), kernel, shape, state)
     if not counts.all():
@@ -72,7 +73,7 @@ def _average(values: Values, kernel: Kernel, shape: Shape, state: State) -> Valu
 
 
 def _argmax(mode: PoolMode, values: Values, kernel: Kernel, shape: Shape, state: State) -> Values:
-    """The first maximum's index above its 16 bits of value, which the output shift removes."""
+    """Return the first maximum's index above its 16 bits of value, which the output shifts off."""
     across = kernel.y if mode is PoolMode.ARGMAX_X else kernel.x
     if across.taps != 1:
         raise NotModelledError(f"{mode.name} with a two-dimensional kernel is not modelled")
@@ -84,5 +85,5 @@ def _argmax(mode: PoolMode, values: Values, kernel: Kernel, shape: Shape, state:
 
 
 def _clamp_to_accumulator(result: Values, bits: int) -> Values:
-    """A window of padding alone leaves the accumulator's extreme, which a later part replaces."""
+    """Give a window of padding alone the accumulator's extreme, which a later part replaces."""
     return np.clip(result, -(1 << bits - 1), (1 << bits - 1) - 1)

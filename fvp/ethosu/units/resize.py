@@ -10,6 +10,7 @@ _FRACTION_BITS = 16
 
 
 def resize(operation: Resize, state: State) -> None:
+    """Execute the resize `operation` on `state`."""
     mode, shape, ifm, y, x, output = operation
     values = state.load(ifm)
     state.reserve((shape[0], max(shape[1], ifm.shape[1]), shape[2]))

@@ -16,12 +16,14 @@ _SAFE_PRODUCT = 1 << 61
 
 
 def apply_scale(values: Values, scale: Scale) -> Values:
+    """Return `values` times `scale`, rounded."""
     if scale.multiplier == 1 << scale.shift and scale.shift <= 31 - scale.double_rounding_point:
         return values
     return multiply_and_shift(values, *scale)
 
 
 def apply_channel_scales(values: Values, scales: ChannelScales, memory: Memory) -> Values:
+    """Add each channel's bias to `values` and scale it, by the records `scales` in `memory`."""
     channels = values.shape[2]
     if scales.records.length < channels * RECORD_BYTES:
         raise StreamError(
@@ -46,7 +48,7 @@ def multiply_and_shift(
     rounding: Rounding,
     double_rounding_point: int = 0,
 ) -> Values:
-    """`values * multiplier / 2**shift`, rounded. The multiplier is never negative."""
+    """Return `values * multiplier / 2**shift`, rounded. The multiplier is never negative."""
     largest = multiplier if isinstance(multiplier, int) else int(multiplier.max())
     longest = shift if isinstance(shift, int) else int(shift.max())
     if int(np.abs(values).max()) * largest < _SAFE_PRODUCT and longest < 63:
@@ -68,7 +70,7 @@ def wrap(values: Values, bits: int) -> Values:
 
 
 def _rounding_term(values: Any, shift: Any, longest: int, rounding: Rounding, point: int) -> Any:
-    """What to add before shifting right. Works alike on 64-bit and unbounded integers."""
+    """Return what to add before shifting right, for 64-bit and unbounded integers alike."""
     half = 1 << shift >> 1
     match rounding:
         case Rounding.NATURAL:

@@ -16,11 +16,12 @@ _SIGMOID_KNOTS_PER_UNIT = 24
 
 
 def table_bytes(index: ElementType, entry: ElementType) -> int:
+    """Return the size of a table from the type `index` to the type `entry`."""
     return 256 * entry.bits // 8 if index.bits == 8 else _SEGMENTS * _SEGMENT.itemsize
 
 
 def look_up(values: Values, table: Table, memory: Memory) -> Values:
-    """`values` must already lie in the range of the table's input type."""
+    """Map `values`, which must lie in the range of its input type, through `table`."""
     data = memory.read(Span(ON_CHIP, table.address, table_bytes(table.input, table.output)))
     index = values - table.input.bounds[0]
     if table.input.bits == 8:
@@ -35,7 +36,10 @@ def look_up(values: Values, table: Table, memory: Memory) -> Values:
 
 
 def apply_curve(values: Values, curve: Curve, memory: Memory) -> Values:
-    """Input has 3 * 4096 steps to the unit, and output 32768. Both functions share one table."""
+    """Return the 16-bit tanh or sigmoid of `values`, as `curve` selects.
+
+    Input has 3 * 4096 steps to the unit, and output 32768. Both functions share one table.
+    """
     if curve.address is None:
         segments = _built_in_segments()
     else:
@@ -56,7 +60,7 @@ def apply_curve(values: Values, curve: Curve, memory: Memory) -> Values:
 
 @cache
 def _built_in_segments() -> NDArray[np.void]:
-    """The sigmoid less one half, in 16 bits. Each knot is raised by half its chord's sag."""
+    """Tabulate the sigmoid less one half. Each knot is raised by half its chord's sag."""
     steps = np.arange(_SEGMENTS + 1) / (2 * _SIGMOID_KNOTS_PER_UNIT)
     exact = (1 << 16) / (1 + np.exp(-steps)) - (1 << 15)
     sag = exact[1::2] - (exact[:-1:2] + exact[2::2]) / 2

@@ -13,7 +13,10 @@ from fvp.ethosu.state import State
 def windows(
     values: NDArray[Any], kernel: Kernel, shape: Shape, state: State, padding: int = 0
 ) -> NDArray[Any]:
-    """A view with the axes output row, output column, channel, kernel row, kernel column."""
+    """Return what `kernel` sees of `values` for each output in `shape`, padded with `padding`.
+
+    The axes are output row, output column, channel, kernel row and kernel column.
+    """
     y, x, upscale = kernel
     padded_shape = (y.padded_size(shape[0]), x.padded_size(shape[1]), values.shape[2])
     if upscale or values.shape != padded_shape:

@@ -21,7 +21,7 @@ _WIDEST_INPUT_BLOCK = 128
 
 
 class WeightCache:
-    """Keyed on content, since Vela stages many layers' weights at the same address."""
+    """Decoded weights by their encoded bytes, since Vela stages many layers at one address."""
 
     def __init__(self, npu: Npu) -> None:
         self._npu = npu
@@ -29,6 +29,7 @@ class WeightCache:
         self._size = 0
 
     def weights(self, streams: tuple[bytes, ...], layout: WeightLayout) -> Weights:
+        """Return the weights in `streams` for `layout`, decoding them if they are new."""
         key = (streams, layout)
         if key not in self._decoded:
             if self._size > _CACHED_WEIGHTS:
@@ -40,6 +41,7 @@ class WeightCache:
 
 
 def decode_weights(npu: Npu, streams: tuple[bytes, ...], layout: WeightLayout) -> Weights:
+    """Decode `streams`, and undo the order that `npu` and `layout` give. Raises EmulatorError."""
     _require_within_limits(layout)
     shape = (layout.output_channels, layout.y.taps, layout.x.taps, layout.input_channels)
     weights = np.empty(shape, np.int16)

@@ -13,7 +13,7 @@ _TABLE_ENTRY_BITS = 9
 
 
 def decode_fast(data: bytes, count: int) -> NDArray[np.int16]:
-    """The first `count` values of a stream, which is padded to a multiple of 32 bytes."""
+    """Return the first `count` values in `data`. Raises StreamError if its size does not fit."""
     header = BitReader(data[:_HEADER_BYTES])
     raw, small_table = header.take(1), header.take(1)
     header.seek(8 * (_ADJUSTMENT_BYTE + 1))

@@ -22,7 +22,7 @@ _CHANNELS_PER_DEAL = 4
 
 
 def block_orders(npu: Npu, layout: WeightLayout, channels: int, odd_block: bool) -> list[Order]:
-    """One order for each weight stream, for a block of `channels` output channels."""
+    """Return one order for each weight stream, for a block of `channels` output channels."""
     if not npu.is_u85:
         return [np.concatenate(list(_u55_pieces(layout, channels)))]
     decoders = npu.weight_decoders
@@ -124,7 +124,7 @@ def _u85_tap_multiple(layout: WeightLayout) -> int:
 
 
 def _u85_taps(npu: Npu, layout: WeightLayout, rows: range, columns: range) -> Order:
-    """Taps that meet the same input phase come together, each group in a snaking path."""
+    """Order the taps: those that meet the same input phase together, in a snaking path."""
     by_phase = layout.traversal is not Traversal.DEPTH_FIRST
     stride_y, stride_x = (layout.y.stride, layout.x.stride) if by_phase else (1, 1)
     taps = [

@@ -58,7 +58,7 @@ class _Chunks:
 
 
 def decode_standard(data: bytes, limit: int) -> NDArray[np.int16]:
-    """The values in a stream. More than `limit` of them is an error."""
+    """Return the values in `data`. Raises StreamError if it is faulty or has more than `limit`."""
     limits.require_within(len(data), limits.MAX_WEIGHTS, "bytes in one weight stream")
     reader = BitReader(data)
     parts = [np.zeros(0, np.int16)]
@@ -196,7 +196,7 @@ def _locate_chunks(reader: BitReader, header: _Slice) -> tuple[_Chunks, _Chunks]
 
 
 def _locate_plain_chunks(reader: BitReader, header: _Slice) -> tuple[_Chunks, _Chunks]:
-    """The same walk for compressed weights without zero runs, where most of the time goes."""
+    """Do the same walk for compressed weights without zero runs, where most of the time goes."""
     words, position, bits = reader.words, reader.position, header.weight_bits
     may_continue = 0 if header.truncated else -1
     first_mask = (1 << _CHUNK_SYMBOLS) - 1
