@@ -11,25 +11,25 @@ def summarize(out, shard, shards):
     latest = records.latest(out)
     results = [latest[test] for test in selected if test in latest]
     # A pass that never reached the simulator says nothing about it. Any failure counts.
-    relevant = [each for each in results if each["simulated"] or is_failure(each)]
-    should_pass = [each for each in relevant if each["expected_failure"] is None]
-    should_fail = [each for each in relevant if each["expected_failure"] is not None]
-    failures = [each for each in should_pass if is_failure(each)]
-    surprises = [each for each in should_fail if not is_failure(each)]
+    relevant = [result for result in results if result["simulated"] or is_failure(result)]
+    should_pass = [result for result in relevant if result["expected_failure"] is None]
+    should_fail = [result for result in relevant if result["expected_failure"] is not None]
+    failures = [result for result in should_pass if is_failure(result)]
+    surprises = [result for result in should_fail if not is_failure(result)]
 
     print("Expected to pass on the FVP, and failing here:")
-    for each in sorted(failures, key=lambda each: each["id"]):
-        print(f"  {each['id']}\n      {' '.join(each['message'].split())[:200]}")
+    for result in sorted(failures, key=lambda result: result["id"]):
+        print(f"  {result['id']}\n      {' '.join(result['message'].split())[:200]}")
     print("Expected to fail on the FVP, and passing here:")
-    for each in sorted(surprises, key=lambda each: each["id"]):
-        print(f"  {each['id']}\n      {' '.join(each['expected_failure'].split())[:200]}")
+    for result in sorted(surprises, key=lambda result: result["id"]):
+        print(f"  {result['id']}\n      {' '.join(result['expected_failure'].split())[:200]}")
     print(f"{len(results)} of {len(selected)} selected tests ran.")
     print(f"{len(results) - len(relevant)} were skipped, or passed without using the simulator.")
     for npu in ("u55", "u85"):
-        total = sum(each["npu"] == npu for each in should_pass)
-        failed = sum(each["npu"] == npu for each in failures)
+        total = sum(result["npu"] == npu for result in should_pass)
+        failed = sum(result["npu"] == npu for result in failures)
         print(f"{npu}: {total - failed} of {total} expected passes pass.")
-    simulated = sum(each["simulated"] for each in should_fail)
+    simulated = sum(result["simulated"] for result in should_fail)
     print(
         f"{len(surprises)} of {len(should_fail)} expected failures pass;"
         f" {simulated} of them all reached the simulator."

@@ -71,7 +71,7 @@ _OPERATIONS = {
 
 def interpret(graph, files):
     tensors = graph["tensors"]
-    values = {number: constant(each) for number, each in enumerate(tensors) if "data" in each}
+    values = {number: constant(tensor) for number, tensor in enumerate(tensors) if "data" in tensor}
     if len(files) != len(graph["inputs"]):
         abort("Please check the number of given input binary files")
     for number, file in zip(graph["inputs"], files, strict=True):
@@ -80,7 +80,7 @@ def interpret(graph, files):
         if given.size != np.prod(tensors[number]["shape"]):
             abort("Given inputs size is invalid")
         values[number] = given.reshape(tensors[number]["shape"])
-        if given.dtype.kind == "f" and not any("scales" in each for each in tensors):
+        if given.dtype.kind == "f" and not any("scales" in tensor for tensor in tensors):
             values[number] = held(tensors[number], values[number])
     for operation in graph["operations"]:
         kind, params, (output,) = operation["kind"], operation["params"], operation["outputs"]

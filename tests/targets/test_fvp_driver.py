@@ -200,7 +200,7 @@ def test_a_simulator_that_ignores_its_limit_is_killed_with_its_children(
 def test_a_difference_between_the_fvp_and_the_emulator_is_reported(devices, bundle_folder):
     bundle = load_bundle(bundle_folder)
     agreeing = run_and_judge(bundle, devices(f'simulate "$@"; {DONE}'), 60)
-    assert [(each.verdict, each.details.get("differs_from")) for each in agreeing] == [
+    assert [(outcome.verdict, outcome.details.get("differs_from")) for outcome in agreeing] == [
         ("pass", None)
     ] * 2
     fvp, emulator = run_and_judge(bundle, devices(f"head -c 2592 /dev/zero >out-0.bin; {DONE}"), 60)

@@ -18,7 +18,7 @@ WANTED = NpuConfig("u85", 512, "Dedicated_Sram_384KB", "Ethos_U85_SYS_DRAM_Mid")
 
 
 def test_without_a_file_both_npus_have_128_macs_and_shared_sram():
-    assert [(each.npu.accelerator, each.npu.memory_mode) for each in read_lab(None).values()] == [
+    assert [(lab.npu.accelerator, lab.npu.memory_mode) for lab in read_lab(None).values()] == [
         ("ethos-u55-128", "Shared_Sram"),
         ("ethos-u85-128", "Shared_Sram"),
     ]

@@ -84,7 +84,7 @@ def test_it_runs_once_from_files_below_a_dynamic_bound(scaled_sum, tmp_path):
     assert (tmp_path / "out/0.bin").read_bytes() == (x * 4).tobytes()
     assert (tmp_path / "out/1.bin").read_bytes() == np.int64(2).tobytes()
     record = json.loads((tmp_path / "out/outputs.json").read_text())
-    assert [each["shape"] for each in record["outputs"]] == [[2, 3], []]
+    assert [output["shape"] for output in record["outputs"]] == [[2, 3], []]
 
     refused = run(*start, *tensor, "--input", "k", cwd=tmp_path)
     assert refused.returncode == 1

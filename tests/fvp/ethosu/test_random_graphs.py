@@ -32,6 +32,6 @@ def test_chains_of_layers(configuration):
     ("family", "layer"), EACH_LAYER, ids=[f"{name}-{layer.__name__}" for name, layer in EACH_LAYER]
 )
 def test_one_layer(family, layer):
-    configurations = [each for each in CONFIGURATIONS if each.family == family]
-    cases = [(each, seed, layer) for each in configurations for seed in range(2)]
+    configurations = [config for config in CONFIGURATIONS if config.family == family]
+    cases = [(config, seed, layer) for config in configurations for seed in range(2)]
     assert count_compiled(cases) >= 3

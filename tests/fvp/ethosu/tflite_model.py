@@ -24,7 +24,7 @@ class Model:
         self._tensors = [*inputs, output]
         self.outputs = [output]
         rng = np.random.default_rng(0)
-        self._inputs = [index for index, each in enumerate(inputs) if each.values is None]
+        self._inputs = [index for index, tensor in enumerate(inputs) if tensor.values is None]
         self.input_values = [_spread_values(rng, inputs[index]) for index in self._inputs]
 
     def serialize(self):

@@ -18,7 +18,7 @@ def test_an_attached_board_is_found_without_a_lab_file(shell_v2, plug_in, runner
     monkeypatch.setenv("ETCONFORM_BOARD_RUNNER", str(runner))
     phone = plug_in(shell_v2=shell_v2)
     outcomes = [attempt(None), attempt(None)]
-    assert [each.verdict for each in outcomes] == ["pass", "pass"], outcomes[0].message
+    assert [outcome.verdict for outcome in outcomes] == ["pass", "pass"], outcomes[0].message
     identity = outcomes[0].details["device_identity"]
     wanted = {"address": phone.serial, "chipset": "E9955", "os": "Android 15", "model": "Stand-in"}
     assert wanted.items() <= identity.items()

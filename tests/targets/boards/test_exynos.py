@@ -41,9 +41,9 @@ def saved(tmp_path_factory, adb_server):
     # A module's fixture is made before those that clear the user's variables.
     variables = adb_server | {"ETCONFORM_CHIPSET": "e9965", "ETCONFORM_LAB": ""}
     results = pytest_run(report, *words, status=1, PYTHONPATH=SDK, **variables)
-    assert [(each["verdict"], each["stage"]) for each in results] == [("not_run", "run")] * 2
-    assert all(each["settings"] == {"chipset": "E9965"} for each in results)
-    return {each["target"]: load_bundle(report / each["evidence"]) for each in results}
+    assert [(result["verdict"], result["stage"]) for result in results] == [("not_run", "run")] * 2
+    assert all(result["settings"] == {"chipset": "E9965"} for result in results)
+    return {result["target"]: load_bundle(report / result["evidence"]) for result in results}
 
 
 @pytest.mark.skipif(not samsung_sdk.missing_compiler(), reason="Samsung's SDK is installed")
@@ -51,8 +51,10 @@ def test_without_the_sdk_the_earlier_stages_run_and_adb_is_left_alone(tmp_path):
     adb = script(tmp_path / "bin/adb", f"touch {tmp_path}/called")
     path = f"{adb.parent}:{BIN}:/usr/bin:/bin"
     results = pytest_run(tmp_path / "out", *DEPTHWISE, "-k", "exynos and 2d_", status=1, PATH=path)
-    assert [(each["verdict"], each["stage"]) for each in results] == [("not_run", "partition")] * 2
-    assert all("LiteCore SDK" in each["message"] and each["operators"] for each in results)
+    assert [(result["verdict"], result["stage"]) for result in results] == [
+        ("not_run", "partition")
+    ] * 2
+    assert all("LiteCore SDK" in result["message"] and result["operators"] for result in results)
     named = run(BIN / "pytest", *DEPTHWISE, "--target=exynos_int8", cwd=ROOT, PATH=path)
     assert named.returncode != 0
     assert "LiteCore SDK" in named.stderr
@@ -63,16 +65,18 @@ def test_without_the_sdk_the_earlier_stages_run_and_adb_is_left_alone(tmp_path):
 def test_a_vendors_run_survives_a_board_that_drops(plug_in, enn_runner, tmp_path):
     phones = {"a": plug_in(), "b": plug_in()}
     phones["a"].fault = Fault("run", "unplug", random.Random(0))
-    tables = {name: {"serial": each.serial, "runner": enn_runner} for name, each in phones.items()}
+    tables = {
+        name: {"serial": phone.serial, "runner": enn_runner} for name, phone in phones.items()
+    }
     lab = write_lab(tmp_path / "lab.toml", tables)
     results = pytest_run(
         tmp_path / "out", *DEPTHWISE, "-k", "exynos", f"--lab={lab}", PYTHONPATH=SDK
     )
-    assert [(each["verdict"], each["delegates"]) for each in results] == [("pass", 1)] * 4
-    assert {each["rules"][0] for each in results} == {"float", "quantized"}
-    (first,) = (earlier for each in results for earlier in each["earlier_attempts"])
+    assert [(result["verdict"], result["delegates"]) for result in results] == [("pass", 1)] * 4
+    assert {result["rules"][0] for result in results} == {"float", "quantized"}
+    (first,) = (earlier for result in results for earlier in result["earlier_attempts"])
     assert (first["verdict"], first["device_identity"]["board"]) == ("infra_error", "a")
-    assert {each["device_identity"]["board"] for each in results} == {"b"}
+    assert {result["device_identity"]["board"] for result in results} == {"b"}
 
 
 def test_a_program_goes_only_to_a_board_of_its_chipset(saved, plug_in, enn_runner, monkeypatch):
@@ -105,7 +109,7 @@ def test_the_float_rule_admits_float16_and_nothing_coarser(saved):
     bundle = saved["exynos_fp16"]
 
     def verdict(change):
-        outputs = [(Value.of(change(each.expected[0].array)),) for each in bundle.sets]
+        outputs = [(Value.of(change(input_set.expected[0].array)),) for input_set in bundle.sets]
         return judge(bundle, outputs).verdict
 
     assert verdict(lambda x: x.astype(np.float16).astype(np.float32)) == "pass"

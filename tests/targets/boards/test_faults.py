@@ -63,7 +63,7 @@ SHORT = dataclasses.replace(BUNDLE, sets=BUNDLE.sets[:1])
 def pair(plug_in, runner, tmp_path):
     """Two boards, and a function that writes their lab file."""
     phones = {"a": plug_in(), "b": plug_in()}
-    tables = {name: {"serial": each.serial, "runner": runner} for name, each in phones.items()}
+    tables = {name: {"serial": phone.serial, "runner": runner} for name, phone in phones.items()}
 
     def lab(only="ab", **settings):
         return write_lab(tmp_path / "lab.toml", {name: tables[name] for name in only}, **settings)
@@ -197,7 +197,7 @@ def test_a_holder_that_is_ended_leaves_nothing_behind(step, ending, pair):
     with holder(lab) as process:
         wait_until(lambda: a.fault.fired)
         if step == "run":
-            wait_until(lambda: any(each.read_text() for each in a.tmp.rglob("stuck")))
+            wait_until(lambda: any(path.read_text() for path in a.tmp.rglob("stuck")))
         assert not is_free(lab)
         os.killpg(process.pid, ending)
         wait_until(lambda: is_free(lab))

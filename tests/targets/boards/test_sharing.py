@@ -27,7 +27,7 @@ def test_four_workers_and_another_run_on_two_boards_never_overlap(plug_in, runne
     phones, steps = {"a": plug_in(), "b": plug_in()}, {"a": [], "b": []}
     for name, phone in phones.items():
         phone.watch = steps[name].append
-    tables = {name: {"serial": each.serial, "runner": runner} for name, each in phones.items()}
+    tables = {name: {"serial": phone.serial, "runner": runner} for name, phone in phones.items()}
     lab = write_lab(tmp_path / "lab.toml", tables)
     with holder(lab, 12) as other:
         finished = run(
@@ -38,11 +38,11 @@ def test_four_workers_and_another_run_on_two_boards_never_overlap(plug_in, runne
         assert [line.split()[0] for line in other.stdout] == ["pass"] * 12
     assert finished.returncode == 0, finished.stdout + finished.stderr
     results = list(map(json.loads, (tmp_path / "out/results.jsonl").read_text().splitlines()))
-    assert [each["verdict"] for each in results] == ["pass"] * 16
-    assert {each["device_identity"]["board"] for each in results} == {"a", "b"}
-    assert sum(each.count("run") for each in steps.values()) == 28
-    for each in steps.values():
-        assert IN_TURN.fullmatch(" ".join(each) + " ")
+    assert [result["verdict"] for result in results] == ["pass"] * 16
+    assert {result["device_identity"]["board"] for result in results} == {"a", "b"}
+    assert sum(taken.count("run") for taken in steps.values()) == 28
+    for taken in steps.values():
+        assert IN_TURN.fullmatch(" ".join(taken) + " ")
 
 
 @pytest.fixture

@@ -30,11 +30,15 @@ def test_xnnpack_depthwise_cases_pass_on_arm_kernels(sshd, tmp_path):
     )
     assert finished.returncode == 0, finished.stdout + finished.stderr
     results = list(map(json.loads, (tmp_path / "out/results.jsonl").read_text().splitlines()))
-    assert {each["target"] for each in results} == {"xnnpack", "xnnpack_int8", "xnnpack_dynamic"}
-    assert {(each["verdict"], each["device"], each["device_kind"]) for each in results} == {
+    assert {result["target"] for result in results} == {
+        "xnnpack",
+        "xnnpack_int8",
+        "xnnpack_dynamic",
+    }
+    assert {(result["verdict"], result["device"], result["device_kind"]) for result in results} == {
         ("pass", "board", "emulated")
     }
-    assert {each["device_identity"]["board"] for each in results} == {"arm"}
+    assert {result["device_identity"]["board"] for result in results} == {"arm"}
 
 
 def test_a_board_like_this_machine_gets_the_host_runner_in_any_folder(sshd, tmp_path):
@@ -42,7 +46,7 @@ def test_a_board_like_this_machine_gets_the_host_runner_in_any_folder(sshd, tmp_
     outcome = attempt(write_lab(tmp_path / "lab.toml", {"a": over_ssh(sshd, folder)}))
     assert outcome.verdict == "pass", outcome.message
     (kept,) = folder.iterdir()
-    assert {"etconform_runner", "libexecutorch.so"} <= {each.name for each in kept.iterdir()}
+    assert {"etconform_runner", "libexecutorch.so"} <= {path.name for path in kept.iterdir()}
 
 
 def test_busybox_is_enough(runner, tmp_path):
