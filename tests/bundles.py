@@ -7,12 +7,12 @@ from harness.judging.bundle import Bundle, InputSet, OutputRule, Provenance, Ref
 from harness.judging.compare import QParams
 from harness.judging.rules import RULES, Bounded
 
-GRID = QParams(0.05, -7)
+QPARAMS = QParams(0.05, -7)
 PROVENANCE = Provenance("id", "suite", "case", "target", 0, {}, {"executorch": "1.6.0"})
 
 
 def on_grid(steps):
-    return (np.asarray(steps, np.float32) * np.float32(GRID.scale)).astype(np.float32)
+    return (np.asarray(steps, np.float32) * np.float32(QPARAMS.scale)).astype(np.float32)
 
 
 def random_outputs(rule, shape, seed, sets=3):
@@ -38,9 +38,9 @@ def bundle_of(rule, outputs, *, float_model=None, graph=None, bound=1e-6):
             references[Reference.PYTORCH_GRAPH] = graph[number]
         values = {name: (Value.of(np.asarray(array)),) for name, array in references.items()}
         sets.append(InputSet("random", True, (Value.of(output),), (Value.of(output),), values))
-    grid = GRID if Reference.FLOAT_MODEL in sets[0].references else None
+    qparams = QPARAMS if Reference.FLOAT_MODEL in sets[0].references else None
     tosa_rule = None if graph is None else "exact"
-    return Bundle(b"program", tuple(sets), (OutputRule(rule, grid),), PROVENANCE, tosa_rule)
+    return Bundle(b"program", tuple(sets), (OutputRule(rule, qparams),), PROVENANCE, tosa_rule)
 
 
 def as_outputs(arrays):

@@ -13,7 +13,7 @@ from harness.cli import main
 from harness.judging.bundle_files import load_bundle, save_bundle
 from harness.judging.judge import judge
 from harness.judging.rules import RULES
-from tests.bundles import GRID, bundle_of, random_outputs
+from tests.bundles import QPARAMS, bundle_of, random_outputs
 from tests.faults import FAULTS
 
 
@@ -47,7 +47,7 @@ def test_the_expected_outputs_pass(saved, capsys):
 def test_a_planted_fault_exits_1(saved, fault, capsys):
     path = saved[1] / "1/0.bin"
     right = np.fromfile(path, np.float32).reshape(1, 4, 8, 8)
-    path.write_bytes(FAULTS[fault](right, GRID.scale).tobytes())
+    path.write_bytes(FAULTS[fault](right, QPARAMS.scale).tobytes())
     assert run_judge(*saved) == 1
     assert "input set 1" in capsys.readouterr().out
 

@@ -9,7 +9,7 @@ from harness.core.values import Value
 from harness.core.verdicts import Link, Verdict
 from harness.judging.judge import judge
 from harness.judging.rules import RULES, QuantizedRule
-from tests.bundles import GRID, as_outputs, bundle_of, on_grid, random_outputs
+from tests.bundles import QPARAMS, as_outputs, bundle_of, on_grid, random_outputs
 from tests.faults import FAULTS
 
 STEP_RULES = [name for name, rule in RULES.items() if isinstance(rule, QuantizedRule)]
@@ -35,7 +35,7 @@ def test_the_right_answer_passes(rule, shape, seed):
 @given(shapes, seeds)
 def test_a_planted_fault_fails(rule, fault, shape, seed):
     outputs = random_outputs(rule, shape, seed)
-    wrong = [FAULTS[fault](output, GRID.scale) for output in outputs]
+    wrong = [FAULTS[fault](output, QPARAMS.scale) for output in outputs]
     assert verdict(bundle_of(rule, outputs), wrong) is Verdict.MISMATCH
 
 
@@ -45,7 +45,7 @@ def test_a_planted_fault_fails(rule, fault, shape, seed):
 def test_a_fault_in_one_input_set_fails(rule, fault, faulty_set):
     outputs = random_outputs(rule, (1, 4, 8, 8), 0)
     wrong = list(outputs)
-    wrong[faulty_set] = FAULTS[fault](outputs[faulty_set], GRID.scale)
+    wrong[faulty_set] = FAULTS[fault](outputs[faulty_set], QPARAMS.scale)
     assert verdict(bundle_of(rule, outputs), wrong) is Verdict.MISMATCH
 
 
@@ -119,7 +119,7 @@ def test_there_is_no_absolute_tolerance():
 @pytest.mark.parametrize("fault", ["zeros", "3% gain", "swapped channels", "a shift"])
 def test_bounds_too_wide_to_mean_anything_still_let_no_gross_fault_through(fault):
     outputs = random_outputs("float", (1, 4, 8, 8), 0)
-    wrong = [FAULTS[fault](output, GRID.scale) for output in outputs]
+    wrong = [FAULTS[fault](output, QPARAMS.scale) for output in outputs]
     assert verdict(bundle_of("float", outputs, bound=1e6), wrong) is Verdict.MISMATCH
 
 

@@ -15,7 +15,7 @@ from harness.interfaces.registry import load_target, pick_devices
 from harness.judging.bundle_files import load_bundle
 from harness.judging.judge import judge
 from harness.running.execution import run_and_judge
-from tests.bundles import GRID, as_outputs, bundle_of, on_grid
+from tests.bundles import QPARAMS, as_outputs, bundle_of, on_grid
 from tests.modules import randn, seeded
 from tests.support import ROOT
 
@@ -23,7 +23,7 @@ from tests.support import ROOT
 def verdict(rule, unrounded, errors):
     """Each argument has a row for each input set, in steps."""
     steps = np.rint(unrounded)
-    floats = list((unrounded * GRID.scale).astype(np.float32))
+    floats = list((unrounded * QPARAMS.scale).astype(np.float32))
     bundle = bundle_of(rule, list(on_grid(steps)), float_model=floats)
     return judge(bundle, as_outputs(on_grid(steps + errors))).verdict
 
