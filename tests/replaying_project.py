@@ -10,7 +10,7 @@ import dataclasses, os, signal
 from pathlib import Path
 import pytest
 from harness.judging.bundle_files import load_bundle
-from harness.running.execution import run_and_judge
+from harness.running.engine import run_bundle
 from harness.results.exceptions import require_pass
 from harness.results.recording import current_recorder
 from harness.interfaces.registry import load_target
@@ -21,7 +21,7 @@ def record(wrong=False):
     if wrong:
         sets = [dataclasses.replace(each, inputs=bundle.sets[0].inputs) for each in bundle.sets]
         bundle = dataclasses.replace(bundle, sets=tuple(sets))
-    (outcome,) = run_and_judge(bundle, load_target("cpu", None).devices[:1], 60)
+    (outcome,) = run_bundle(bundle, load_target("cpu", None).devices[:1], 60)
     result = Result(
         **vars(recorder.identify("", "cpu")), **outcome.details, target="cpu", seed=0,
         verdict=outcome.verdict, stage=outcome.stage, message=outcome.message,

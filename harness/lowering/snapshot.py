@@ -18,7 +18,7 @@ from unittest.mock import NonCallableMock
 import numpy as np
 import torch
 
-from harness.core.installed import OURS
+from harness.core.installed import OURS, in_site_packages
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 # Their text says all that they hold.
@@ -39,13 +39,13 @@ _CACHED_FUNCTION = type(functools.cache(abs))
 _BOOKKEEPING = frozenset(
     {"__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__doc__"}
     | {"__warningregistry__", "__annotations__", "__slotnames__", "_abc_impl"}
-    | {"_torchdynamo_wrapper_id", "__pydantic_core_schema__"}
+    | {"_torchdynamo_wrapper_id", "__dynamo_disable", "__pydantic_core_schema__"}
 )
 # The libraries whose objects the toolchain holds when nobody has touched it.
 _LIBRARIES = frozenset(
     {*sys.stdlib_module_names, *OURS, "exir", "torch", "torchgen", "triton", "numpy", "ml_dtypes"}
     | {"flatbuffers", "jinja2", "packaging", "pybind11_builtins", "pydantic", "pydantic_core"}
-    | {"ruamel", "sympy", "tabulate", "tqdm", "typing_extensions", "yaml"}
+    | {"pandas", "ruamel", "sympy", "tabulate", "tqdm", "typing_extensions", "yaml"}
 )
 
 
@@ -87,6 +87,8 @@ class Snapshot:
         # isinstance would ask the object, and a mock answers that it is what it replaces.
         if issubclass(type(value), NonCallableMock):
             return True
+        if type(value) is types.ModuleType and in_site_packages(vars(value).get("__file__") or ""):
+            return False
         home = f"{_home(value)}."
         return home.partition(".")[0] not in _LIBRARIES and not home.startswith(self._prefixes)
 

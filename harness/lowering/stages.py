@@ -1,7 +1,7 @@
 """The stages from a module to a program, each made of ExecuTorch's public calls.
 
-A stage is a value: its fields are the caller's arguments, and calling it returns a typed answer. So a
-session can send it to the lowering process, repeat it in another, and use it in a cache key.
+A stage is a value: its fields are the caller's arguments, and calling it returns a typed answer.
+So a session can send it to the lowering process, repeat it in another, and use it in a cache key.
 """
 
 import contextlib

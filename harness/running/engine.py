@@ -68,15 +68,16 @@ def run_bundle(bundle: Bundle, devices: Sequence[Device], deadline: float) -> li
     """
     outcomes = []
     for device in devices:
-        attempts = [_attempt(bundle, device, deadline)]
+        attempts = [run_once(bundle, device, deadline)]
         while attempts[-1].verdict is Verdict.INFRA_ERROR and len(attempts) <= RETRIES:
-            logger.info("Trying %s again, after: %s", device.name, attempts[-1].message)
-            attempts.append(_attempt(bundle, device, deadline))
+            logger.info("Trying %s again, after an infra_error", device.name)
+            attempts.append(run_once(bundle, device, deadline))
         outcomes.append(dataclasses.replace(attempts[-1], earlier=attempts[:-1]))
     return [_with_disagreements(outcome, outcomes) for outcome in outcomes]
 
 
-def _attempt(bundle: Bundle, device: Device, deadline: float) -> Outcome:
+def run_once(bundle: Bundle, device: Device, deadline: float) -> Outcome:
+    """Make one attempt at running a bundle on `device`, and judge its outputs."""
     logger.info("Running %s on %s", bundle.provenance.id, device.name)
     started = time.monotonic()
     try:

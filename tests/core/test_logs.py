@@ -12,7 +12,7 @@ from harness import Execution, Failure, Verdict
 from harness.core import limits, logs
 from harness.core.isolation import Worker
 from harness.core.limits import MAX_LOG_BYTES
-from harness.running.execution import run_and_judge
+from harness.running.engine import run_bundle
 from harness.targets.boards import keeper
 from harness.targets.devices.host import Host
 from harness.targets.runner.client import Runner
@@ -87,7 +87,7 @@ def test_a_vendors_device_has_its_log_cut_too(fails):
                 raise Failure(Verdict.CRASH, LONG, LONG)
             return Execution(job.input_sets, LONG)
 
-    (outcome,) = run_and_judge(bundle_of("exact", [np.arange(3)]), [Verbose()], 60)
+    (outcome,) = run_bundle(bundle_of("exact", [np.arange(3)]), [Verbose()], 60)
     assert outcome.verdict == ("crash" if fails else "pass")
     assert is_cut(outcome.evidence.log)
     assert len(outcome.message) < 20_000

@@ -14,7 +14,7 @@ from harness.core.values import Value
 from harness.interfaces.registry import load_target, pick_devices
 from harness.judging.bundle_files import load_bundle
 from harness.judging.judge import judge
-from harness.running.execution import run_and_judge
+from harness.running.engine import run_bundle
 from tests.bundles import QPARAMS, as_outputs, bundle_of, on_grid
 from tests.modules import randn, seeded
 from tests.support import ROOT
@@ -147,7 +147,7 @@ def test_a_dynamic_step_that_stays_on_the_cpu_keeps_the_graphs_one_scale():
 
 def test_a_stored_bundle_with_one_dynamic_scale_for_the_tensor_is_still_judged():
     bundle = load_bundle(ROOT / "tests/formats/v1-more/dynamic-bundle")
-    (outcome,) = run_and_judge(bundle, pick_devices(load_target("xnnpack_dynamic", None), ()), 120)
+    (outcome,) = run_bundle(bundle, pick_devices(load_target("xnnpack_dynamic", None), ()), 120)
     assert outcome.verdict == "pass", outcome.message
     wrong = [input_set.expected[0].array * np.float32(1.03) for input_set in bundle.sets]
     assert judge(bundle, as_outputs(wrong)).verdict == "mismatch"

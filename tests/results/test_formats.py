@@ -9,7 +9,7 @@ from harness.interfaces.registry import load_target, pick_devices
 from harness.judging.bundle_files import load_bundle
 from harness.reports.run_reader import RunReader
 from harness.results.expectations import load_expectations
-from harness.running.execution import run_and_judge
+from harness.running.engine import run_bundle
 from harness.targets.lab import read_lab
 from tests.support import ROOT
 
@@ -19,7 +19,7 @@ V1 = ROOT / "tests/formats/v1"
 @pytest.mark.parametrize("target", ["cpu", "u55"])
 def test_a_bundle_still_runs_and_passes(target):
     bundle = load_bundle(V1 / f"{target}-bundle")
-    (outcome,) = run_and_judge(bundle, pick_devices(load_target(target, None), ()), 120)
+    (outcome,) = run_bundle(bundle, pick_devices(load_target(target, None), ()), 120)
     assert outcome.verdict == "pass", outcome.message
 
 

@@ -13,7 +13,7 @@ from harness.core.verdicts import Failure
 from harness.interfaces.device import Job
 from harness.interfaces.registry import load_target
 from harness.judging.bundle_files import load_bundle
-from harness.running.execution import run_and_judge
+from harness.running.engine import run_bundle
 from tests.modules import depthwise
 from tests.support import ends_soon, run, script
 
@@ -65,7 +65,7 @@ def devices(tmp_path, shim):
 
 
 def outcome_on(device, bundle_folder, deadline=60):
-    (outcome,) = run_and_judge(load_bundle(bundle_folder), [device], deadline)
+    (outcome,) = run_bundle(load_bundle(bundle_folder), [device], deadline)
     return outcome
 
 
@@ -80,7 +80,7 @@ def test_a_kernel_that_the_firmware_lacks_is_the_rigs_fault(bundle_folder, shim_
     bundle = load_bundle(bundle_folder)
     program = bundle.program.replace(b"quantized_decomposed::", b"a_library_of_our_own::")
     fvp = load_target("u85", None).devices[0]
-    (outcome,) = run_and_judge(dataclasses.replace(bundle, program=program), [fvp], 60)
+    (outcome,) = run_bundle(dataclasses.replace(bundle, program=program), [fvp], 60)
     assert (outcome.verdict, "a_library_of_our_own::" in outcome.message) == ("infra_error", True)
 
 
@@ -199,11 +199,11 @@ def test_a_simulator_that_ignores_its_limit_is_killed_with_its_children(
 
 def test_a_difference_between_the_fvp_and_the_emulator_is_reported(devices, bundle_folder):
     bundle = load_bundle(bundle_folder)
-    agreeing = run_and_judge(bundle, devices(f'simulate "$@"; {DONE}'), 60)
+    agreeing = run_bundle(bundle, devices(f'simulate "$@"; {DONE}'), 60)
     assert [(outcome.verdict, outcome.details.get("differs_from")) for outcome in agreeing] == [
         ("pass", None)
     ] * 2
-    fvp, emulator = run_and_judge(bundle, devices(f"head -c 2592 /dev/zero >out-0.bin; {DONE}"), 60)
+    fvp, emulator = run_bundle(bundle, devices(f"head -c 2592 /dev/zero >out-0.bin; {DONE}"), 60)
     assert (fvp.details["differs_from"], emulator.details["differs_from"]) == (
         ("emulator",),
         ("fvp",),

@@ -9,7 +9,7 @@ import time
 
 from harness.interfaces.registry import load_target
 from harness.judging.bundle_files import load_bundle
-from harness.running.execution import run_and_judge
+from harness.running.engine import run_once
 from harness.targets.boards import locks
 from harness.targets.boards.faults import Busy
 from harness.targets.boards.member import Member
@@ -57,7 +57,7 @@ def over_ssh(server, folder, **keys):
 
 
 def attempt(lab, target="cpu", bundle=BUNDLE, deadline=60):
-    return run_and_judge(bundle, load_target(target, lab).devices[-1:], deadline)[0]
+    return run_once(bundle, load_target(target, lab).devices[-1], deadline)
 
 
 def board_of(outcome):

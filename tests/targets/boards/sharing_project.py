@@ -8,7 +8,6 @@ from harness.results.result import Result
 from tests.targets.boards.rig import BUNDLE, attempt
 
 
-@pytest.mark.flaky(reruns=2, only_rerun=["^InfraError"])
 @pytest.mark.parametrize("number", range(16))
 def test_bundle(number):
     recorder = current_recorder()
