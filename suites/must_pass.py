@@ -121,7 +121,7 @@ class _CaseTerms:
             rounded(total_bound(bundle.sets), 3),
         )
         faultless = judge(bundle, [input_set.expected for input_set in bundle.sets])
-        verdict = _reviewed(self.case, target, faultless.verdict, faultless.message)
+        verdict = _reviewed(self.case, target, faultless.verdict, faultless.link)
         return {"terms": dataclasses.asdict(terms), "proves_nothing": verdict.is_skip}
 
     def _bundle(
@@ -153,11 +153,13 @@ class _CaseTerms:
         return Bundle(b"", tuple(sets), references.rules, Provenance("", "", "", "", SEED, {}, {}))
 
 
-def _reviewed(case: Case, target: Target, verdict: Verdict, message: str = "") -> Verdict:
+def _reviewed(case: Case, target: Target, verdict: Verdict, link: str | None = None) -> Verdict:
     """Return what the case makes of a verdict. A cell of the dtype matrix restates some."""
     unchecked: Any = Result.model_construct
-    fields = {"target": target.name, "toolchain": toolchain(), "delegates": 1, "message": message}
-    return case._review(unchecked(verdict=verdict, stage=Stage.COMPARE, **fields)).verdict
+    fields = {"target": target.name, "toolchain": toolchain(), "delegates": 1, "link": link}
+    return case._review(
+        unchecked(verdict=verdict, stage=Stage.COMPARE, message="", **fields)
+    ).verdict
 
 
 def _cases() -> Iterator[tuple[str, str, Case, tuple[str, ...]]]:

@@ -23,7 +23,7 @@ COPIED_FIELDS = frozenset(
 WITHHELD_MESSAGE = "The message is left out, since a tool or a device may have written it"
 
 # What a device is, as opposed to where it is or whose. Android's build id can hold a login.
-_IDENTITY_KEYS = (
+PUBLIC_IDENTITY_KEYS = (
     *("os", "machine", "model", "soc", "chipset", "transport", "simulator"),
     *("runner", "runner_sha256"),
 )
@@ -57,7 +57,7 @@ def _disclosed_identity(identity: Mapping[str, str]) -> dict[str, str]:
     kept = {
         key: value
         for key, value in identity.items()
-        if key in _IDENTITY_KEYS and not _PATH_OR_ADDRESS.search(value)
+        if key in PUBLIC_IDENTITY_KEYS and not _PATH_OR_ADDRESS.search(value)
     }
     if "os" in kept:
         kept["os"] = _KERNEL_SUFFIX.sub("", kept["os"])

@@ -93,6 +93,16 @@ class Failure(Exception):
         self.message = message
         self.log = log
         self.stage = stage
+        # What went wrong, where `message` wraps that in further text.
+        self.cause: str | None = None
+        # The number of the input set on which a run failed.
+        self.input_set = 0
+
+    def note_input_set(self, number: int) -> None:
+        """Record that the input sets before `number` ran, and say so in the message."""
+        if number:
+            self.cause, self.input_set = self.cause or self.message, number
+            self.message += f"\nThis was input set {number}; those before it ran."
 
     def __str__(self) -> str:
         return self.message

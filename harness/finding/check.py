@@ -122,8 +122,9 @@ def _departure(model: Model, setup: Setup, result: Result) -> list[str]:
     lines = [
         f"{operator_name(call.operator)}, operator {found.position} of {len(graph.calls)}"
         + (f": {call.origin}" if call.origin else ""),
-        *(line.rstrip(":") for line in found.result.message.splitlines()[1:2]),
     ]
+    if broken := found.failure.evidence.broken:
+        lines.append(broken.description.splitlines()[0].rstrip(":"))
     if names := [each.name for each in unjudged if each.family != "getitem"]:
         lines.append(f"Or one just before it, which cannot end a model: {', '.join(names)}")
     return [*lines, "`etconform shrink`, with the same arguments, makes a reproducer"]

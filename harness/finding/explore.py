@@ -95,7 +95,8 @@ class _Exploration:
             self.rigs_fault = result
         elif result.verdict is Verdict.NOT_DELEGATED:
             # A partitioner may decline any generated case. What it did take has been compared.
-            self._left_on_cpu.update(Symptom.of(result).detail.split(", "))
+            symptom = Symptom.of(tried)
+            self._left_on_cpu.update(symptom.left_on_cpu or [symptom.detail])
         elif result.verdict is Verdict.INVALID_CASE:
             self._invalid[result.message.partition("\n")[0].partition(". ")[0]] += 1
         elif result.verdict.is_failure and (cause := self.causes.add(case.graph, tried, setup)):

@@ -37,7 +37,6 @@ from harness.finding.reproducers.files import (
 from harness.finding.reproducers.script import make_script, reproduces
 from harness.finding.shrinking.shrinker import Shrinker
 from harness.finding.symptoms import Symptom
-from harness.results.result import Result
 
 SCRIPT_FILE, REPORT_FILE = "reproduce.py", "report.md"
 
@@ -46,28 +45,33 @@ def shrink_model(loaded: Loaded, setup: Setup, minutes: float, out: Path) -> boo
     """Shrink a user's model into a new folder in `out`. Return whether there was a failure."""
     require_folder(out)
     setup = dataclasses.replace(setup, quantize=setup.quantize and not loaded.is_quantized)
-    result = attempt(loaded.model, setup).result
-    require_exports(loaded.model, setup, result)
-    return _shrink(result, setup, [(loaded.model, setup)], minutes, out)
+    original = attempt(loaded.model, setup)
+    require_exports(loaded.model, setup, original.result)
+    return _shrink(original, setup, [(loaded.model, setup)], minutes, out)
 
 
 def shrink_case(found: SuiteCase, setup: Setup, minutes: float, out: Path) -> bool:
     """Shrink a suite's case into a new folder in `out`. Return whether there was a failure."""
     require_folder(out)
     case = found.case
-    result = found.run(setup.target, setup.settings).result
+    original = found.run(setup.target, setup.settings)
     setup = dataclasses.replace(
         setup, per_channel=case.per_channel, rule=case.rule, on_cpu=tuple(case.on_cpu)
     )
     # A case with stages of its own may be one that skips the quantizer.
     setups = [setup, *[dataclasses.replace(setup, quantize=False)] * (case.stages is not None)]
     starts = ((model, each) for each in setups for model in found.models(setup.settings.seed))
-    return _shrink(result, setup, starts, minutes, out)
+    return _shrink(original, setup, starts, minutes, out)
 
 
 def _shrink(
-    result: Result, setup: Setup, starts: Iterable[tuple[Model, Setup]], minutes: float, out: Path
+    original: Attempt,
+    setup: Setup,
+    starts: Iterable[tuple[Model, Setup]],
+    minutes: float,
+    out: Path,
 ) -> bool:
+    result = original.result
     if result.verdict is Verdict.PASS:
         print(f"{result}\nThere is nothing to shrink.")
         return False
@@ -75,8 +79,8 @@ def _shrink(
         raise UsageError(f"There is no failure of the target to shrink. {result}")
     if is_rigs_fault(result, setup):
         raise UsageError(describe_rigs_fault(result))
-    print(Symptom.of(result), flush=True)
-    graph, failure, setup = _as_graph(result, starts)
+    print(Symptom.of(original), flush=True)
+    graph, failure, setup = _as_graph(original, starts)
     print(f"From {_size(graph)}", flush=True)
     with tqdm(bar_format="{n} trials, {elapsed}: {desc}", disable=None, leave=False) as bar:
 
@@ -97,18 +101,18 @@ def _shrink(
 
 
 def _as_graph(
-    result: Result, starts: Iterable[tuple[Model, Setup]]
+    original: Attempt, starts: Iterable[tuple[Model, Setup]]
 ) -> tuple[Graph, Attempt, Setup]:
     """The first of the models that still fails alike once it is a list of calls."""
     for model, setup in starts:
         if runs_eagerly(graph := capture(model)):
             failure = attempt(build(graph), setup)
-            if Symptom.of(result).shown_by(failure.result):
+            if Symptom.of(original).shown_by(failure):
                 return graph, failure, setup
     raise UsageError(
         "The failure goes away when the model's operators are taken through the usual stages, so "
         "it cannot be shrunk. It may depend on a case's own stages, or on how modules are nested.\n"
-        f"{result}"
+        f"{original.result}"
     )
 
 
@@ -123,7 +127,7 @@ def _write(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> None:
     script = make_script(graph, failure, setup)
     write_source(folder / SCRIPT_FILE, script.text, script.source)
     fails = reproduces(folder / SCRIPT_FILE, result, setup.settings)
-    report = bug_report(graph, result, script, SCRIPT_FILE, fails)
+    report = bug_report(graph, failure, script, SCRIPT_FILE, fails)
     (folder / REPORT_FILE).write_text(report, encoding="utf-8")
     # The case is imported to be run, which must leave nothing in the folder.
     sys.dont_write_bytecode = True

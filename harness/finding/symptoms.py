@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from harness.core.verdicts import Stage, Verdict
+from harness.finding.attempts import Attempt
+from harness.judging.judge import ProblemKind
 from harness.judging.rules import RULES, QuantizedRule
 from harness.results.result import Result
 
@@ -14,8 +16,8 @@ _GROSS = {
     "max_share_of_bound": 100,
 }
 _WRONG_VALUES, _SLIGHTLY_WRONG_VALUES = "wrong values", "slightly wrong values"
+# What differs between two errors of one cause, and what stands in for it.
 _PARTICULARS = (
-    (r"\nThis was input set.*", ""),
     (r"\b[A-Z] [\d:.]+ executorch:([\w.]+):\d+\]", r"\1:"),
     (r" with status \w+ \(", " ("),
     (r"(?<![\w.])/[\w./-]+", "PATH"),
@@ -28,29 +30,37 @@ _LINE_LIMIT = 200
 
 @dataclass(frozen=True)
 class Symptom:
+    """A failure without its particulars. Equal symptoms may have one cause."""
+
     verdict: Verdict
     stage: Stage
     # The broken link of a mismatch.
     link: str | None
     detail: str
+    # The operators behind a `not_delegated`.
+    left_on_cpu: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, result: Result) -> Self:
+    def of(cls, failure: Attempt) -> Self:
+        """Return the symptom of `failure`."""
+        result = failure.result
+        left: tuple[str, ...] = ()
         if result.verdict is Verdict.MISMATCH:
-            detail = _kind_of_mismatch(result)
+            detail = _kind_of_mismatch(failure)
         elif result.verdict is Verdict.NOT_DELEGATED:
-            detail = ", ".join(_work_left(result)) or "nothing was delegated"
+            left = tuple(_work_left(result))
+            detail = ", ".join(left) or "nothing was delegated"
         else:
-            detail = _gist(result.message)
-        return cls(result.verdict, result.stage, result.link, detail)
+            detail = _gist(failure.evidence.cause or result.message)
+        return cls(result.verdict, result.stage, result.link, detail, left)
 
-    def shown_by(self, result: Result) -> bool:
-        """A smaller model may fail more plainly than the first did, but never more faintly."""
-        other = Symptom.of(result)
+    def shown_by(self, trial: Attempt) -> bool:
+        """Say whether `trial` fails in this way. It may fail more plainly, never more faintly."""
+        other = Symptom.of(trial)
         if (other.verdict, other.stage, other.link) != (self.verdict, self.stage, self.link):
             return False
-        if self.verdict is Verdict.NOT_DELEGATED:
-            return set(other.detail.split(", ")) <= set(self.detail.split(", "))
+        if other.left_on_cpu:
+            return set(other.left_on_cpu) <= set(self.left_on_cpu)
         worse = (self.detail, other.detail) == (_SLIGHTLY_WRONG_VALUES, _WRONG_VALUES)
         return worse or other.detail == self.detail
 
@@ -66,27 +76,25 @@ def _work_left(result: Result) -> list[str]:
     return [name for name in left if not name.startswith("quantized_decomposed.")] or left
 
 
-def _kind_of_mismatch(result: Result) -> str:
-    if "NaN or infinity is misplaced" in result.message:
+def _kind_of_mismatch(failure: Attempt) -> str:
+    if (broken := failure.evidence.broken) is None:
+        return _WRONG_VALUES
+    if broken.kind is ProblemKind.NON_FINITE:
         return "NaN or infinity"
-    if re.search(r"\): got \w+.*, expected |^Got ", result.message):
+    if broken.kind is ProblemKind.STRUCTURE or broken.name is None:
         return "a wrong shape or dtype"
-    nearest = next((each for key, each in result.errors.items() if _is_of(key, result)), [])
-    figures = [(each.get(name), limit) for each in nearest for name, limit in _GROSS.items()]
-    known = [(figure, limit) for figure, limit in figures if figure is not None]
-    slight = known and all(figure <= limit for figure, limit in known)
-    return _SLIGHTLY_WRONG_VALUES if slight else _WRONG_VALUES
+    within_limits = [
+        figure <= limit
+        for figures in failure.result.errors[broken.name]
+        for name, limit in _GROSS.items()
+        if (figure := figures.get(name)) is not None
+    ]
+    return _SLIGHTLY_WRONG_VALUES if within_limits and all(within_limits) else _WRONG_VALUES
 
 
-def _is_of(comparison: str, result: Result) -> bool:
-    link, _, against = comparison.partition(" vs ")
-    return f"The {link} departs from the {against} " in result.message
-
-
-def _gist(message: str) -> str:
-    """The line that says most: a wrapped error's cause, or a child's last words."""
+def _gist(error: str) -> str:
+    """Return the first two lines of a tool's error, without its numbers, names and paths."""
     for pattern, stand_in in _PARTICULARS:
-        message = re.sub(pattern, stand_in, message)
-    message = message.rpartition("\nCause: ")[2]
-    lines = [" ".join(line.split()) for line in message.splitlines() if line.strip()]
+        error = re.sub(pattern, stand_in, error)
+    lines = [" ".join(line.split()) for line in error.splitlines() if line.strip()]
     return " | ".join(line[:_LINE_LIMIT] for line in lines[:2])

@@ -59,6 +59,9 @@ class Comparison:
     figures: Figures
     # The errors behind a problem, where it is one of values.
     spread: Spread | None = None
+    # The label of a sample that has the wrong shape, dtype or size.
+    malformed: str | None = None
+    misplaces_non_finite: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def compare(rule: Rule, qparams: QParams | None, samples: Sequence[Sample]) -> C
     with np.errstate(all="ignore"):
         for sample in samples:
             if problem := _structure_problem(sample):
-                return Comparison(f"{sample.label}: {problem}", {})
+                return Comparison(f"{sample.label}: {problem}", {}, malformed=sample.label)
             if failed := _misplaced_non_finite(sample) or _off_the_grid(sample, qparams):
                 return failed
         if isinstance(rule, QuantizedRule):
@@ -122,7 +125,7 @@ def _misplaced_non_finite(sample: Sample) -> Comparison | None:
     if agree.all():
         return None
     problem = f"{sample.label}: NaN or infinity is misplaced. {locate(~agree, got, wanted)}"
-    return Comparison(problem, {}, Spread(sample.label, ~agree))
+    return Comparison(problem, {}, Spread(sample.label, ~agree), misplaces_non_finite=True)
 
 
 def _equal(got: Array, wanted: Array) -> Array:

@@ -20,7 +20,8 @@ def track(rule: Rule, samples: Sequence[Sample]) -> Comparison:
     for sample in samples:
         got, wanted = sample.actual.spec, sample.reference.spec
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
-            return Comparison(f"{sample.label}: got {got}, expected {wanted}", {})
+            problem = f"{sample.label}: got {got}, expected {wanted}"
+            return Comparison(problem, {}, malformed=sample.label)
     if not samples:
         return Comparison(None, {})
 

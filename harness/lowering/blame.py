@@ -48,7 +48,10 @@ def stage_failure(stage: Stage, error: BaseException) -> Failure:
             f"Cannot write a temporary file: {cause.strerror}. "
             "Free some space, set TMPDIR, or raise the limit on the size of files (ulimit -f)"
         )
-    return Failure(verdict, message, "".join(traceback.format_exception(error)), stage)
+    failure = Failure(verdict, message, "".join(traceback.format_exception(error)), stage)
+    if cause is not error:
+        failure.cause = _describe(cause)
+    return failure
 
 
 def _describe(error: BaseException) -> str:

@@ -84,17 +84,19 @@ def run_once(bundle: Bundle, device: Device, deadline: float) -> Outcome:
         execution = execute(bundle, device, deadline)
     except Failure as failure:
         details = {} if failure.verdict.is_skip else _identity(device)
-        evidence = Evidence(failure.log, bundle)
+        evidence = Evidence(failure.log, bundle).with_cause(failure)
         timings = {Stage.RUN.value: time.monotonic() - started}
         return Outcome(failure.verdict, Stage.RUN, failure.message, evidence, details, timings)
     ran = time.monotonic()
     judgement = judge(bundle, execution.output_sets, device.link)
     logger.info("Compared its outputs: %s", judgement.verdict)
+    broken = judgement.broken
+    input_set = broken.input_set if broken else 0
     return Outcome(
         judgement.verdict,
         Stage.COMPARE,
         judgement.message,
-        Evidence(execution.log, bundle, execution.output_sets),
+        Evidence(execution.log, bundle, execution.output_sets, broken=broken, input_set=input_set),
         _identity(device)
         | {
             "link": judgement.link,
@@ -115,7 +117,7 @@ def _identity(device: Device) -> dict[str, Any]:
 
 
 def _with_disagreements(outcome: Outcome, outcomes: Sequence[Outcome]) -> Outcome:
-    """Devices of one target run the same program, so each should give the very same bytes."""
+    """Name the devices whose outputs differ. All ran one program, so all should agree."""
     mine = outcome.evidence.output_sets
     others = tuple(
         other.details["device"]

@@ -187,7 +187,7 @@ class CaseRun:
         """Record a failure that ended the case before any device ran it."""
         assert failure.stage is not None
         self.session.release_worker()
-        evidence = self._evidence(failure.log or self.session.log)
+        evidence = self._evidence(failure.log or self.session.log).with_cause(failure)
         return self._record(Outcome(failure.verdict, failure.stage, failure.message, evidence), "")
 
     def _run_on_devices(self, bundle: Bundle) -> list[Outcome]:

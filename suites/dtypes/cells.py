@@ -17,7 +17,6 @@ from harness.core.verdicts import Failure, Stage
 from harness.graphs.fx import DELEGATE_CALL
 from harness.graphs.operator_classes import UNROUNDED
 from harness.graphs.tensors import dtype_name, leaves, with_leaves
-from harness.judging.judge import ZEROS_WOULD_PASS
 from harness.lowering.queries import ListOperators, PassesEdgeCheck
 from harness.suites.dtypes.calls import Call, Dtype, Index, Scalar, Tensor
 from harness.suites.dtypes.declines import Decline, find_decline
@@ -151,7 +150,7 @@ class Cell(Case):
         if result.verdict is Verdict.NOT_DELEGATED:
             if decline := self._decline(result):
                 changes = _unsupported(decline.reason, result)
-        elif result.message.startswith(ZEROS_WOULD_PASS):
+        elif _zeros_would_pass(result):
             changes = self._set_aside("The right answer is all zeros, which shows nothing", result)
         elif forbidden and result.verdict in refused:
             changes = self._set_aside(
@@ -255,6 +254,12 @@ def _label(choice: Any) -> str:
     if isinstance(choice, type):
         return f"py{choice.__name__}"
     return "none" if choice is None else dtype_name(choice)
+
+
+def _zeros_would_pass(result: Result) -> bool:
+    """Say whether the judge found the case invalid although every comparison held."""
+    judged_invalid = result.verdict is Verdict.INVALID_CASE and result.stage is Stage.COMPARE
+    return judged_invalid and result.link is None
 
 
 def _unsupported(reason: str, result: Result) -> dict[str, Any]:

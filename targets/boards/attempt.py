@@ -170,8 +170,8 @@ class BoardAttempt:
                 raise Failure(Verdict.TIMEOUT, message, record.log)
             self._runner.dialect.check_exit(record.status, record.log)
         except Failure as failure:
-            if record.number and record.status != 0:
-                failure.message += f"\nThis was input set {record.number}; those before it ran."
+            if record.status != 0:
+                failure.note_input_set(record.number)
             raise
 
     def _path(self, *within: str) -> str:

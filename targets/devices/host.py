@@ -71,8 +71,7 @@ def run_on_host(job: Job, handlers: Sequence[DelegateHandler | None]) -> Executi
         try:
             output_sets.append(runner.run(inputs, handler, job.deadline))
         except Failure as failure:
-            if number:
-                failure.message += f"\nThis was input set {number}; those before it ran."
+            failure.note_input_set(number)
             raise
     return Execution(tuple(output_sets), runner.log)
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,13 @@ from torch import nn
 from fvp.ethosu.units.windows import windows
 from harness.core.settings import Settings
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Model, Setup, attempt
+from harness.finding.attempts import Attempt, Model, Setup, attempt
 from harness.finding.diagnosing.causes import Causes
 from harness.finding.diagnosing.known import KnownDefects
 from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.source import build
 from harness.finding.symptoms import Symptom
+from harness.results.recording import Evidence
 from harness.suites.parts import Function
 
 CPU, U85 = Setup("cpu", Settings()), Setup("u85", Settings())
@@ -114,16 +116,15 @@ def test_a_failure_that_there_was_no_time_to_cut_down_is_not_set_aside():
 
 
 def test_symptoms_ignore_sizes_but_not_the_kind_or_the_degree():
-    result = failing(Function(torch.remainder), SIGNED, DIVISORS)[1].result
+    failure = failing(Function(torch.remainder), SIGNED, DIVISORS)[1]
 
-    def error(message):
-        changes = {"verdict": Verdict.LOWERING_ERROR, "link": None, "message": message}
-        return result.model_copy(update=changes)
+    def error(cause):
+        changes = {"verdict": Verdict.LOWERING_ERROR, "link": None}
+        return Attempt(failure.result.model_copy(update=changes), Evidence("", cause=cause))
 
     def off_by(steps):
-        return result.model_copy(
-            update={"errors": {"device vs float model": [{"max_steps": steps}]}}
-        )
+        errors = {"device vs float model": [{"max_steps": steps}]}
+        return replace(failure, result=failure.result.model_copy(update={"errors": errors}))
 
     symptom = Symptom.of(error("Node add_3 of int8 has the shape [1, 2] in /tmp/a1/x.tosa: 6 > 3"))
     assert symptom.shown_by(error("Node add of int8 has the shape [4] in /tmp/b/x.tosa: 2 > 1"))

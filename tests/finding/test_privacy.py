@@ -16,7 +16,7 @@ from torch import nn
 from harness.core.isolation import Worker
 from harness.core.settings import Settings
 from harness.core.verdicts import Stage, Verdict
-from harness.finding.attempts import Model, Setup, attempt
+from harness.finding.attempts import Attempt, Model, Setup, attempt
 from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.graph import Leaf
 from harness.finding.graph_form.source import build
@@ -24,6 +24,7 @@ from harness.finding.reproducers.bug_report import bug_report
 from harness.finding.reproducers.files import new_folder, write_source
 from harness.finding.reproducers.redaction import without_paths
 from harness.finding.reproducers.script import make_script, through_etconform
+from harness.results.recording import Evidence
 from harness.suites.parts import Function
 from tests.finding.test_shrink import run_script
 
@@ -93,8 +94,8 @@ def test_a_report_names_no_path_login_machine_or_key(failure, monkeypatch, verdi
     )
     changes = {"verdict": verdict, "stage": Stage.RUN, "link": None, "message": message}
     changes |= {"device_identity": identity, "settings": {"config": "/srv/acme/vela.ini"}}
-    result = tried.result.model_copy(update=changes)
-    report = bug_report(graph, result, make_script(graph, tried, CPU), "reproduce.py", True)
+    failed = Attempt(tried.result.model_copy(update=changes), Evidence("", cause=message))
+    report = bug_report(graph, failed, make_script(graph, tried, CPU), "reproduce.py", True)
     private = ["alice", "bob", "carol", "bench-seven", "rack", "R58M123", "hunter2", "acme"]
     private += ["my models", "models/", "next product", f" {socket.gethostname()}\n"]
     assert [word for word in private if word in report] == []

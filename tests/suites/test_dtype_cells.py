@@ -10,7 +10,6 @@ import torch
 import yaml
 
 from harness import Input, Result, Tester, check, suite
-from harness.judging.judge import ZEROS_WOULD_PASS
 from harness.lowering.queries import PassesEdgeCheck
 from harness.results.recording import Recorder, recording
 from harness.suites.dtypes.calls import CALLS, LEFT_OUT
@@ -121,17 +120,23 @@ def test_only_a_declared_decline_is_unsupported(name, target, delegates, left, v
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict", "message"),
+    ("name", "verdict", "stage"),
     [
-        ("abs-float32", "invalid_case", ZEROS_WOULD_PASS),
-        ("cat-float16-float32", "runtime_error", "The kernel refuses"),
+        ("abs-float32", "invalid_case", "compare"),
+        ("cat-float16-float32", "runtime_error", "run"),
     ],
 )
-def test_no_other_excuse_hides_a_lost_delegation(name, verdict, message):
+def test_no_other_excuse_hides_a_lost_delegation(name, verdict, stage):
     for delegates, reviewed in ((1, "unsupported"), (0, "not_delegated")):
-        on = {"toolchain": {"executorch": "1.6.0"}, "delegates": delegates, "message": message}
+        on = {"toolchain": {"executorch": "1.6.0"}, "delegates": delegates, "stage": stage}
         result = made_to_order(name, verdict, "xnnpack", **on)
         assert cell(name)._review(result).verdict == reviewed
+
+
+@pytest.mark.parametrize("where", [{"stage": "eager"}, {"stage": "compare", "link": "float model"}])
+def test_a_case_that_is_invalid_for_another_reason_than_zeros_stays_so(where):
+    result = made_to_order("abs-float32", "invalid_case", "cpu", **where)
+    assert cell("abs-float32")._review(result).verdict == "invalid_case"
 
 
 def test_a_decline_holds_only_for_its_versions():

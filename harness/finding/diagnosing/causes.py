@@ -24,11 +24,11 @@ class Cause:
 
     @property
     def symptom(self) -> Symptom:
-        return Symptom.of(self.failure.result)
+        return Symptom.of(self.failure)
 
     def explains(self, graph: Graph, failure: Attempt) -> bool:
         """Say whether another failure, which is cut down if it is a mismatch, has this cause."""
-        if Symptom.of(failure.result) != self.symptom:
+        if Symptom.of(failure) != self.symptom:
             return False
         # An error's message names its cause. All mismatches read alike.
         return self.symptom.verdict is not Verdict.MISMATCH or (

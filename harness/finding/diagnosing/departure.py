@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import torch
 
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Setup, attempt
+from harness.finding.attempts import Attempt, Setup, attempt
 from harness.finding.graph_form.graph import Call, Graph
 from harness.finding.graph_form.source import build, runs_eagerly
 from harness.finding.shrinking.cuts import prefix
-from harness.results.result import Result
 
 # Up to here every beginning is tried in turn, so a later operator cannot mask an earlier fault.
 _MOST_TO_SCAN = 8
@@ -21,7 +20,7 @@ class Departure:
     # The last is the first to show it. Any before it could not be judged without it.
     calls: tuple[Call, ...]
     position: int
-    result: Result
+    failure: Attempt
 
 
 def first_departure(
@@ -38,14 +37,17 @@ def first_departure(
         beginning = prefix(graph, length, tensors)
         if not runs_eagerly(beginning):
             continue
-        result = attempt(build(beginning), setup).result
+        trial = attempt(build(beginning), setup)
+        result = trial.result
         on_trial()
         if result.verdict is Verdict.MISMATCH and result.link == link:
-            bad, lengths = (length, result), [n for n in lengths if n < length]
-        elif result.errors and _holds(result, link):
+            bad, lengths = (length, trial), [n for n in lengths if n < length]
+        elif result.errors and _holds(trial, link):
             good, lengths = length, [n for n in lengths if n > length]
     return bad and Departure(graph.calls[good : bad[0]], *bad)
 
 
-def _holds(result: Result, link: str | None) -> bool:
-    return f"Broken too: {link}" not in result.message and result.verdict != Verdict.INVALID_CASE
+def _holds(trial: Attempt, link: str | None) -> bool:
+    """Say whether a trial that did not break `link` first shows that link to be sound."""
+    later_links = trial.evidence.broken.later_links if trial.evidence.broken else ()
+    return link not in later_links and trial.result.verdict is not Verdict.INVALID_CASE

@@ -2,8 +2,10 @@
 
 import platform
 import re
+from dataclasses import replace
 
 from harness.core.verdicts import Verdict
+from harness.finding.attempts import Attempt
 from harness.finding.graph_form.graph import Graph
 from harness.finding.graph_form.source import DATA_FILE
 from harness.finding.graph_form.traits import traits
@@ -11,7 +13,6 @@ from harness.finding.reproducers.redaction import PUBLIC_IDENTITY, redacted, wit
 from harness.finding.reproducers.script import LAB_VARIABLE, Script
 from harness.finding.symptoms import Symptom
 from harness.interfaces.device import DeviceKind
-from harness.results.result import Result
 
 _EXPECTED = {
     Verdict.MISMATCH: "The outputs agree with the reference.",
@@ -20,12 +21,13 @@ _EXPECTED = {
 _NOT_HARDWARE = (DeviceKind.EMULATED, DeviceKind.SIMULATED)
 
 
-def bug_report(graph: Graph, result: Result, script: Script, name: str, reproduces: bool) -> str:
+def bug_report(graph: Graph, failure: Attempt, script: Script, name: str, reproduces: bool) -> str:
     """Write the report. `name` is the script's, and `reproduces` whether it failed when run."""
+    result = failure.result
     subject = " + ".join(f"`{operator}`" for operator in sorted(graph.operators))
     if needs := ", ".join(sorted(traits(graph))):
         subject += f" with {needs}"
-    outcome = Symptom.of(result).detail if result.link else result.verdict.replace("_", " ")
+    outcome = Symptom.of(failure).detail if result.link else result.verdict.replace("_", " ")
     notes = [
         f"`python {name}` needs "
         + ("etconform, for the device." if script.needs_etconform else "only torch and ExecuTorch.")
@@ -59,7 +61,7 @@ def bug_report(graph: Graph, result: Result, script: Script, name: str, reproduc
         f"# {result.target}: {outcome} for {subject}",
         "## What happens",
         f"The verdict is `{result.verdict}`, at the stage `{result.stage}`.",
-        _fenced("text", _message(graph, result)),
+        _fenced("text", _message(graph, failure)),
         "## What should happen",
         _EXPECTED.get(result.verdict, "The model lowers and runs, as it runs in PyTorch."),
         "## To reproduce",
@@ -71,13 +73,14 @@ def bug_report(graph: Graph, result: Result, script: Script, name: str, reproduc
     return "\n\n".join(sections) + "\n"
 
 
-def _message(graph: Graph, result: Result) -> str:
+def _message(graph: Graph, failure: Attempt) -> str:
+    result = failure.result
     if result.verdict is Verdict.INFRA_ERROR:
         return "The message is left out, since it describes the reporter's own rig."
     if graph.has_stored_values and result.verdict is not Verdict.NOT_DELEGATED:
         # A message may quote values. Its symptom holds no number.
-        message = redacted(result.message, result)
-        return str(Symptom.of(result.model_copy(update={"message": message})))
+        cause = redacted(failure.evidence.cause or result.message, result)
+        return str(Symptom.of(replace(failure, evidence=replace(failure.evidence, cause=cause))))
     return redacted(result.message, result)
 
 

@@ -37,7 +37,7 @@ def write_case(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> tu
     write_source(path, source.file(docstring, body, *imports), source)
     (case,) = cases_in(import_file(path), name)
     runs = [case.run(setup.target, replace(setup.settings, seed=seed)) for seed in range(SEEDS)]
-    if failing := sum(Symptom.of(failure.result).shown_by(run.result) for run in runs):
+    if failing := sum(map(Symptom.of(failure).shown_by, runs)):
         return path, failing
 
     test = textwrap.indent(through_etconform(graph, setup, failure.result), "    ")

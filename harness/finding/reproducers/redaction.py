@@ -5,13 +5,11 @@ import re
 import socket
 from pathlib import Path
 
+from harness.certification.disclosure import PUBLIC_IDENTITY_KEYS
 from harness.results.result import Result
 
-# These say what a device is. Its other facts may say where it is, or whose.
-PUBLIC_IDENTITY = (
-    *("model", "soc", "chipset", "machine", "transport"),
-    *("simulator", "runner", "runner_sha256"),
-)
+# A device's `os` can hold a login. A package cuts that off, and a bug report leaves it all out.
+PUBLIC_IDENTITY = frozenset(PUBLIC_IDENTITY_KEYS) - {"os"}
 
 # A path in quotes may hold spaces.
 _PATH = re.compile(r"""(?<=["'])~?/[^"'\n]+(?=["'])|(?<![\w./<>)\]])~?/[^\s"'`:,;()\[\]]+""")

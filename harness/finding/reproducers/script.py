@@ -158,7 +158,7 @@ def _last_steps(
     """What follows quantization. None if it takes a device that a script cannot stand in for."""
     result, bundle = failure.result, failure.evidence.bundle
     if result.verdict is Verdict.NOT_DELEGATED:
-        left = Symptom.of(result).detail.split(", ") if result.left_on_cpu else []
+        left = list(Symptom.of(failure).left_on_cpu)
         return [_LOWER, _DELEGATION.format(left=literal(left))]
     if result.stage not in (Stage.REFERENCE, Stage.RUN, Stage.COMPARE):
         return [_LOWER]
@@ -167,8 +167,7 @@ def _last_steps(
         return [_TRACK.format(limit=limit)]
     if bundle is None or not (backend_runs or result.device_kind is DeviceKind.HOST):
         return None
-    named = re.search(r"input set (\d+)", result.message)
-    number = int(named[1]) if named else 0
+    number = failure.evidence.input_set
     steps = [_LOWER]
     if number:
         texts = [

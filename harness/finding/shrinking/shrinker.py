@@ -28,7 +28,7 @@ class Shrinker:
         self.failure = failure
         self.trials = 0
         self.rig_failed = False
-        self._symptom = Symptom.of(failure.result)
+        self._symptom = Symptom.of(failure)
         self._setup = setup
         self._until = until
         self._on_trial = on_trial
@@ -79,9 +79,9 @@ class Shrinker:
         tried = attempt(build(candidate), self._setup)
         self.trials += 1
         self.rig_failed = is_rigs_fault(tried.result, self._setup)
-        if kept := not self.rig_failed and self._symptom.shown_by(tried.result):
+        if kept := not self.rig_failed and self._symptom.shown_by(tried):
             self.graph, self.failure = candidate, tried
-            self._symptom = Symptom.of(tried.result)
+            self._symptom = Symptom.of(tried)
         self._on_trial(self.graph)
         return kept
 
