@@ -17,11 +17,11 @@ _FOUND = re.compile(r"new: conv.d with .*padding.*: mismatch: wrong values from 
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of a process, the children that it has reaped, and those that still live."""
+    """Return the CPU time of a process, the children that it has reaped, and those that live."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         tasks = Path(f"/proc/{pid}/task").glob("*/children")
-        children = [int(child) for each in tasks for child in each.read_text().split()]
+        children = [int(child) for task in tasks for child in task.read_text().split()]
     except OSError:
         return 0
     own = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
@@ -29,7 +29,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def measure(target: str, seed: str) -> None:
-    """Prints each new cause, up to the padding defect."""
+    """Run `explore`, and print each new cause up to the padding defect."""
     command = [str(Path(sys.executable).with_name("etconform")), "explore", "--no-expectations"]
     # The limit is on CPU time, so that a busy machine gives the same figures.
     command += ["--target", target, "--seed", seed, "--minutes", "120"]
@@ -45,5 +45,5 @@ def measure(target: str, seed: str) -> None:
 
 
 if __name__ == "__main__":
-    for each_seed in sys.argv[2:]:
-        measure(sys.argv[1], each_seed)
+    for argument in sys.argv[2:]:
+        measure(sys.argv[1], argument)

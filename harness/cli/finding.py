@@ -14,6 +14,7 @@ from harness.core.heavy_imports import heavy_imports
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose the device, the lab file, the seed and the deadline."""
     parser.add_argument("--device", metavar="NAME", help="default: the first one available")
     parser.add_argument("--lab", metavar="FILE", type=Path, help="simulators and NPU settings")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="default: 0")
@@ -21,6 +22,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that give a model's data, and say how it is quantized and judged."""
     files: dict[str, Any] = {"metavar": "FILE", "type": Path, "nargs": "+", "action": "extend"}
     parser.add_argument("--inputs", default=[], help=".npy, .npz or .pt; in order", **files)
     parser.add_argument("--calibration", default=[], help="default: the inputs", **files)
@@ -41,6 +43,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_search_options(parser: argparse.ArgumentParser, minutes: int) -> None:
+    """Add `--minutes`, with the default `minutes`, and `--out`."""
     parser.add_argument(
         "--minutes", metavar="N", type=duration, default=minutes, help=f"default: {minutes}"
     )
@@ -50,19 +53,25 @@ def add_search_options(parser: argparse.ArgumentParser, minutes: int) -> None:
 
 
 def duration(text: str) -> float:
+    """Parse a positive, finite number for argparse."""
     if not 0 < (number := float(text)) < math.inf:
         raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
     return number
 
 
 def count(text: str) -> int:
+    """Parse a positive integer for argparse."""
     if (number := int(text)) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
     return number
 
 
 def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]:
-    """Refuses a target that is unknown or not ready, before torch is imported."""
+    """Return a setup for each of `targets`, as the command line's `options` describe it.
+
+    Raises:
+        UsageError: A target or device is unknown or not ready. torch is not yet imported then.
+    """
     from harness.core.settings import Settings, parse_deadline
     from harness.interfaces.registry import load_target, pick_devices
     from harness.judging.rules import rule_named
@@ -91,15 +100,19 @@ def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]
             "rule": options.rule and rule_named(options.rule).name,
             "on_cpu": tuple(options.on_cpu),
         }
-    return [load("attempts").Setup(name, settings, **chosen) for name in dict.fromkeys(targets)]
+    return [
+        load("attempts").TargetSetup(name, settings, **chosen) for name in dict.fromkeys(targets)
+    ]
 
 
 def load_model(options: argparse.Namespace) -> Any:
+    """Load the model that the command line names, with its data files."""
     models = load("loading.models")
     return models.load_model(options.model, options.inputs, options.calibration, options.seed)
 
 
 def load(name: str) -> Any:
+    """Import the module `name` of `harness.finding`, and with it torch, quietly."""
     # A model's warnings are in each failure's log. Here they would repeat for every trial.
     warnings.simplefilter("ignore")
     with heavy_imports():

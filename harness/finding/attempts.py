@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
 from harness.core.settings import Settings
 from harness.core.verdicts import Verdict
+from harness.graphs.model import Arguments
 from harness.interfaces.registry import load_target
 from harness.interfaces.target import Target
 from harness.results.exceptions import VerdictError
@@ -16,11 +16,11 @@ from harness.results.recording import Evidence, Identity, Recorder, recording
 from harness.results.result import Result
 from harness.testing.tester import Tester
 
-Arguments = tuple[Any, ...]
-
 
 @dataclass(frozen=True)
 class Model:
+    """A module with its example inputs and its calibration data."""
+
     module: torch.nn.Module
     inputs: Arguments
     # Empty to calibrate on the inputs.
@@ -28,7 +28,9 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Setup:
+class TargetSetup:
+    """A target, with the choices that say how a model is quantized, run and judged on it."""
+
     target: str
     settings: Settings
     per_channel: bool | None = None
@@ -38,41 +40,48 @@ class Setup:
     on_cpu: tuple[str, ...] = ()
 
     def load_target(self) -> Target:
+        """Return the target, configured by the settings' lab file."""
         return load_target(self.target, self.settings.lab)
 
 
 @dataclass(frozen=True)
-class Attempt:
+class ModelAttempt:
+    """What came of taking one model through one target."""
+
     result: Result
     evidence: Evidence
     # Can make the stages' graphs again.
     tester: Tester | None = None
 
 
-class Keeper(Recorder):
-    """Supplies the settings, and keeps the latest result with its evidence."""
+class AttemptRecorder(Recorder):
+    """Supplies the settings, and keeps the latest result with its evidence in `kept`."""
 
     def __init__(self, settings: Settings, identity: Identity | None = None) -> None:
         # No model here is seen twice, so it would only fill the cache.
         self._settings = dataclasses.replace(settings, cache=False)
         self._identity = identity
-        self.kept: Attempt | None = None
+        self.kept: ModelAttempt | None = None
 
     @property
     def settings(self) -> Settings:
+        """Return the given settings, with the lowering cache turned off."""
         return self._settings
 
     def identify(self, module_name: str, target: str) -> Identity:
+        """Return the given identity, or else the usual one for a module."""
         return self._identity or super().identify(module_name, target)
 
     def record(self, result: Result, evidence: Evidence) -> Result:
-        self.kept = Attempt(result, evidence)
+        """Keep `result` with its evidence, and return it unchanged."""
+        self.kept = ModelAttempt(result, evidence)
         return result
 
 
-def attempt(model: Model, setup: Setup) -> Attempt:
-    keeper = Keeper(setup.settings)
-    with recording(keeper), contextlib.suppress(VerdictError):
+def attempt(model: Model, setup: TargetSetup) -> ModelAttempt:
+    """Lower `model` through the Tester, run it and judge it. No verdict is raised."""
+    recorder = AttemptRecorder(setup.settings)
+    with recording(recorder), contextlib.suppress(VerdictError):
         tester = Tester(
             model.module, model.inputs, setup.target, rule=setup.rule, on_cpu=setup.on_cpu
         )
@@ -80,12 +89,12 @@ def attempt(model: Model, setup: Setup) -> Attempt:
         if setup.quantize:
             tester.quantize(calibration=model.calibration or None, per_channel=setup.per_channel)
         tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()
-    assert keeper.kept is not None
-    return Attempt(keeper.kept.result, keeper.kept.evidence, tester)
+    assert recorder.kept is not None
+    return ModelAttempt(recorder.kept.result, recorder.kept.evidence, tester)
 
 
-def is_rigs_fault(result: Result, setup: Setup) -> bool:
-    """Whether this is an `infra_error` that a plain convolution gets too."""
+def is_rigs_fault(result: Result, setup: TargetSetup) -> bool:
+    """Say whether `result` is an `infra_error` that a plain convolution gets too."""
     if result.verdict is not Verdict.INFRA_ERROR:
         return False
     with torch.random.fork_rng(devices=[]):
@@ -96,4 +105,5 @@ def is_rigs_fault(result: Result, setup: Setup) -> bool:
 
 
 def describe_rigs_fault(result: Result) -> str:
+    """Return the message for a `result` that `is_rigs_fault` accepts."""
     return f"The rig fails on a plain convolution too, so no model is to blame.\n{result}"

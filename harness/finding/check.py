@@ -9,28 +9,42 @@ from tqdm import tqdm
 
 from harness.core.errors import UsageError
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Attempt, Model, Setup, attempt
+from harness.finding.attempts import Model, ModelAttempt, TargetSetup, attempt
 from harness.finding.diagnosing.departure import first_departure
-from harness.finding.diagnosing.reasons import Partition, examine_partition
+from harness.finding.diagnosing.reasons import PartitionReport, examine_partition
 from harness.finding.graph_form.capture import capture
 from harness.finding.loading.data import describe, tensors_in
-from harness.finding.loading.models import Loaded, require_exports
+from harness.finding.loading.models import LoadedModel, require_exports
 from harness.graphs.fx import operator_name
 from harness.judging.requirements import tally
 from harness.judging.rules import QUANTIZED_SWAYING
 from harness.results.result import Result
 
 _LABEL_WIDTH = 17
-_STEPS = "quantized_decomposed."
+_QUANTIZE_OPS = "quantized_decomposed."
 _MOST_REASONS = 3
 
 
-def check(loaded: Loaded, setups: Sequence[Setup], locate: bool) -> bool:
-    """Returns whether every target passed."""
+def check(loaded: LoadedModel, setups: Sequence[TargetSetup], locate: bool) -> bool:
+    """Run a user's model on each target, and print the verdict, the partition and the error.
+
+    Args:
+        loaded: The model and its data.
+        setups: One for each target.
+        locate: Whether to search for the first operator that shows a mismatch.
+
+    Returns:
+        Whether every target passed.
+
+    Raises:
+        UsageError: torch.export refuses the model.
+    """
     model = loaded.model
     print(f"Inputs: {', '.join(map(describe, tensors_in(model.inputs)))}")
     # A trained network can miss the fixed limits against itself, which is no finding.
-    setups = [dataclasses.replace(x, rule=x.rule or QUANTIZED_SWAYING.name) for x in setups]
+    setups = [
+        dataclasses.replace(setup, rule=setup.rule or QUANTIZED_SWAYING.name) for setup in setups
+    ]
     if loaded.is_quantized:
         print("The model is quantized already, so no quantizer is run")
         setups = [dataclasses.replace(setup, quantize=False) for setup in setups]
@@ -40,7 +54,7 @@ def check(loaded: Loaded, setups: Sequence[Setup], locate: bool) -> bool:
     return all(passed)
 
 
-def _check_on(model: Model, setup: Setup, locate: bool) -> bool:
+def _check_on(model: Model, setup: TargetSetup, locate: bool) -> bool:
     tried = attempt(model, setup)
     result = tried.result
     require_exports(model, setup, result)
@@ -55,7 +69,7 @@ def _check_on(model: Model, setup: Setup, locate: bool) -> bool:
     return result.is_clean_pass
 
 
-def _show_partition(tried: Attempt, setup: Setup) -> None:
+def _show_partition(tried: ModelAttempt, setup: TargetSetup) -> None:
     result = tried.result
     calls = f"{result.delegates} delegate call{'s' * (result.delegates != 1)}"
     if not result.left_on_cpu and result.delegates:
@@ -64,7 +78,7 @@ def _show_partition(tried: Attempt, setup: Setup) -> None:
         return
     assert tried.tester is not None
     partition = examine_partition(tried.tester, setup)
-    work = [x for x in partition.delegated if not x.startswith((_STEPS, "operator."))]
+    work = [x for x in partition.delegated if not x.startswith((_QUANTIZE_OPS, "operator."))]
     taken = tally([name.split(".")[1] for name in work]) if work else "the rest"
     _show("Delegated", [f"{taken}, in {calls}" if result.delegates else "nothing"])
     left = Counter(result.left_on_cpu)
@@ -77,14 +91,15 @@ def _show_partition(tried: Attempt, setup: Setup) -> None:
     ]
     if result.verdict is Verdict.NOT_DELEGATED and result.errors:
         names = dict.fromkeys(
-            x.rpartition(".")[0] if not x.startswith(_STEPS) else _STEPS[:-1] for x in left
+            x.rpartition(".")[0] if not x.startswith(_QUANTIZE_OPS) else _QUANTIZE_OPS[:-1]
+            for x in left
         )
         lines.append("To accept these, add " + " ".join(f"--on-cpu={name}" for name in names))
     _show("On the CPU", lines)
 
 
-def _why(name: str, partition: Partition) -> str:
-    if name.startswith(_STEPS):
+def _why(name: str, partition: PartitionReport) -> str:
+    if name.startswith(_QUANTIZE_OPS):
         return "a quantize step beside work on the CPU, or between two delegates"
     reasons = partition.reasons.get(name, [])[:_MOST_REASONS]
     return "; ".join(reasons) or "the partitioner states no reason, and may lack the operator"
@@ -92,14 +107,14 @@ def _why(name: str, partition: Partition) -> str:
 
 def _error(outputs: Sequence[Mapping[str, float | None]]) -> str:
     def over(name: str) -> list[float]:
-        found = [each[name] for each in outputs if name in each]
+        found = [figures[name] for figures in outputs if name in figures]
         return [float("inf") if figure is None else figure for figure in found]
 
     parts = []
     if noise := over("noise"):
         parts.append(f"{max(noise):.2%} of the signal")
     if differing := over("differing"):
-        counted = sum(each["elements"] or 0 for each in outputs if "differing" in each)
+        counted = sum(figures["elements"] or 0 for figures in outputs if "differing" in figures)
         parts.append(f"{sum(differing):.0f} of {counted:.0f} elements differ")
     if most := max(over("max_steps"), default=0):
         parts.append(f"by up to {most:.0f} step{'s' * (most != 1)}")
@@ -108,7 +123,7 @@ def _error(outputs: Sequence[Mapping[str, float | None]]) -> str:
     return ", ".join(parts) or "no figure, since shapes, dtypes or NaNs differ"
 
 
-def _departure(model: Model, setup: Setup, result: Result) -> list[str]:
+def _departure(model: Model, setup: TargetSetup, result: Result) -> list[str]:
     try:
         graph = capture(model)
     except UsageError as error:
@@ -125,7 +140,7 @@ def _departure(model: Model, setup: Setup, result: Result) -> list[str]:
     ]
     if broken := found.failure.evidence.broken:
         lines.append(broken.description.splitlines()[0].rstrip(":"))
-    if names := [each.name for each in unjudged if each.family != "getitem"]:
+    if names := [earlier.name for earlier in unjudged if earlier.family != "getitem"]:
         lines.append(f"Or one just before it, which cannot end a model: {', '.join(names)}")
     return [*lines, "`etconform shrink`, with the same arguments, makes a reproducer"]
 

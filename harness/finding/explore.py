@@ -14,10 +14,10 @@ from tqdm import tqdm
 from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Setup, attempt, describe_rigs_fault, is_rigs_fault
-from harness.finding.diagnosing.causes import Cause, Causes
+from harness.finding.attempts import TargetSetup, attempt, describe_rigs_fault, is_rigs_fault
+from harness.finding.diagnosing.causes import Causes
 from harness.finding.diagnosing.known import KnownDefects
-from harness.finding.generating.generator import Generated, generate
+from harness.finding.generating.generator import GeneratedCase, generate
 from harness.finding.graph_form.source import build
 from harness.finding.reproducers.files import command_for, new_folder, require_folder, save_failure
 from harness.finding.symptoms import Symptom
@@ -31,8 +31,24 @@ _LINE_SECONDS = 30
 _NOT_CUT_DOWN = "The run ended before it was cut down, so it may be a known defect."
 
 
-def explore(setup: Setup, minutes: float, cases: int | None, out: Path, expectations: bool) -> bool:
-    """Run generated cases, save each new cause in `out`, and return whether there was none."""
+def explore(
+    setup: TargetSetup, minutes: float, cases: int | None, out: Path, expectations: bool
+) -> bool:
+    """Run generated cases, and save one failing model for each new cause.
+
+    Args:
+        setup: The target, and the seed that the cases come from.
+        minutes: When to stop.
+        cases: Stop sooner, after this many.
+        out: The folder that the failing models go in.
+        expectations: Whether to set aside the defects that the suites already expect.
+
+    Returns:
+        Whether no new cause was found.
+
+    Raises:
+        UsageError: `out` cannot be written, the rig is broken, or no case was compared.
+    """
     require_folder(out)
     out.mkdir(parents=True, exist_ok=True)
     target = setup.load_target()
@@ -67,7 +83,9 @@ def explore(setup: Setup, minutes: float, cases: int | None, out: Path, expectat
 
 
 class _Exploration:
-    def __init__(self, setup: Setup, out: Path, causes: Causes) -> None:
+    """Runs the cases of one `explore`, and counts what came of them."""
+
+    def __init__(self, setup: TargetSetup, out: Path, causes: Causes) -> None:
         self.causes = causes
         self.compared = 0
         self.rigs_fault: Result | None = None
@@ -83,7 +101,7 @@ class _Exploration:
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
-    def run(self, case: Generated) -> None:
+    def run(self, case: GeneratedCase) -> None:
         setup = dataclasses.replace(self._setup, per_channel=case.per_channel)
         tried = attempt(build(case.graph), setup)
         result = tried.result
@@ -100,7 +118,8 @@ class _Exploration:
         elif result.verdict is Verdict.INVALID_CASE:
             self._invalid[result.message.partition("\n")[0].partition(". ")[0]] += 1
         elif result.verdict.is_failure and (cause := self.causes.add(case.graph, tried, setup)):
-            self._save(cause)
+            self._folders.append(new_folder(self._out, setup.target))
+            save_failure(self._folders[-1], cause.graph, cause.failure)
             tqdm.write(f"Case {self._verdicts.total()} is new: {cause}: {cause.symptom}")
             sys.stdout.flush()
 
@@ -128,17 +147,12 @@ class _Exploration:
             lines += [f"{n:4}  {reason}" for reason, n in self.causes.expected.items()]
         lines.append("\nNew causes:" if self.causes.new else "\nNothing new was found.")
         for cause, folder in zip(self.causes.new, self._folders, strict=False):
-            lines += [
-                f"{cause.count:4}  {cause}",
-                *([] if cause.is_cut_down else [_wrapped(_NOT_CUT_DOWN)]),
-                _wrapped(str(cause.symptom)),
-                f"      {command_for('shrink', folder, cause.setup)}",
-            ]
+            lines.append(f"{cause.count:4}  {cause}")
+            if not cause.is_cut_down:
+                lines.append(_wrapped(_NOT_CUT_DOWN))
+            lines.append(_wrapped(str(cause.symptom)))
+            lines.append(f"      {command_for('shrink', folder, cause.setup)}")
         return "\n".join(lines)
-
-    def _save(self, cause: Cause) -> None:
-        self._folders.append(new_folder(self._out, self._setup.target))
-        save_failure(self._folders[-1], cause.graph, cause.failure)
 
 
 def _wrapped(text: str) -> str:

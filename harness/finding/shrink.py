@@ -12,9 +12,9 @@ from tqdm import tqdm
 from harness.core.errors import UsageError
 from harness.core.verdicts import Verdict
 from harness.finding.attempts import (
-    Attempt,
     Model,
-    Setup,
+    ModelAttempt,
+    TargetSetup,
     attempt,
     describe_rigs_fault,
     is_rigs_fault,
@@ -22,7 +22,7 @@ from harness.finding.attempts import (
 from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.graph import Graph
 from harness.finding.graph_form.source import DATA_FILE, build, runs_eagerly
-from harness.finding.loading.models import Loaded, require_exports
+from harness.finding.loading.models import LoadedModel, require_exports
 from harness.finding.loading.suite_cases import SuiteCase
 from harness.finding.reproducers.bug_report import bug_report
 from harness.finding.reproducers.case_file import SEEDS, write_case
@@ -41,8 +41,16 @@ from harness.finding.symptoms import Symptom
 SCRIPT_FILE, REPORT_FILE = "reproduce.py", "report.md"
 
 
-def shrink_model(loaded: Loaded, setup: Setup, minutes: float, out: Path) -> bool:
-    """Shrink a user's model into a new folder in `out`. Return whether there was a failure."""
+def shrink_model(loaded: LoadedModel, setup: TargetSetup, minutes: float, out: Path) -> bool:
+    """Shrink a user's model for up to `minutes`, and write a reproducer in a new folder in `out`.
+
+    Returns:
+        Whether there was a failure to shrink.
+
+    Raises:
+        UsageError: `out` cannot be written, the target is not what fails, or the failure goes
+            away once the model is a list of operators.
+    """
     require_folder(out)
     setup = dataclasses.replace(setup, quantize=setup.quantize and not loaded.is_quantized)
     original = attempt(loaded.model, setup)
@@ -50,8 +58,8 @@ def shrink_model(loaded: Loaded, setup: Setup, minutes: float, out: Path) -> boo
     return _shrink(original, setup, [(loaded.model, setup)], minutes, out)
 
 
-def shrink_case(found: SuiteCase, setup: Setup, minutes: float, out: Path) -> bool:
-    """Shrink a suite's case into a new folder in `out`. Return whether there was a failure."""
+def shrink_case(found: SuiteCase, setup: TargetSetup, minutes: float, out: Path) -> bool:
+    """Shrink a suite's case, under its own settings, as `shrink_model` does a user's model."""
     require_folder(out)
     case = found.case
     original = found.run(setup.target, setup.settings)
@@ -59,15 +67,15 @@ def shrink_case(found: SuiteCase, setup: Setup, minutes: float, out: Path) -> bo
         setup, per_channel=case.per_channel, rule=case.rule, on_cpu=tuple(case.on_cpu)
     )
     # A case with stages of its own may be one that skips the quantizer.
-    setups = [setup, *[dataclasses.replace(setup, quantize=False)] * (case.stages is not None)]
-    starts = ((model, each) for each in setups for model in found.models(setup.settings.seed))
+    setups = [setup] if case.stages is None else [setup, dataclasses.replace(setup, quantize=False)]
+    starts = ((model, choice) for choice in setups for model in found.models(setup.settings.seed))
     return _shrink(original, setup, starts, minutes, out)
 
 
 def _shrink(
-    original: Attempt,
-    setup: Setup,
-    starts: Iterable[tuple[Model, Setup]],
+    original: ModelAttempt,
+    setup: TargetSetup,
+    starts: Iterable[tuple[Model, TargetSetup]],
     minutes: float,
     out: Path,
 ) -> bool:
@@ -101,9 +109,9 @@ def _shrink(
 
 
 def _as_graph(
-    original: Attempt, starts: Iterable[tuple[Model, Setup]]
-) -> tuple[Graph, Attempt, Setup]:
-    """The first of the models that still fails alike once it is a list of calls."""
+    original: ModelAttempt, starts: Iterable[tuple[Model, TargetSetup]]
+) -> tuple[Graph, ModelAttempt, TargetSetup]:
+    """Return the first of `starts` that still fails alike once it is a list of calls."""
     for model, setup in starts:
         if runs_eagerly(graph := capture(model)):
             failure = attempt(build(graph), setup)
@@ -121,7 +129,7 @@ def _size(graph: Graph) -> str:
     return f"{calls} operator{'s' * (calls != 1)} and {graph.elements:,} input and weight values"
 
 
-def _write(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> None:
+def _write(folder: Path, graph: Graph, failure: ModelAttempt, setup: TargetSetup) -> None:
     result = failure.result
     save_failure(folder, graph, failure)
     script = make_script(graph, failure, setup)

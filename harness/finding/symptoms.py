@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from harness.core.verdicts import Stage, Verdict
-from harness.finding.attempts import Attempt
+from harness.finding.attempts import ModelAttempt
 from harness.judging.judge import ProblemKind
 from harness.judging.rules import RULES, QuantizedRule
 from harness.results.result import Result
@@ -41,7 +41,7 @@ class Symptom:
     left_on_cpu: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, failure: Attempt) -> Self:
+    def of(cls, failure: ModelAttempt) -> Self:
         """Return the symptom of `failure`."""
         result = failure.result
         left: tuple[str, ...] = ()
@@ -54,7 +54,7 @@ class Symptom:
             detail = _gist(failure.evidence.cause or result.message)
         return cls(result.verdict, result.stage, result.link, detail, left)
 
-    def shown_by(self, trial: Attempt) -> bool:
+    def shown_by(self, trial: ModelAttempt) -> bool:
         """Say whether `trial` fails in this way. It may fail more plainly, never more faintly."""
         other = Symptom.of(trial)
         if (other.verdict, other.stage, other.link) != (self.verdict, self.stage, self.link):
@@ -71,12 +71,12 @@ class Symptom:
 
 
 def _work_left(result: Result) -> list[str]:
-    """Quantize steps stay on the CPU only because their neighbours do."""
+    """Name the operators on the CPU. Quantize steps stay there only because others do."""
     left = sorted(set(result.left_on_cpu))
     return [name for name in left if not name.startswith("quantized_decomposed.")] or left
 
 
-def _kind_of_mismatch(failure: Attempt) -> str:
+def _kind_of_mismatch(failure: ModelAttempt) -> str:
     if (broken := failure.evidence.broken) is None:
         return _WRONG_VALUES
     if broken.kind is ProblemKind.NON_FINITE:

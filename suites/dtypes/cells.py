@@ -38,6 +38,8 @@ _PASSES_CHECK = "passes_edge_check"
 
 @dataclass(frozen=True)
 class Facts:
+    """What eager PyTorch and ExecuTorch's dtype contract say of one combination of dtypes."""
+
     # The dtypes of eager PyTorch's results, or None if it refuses.
     results: tuple[torch.dtype, ...] | None
     refusal: str
@@ -55,12 +57,14 @@ class Binding:
 
     @property
     def inputs(self) -> list[Input]:
+        """List the inputs among the arguments, in order."""
         return [leaf for leaf in leaves(self.arguments) if isinstance(leaf, Input)]
 
     def __call__(self, *tensors: torch.Tensor) -> Any:
+        """Call the overload, with `tensors` in the places of its inputs."""
         given = iter(tensors)
         filled = [
-            next(given) if isinstance(each, Input) else each for each in leaves(self.arguments)
+            next(given) if isinstance(leaf, Input) else leaf for leaf in leaves(self.arguments)
         ]
         # oneDNN takes over by what the processor can do, and accepts other dtypes than ATen does.
         with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
@@ -68,19 +72,20 @@ class Binding:
 
     @functools.cached_property
     def facts(self) -> Facts:
+        """Find out whether eager PyTorch takes these dtypes, and whether the contract does."""
         generator = torch.Generator().manual_seed(0)
-        drawn = [each._random(generator) for each in self.inputs]
+        drawn = [given._random(generator) for given in self.inputs]
         refusal = ""
         # A refusal of the values must not be taken for one of the dtypes.
-        for ones, tensors in ((False, drawn), (True, [torch.ones_like(each) for each in drawn])):
+        for ones, tensors in ((False, drawn), (True, [torch.ones_like(x) for x in drawn])):
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    results = tuple(each.dtype for each in leaves(self(*tensors)))
+                    results = tuple(output.dtype for output in leaves(self(*tensors)))
             except Exception as error:
                 refusal = str(error).partition("\n")[0]
             else:
                 return Facts(results, "", self._contract_allows(results), ones)
-        return Facts(None, refusal, any(self._contract_allows((each,)) for each in DTYPES), False)
+        return Facts(None, refusal, any(self._contract_allows((dtype,)) for dtype in DTYPES), False)
 
     def _contract_allows(self, results: tuple[torch.dtype, ...]) -> bool:
         with heavy_imports():
@@ -88,11 +93,11 @@ class Binding:
 
         schema = self._operator(exir_ops.edge.aten)._schema
         found = {
-            name: list(map(_dtype_of, leaves([each]))) for name, each in self.arguments.items()
+            name: list(map(_dtype_of, leaves([value]))) for name, value in self.arguments.items()
         }
         for number, returned in enumerate(schema.returns):
             found[returned.name or f"__ret_{number}"] = list(results[number : number + 1]) or [None]
-        named = {name: each for name, each in found.items() if name in schema.dtype_constraint}
+        named = {name: found[name] for name in found if name in schema.dtype_constraint}
         # The contract has one dtype for a list, so each of its elements has to fit.
         return all(
             schema.dtype_constraint.validate(dict(zip(named, dtypes, strict=True)))
@@ -113,8 +118,8 @@ class Cell(Case):
     def _inputs(self) -> list[Input]:
         ones = self.binding.facts.needs_ones
         return [
-            dataclasses.replace(each, low=1, high=1, edges=()) if ones else each
-            for each in self.inputs
+            dataclasses.replace(given, low=1, high=1, edges=()) if ones else given
+            for given in self.inputs
         ]
 
     def _take_stages(self, chain: Chain) -> None:
@@ -174,12 +179,12 @@ class Cell(Case):
         return result.model_copy(update={**changes, "facts": recorded})
 
     def _decline(self, result: Result) -> Decline | None:
-        """The declaration that accounts for all that the program leaves on the CPU."""
+        """Return the declared decline that accounts for all that is left on the CPU, if any."""
         decline = find_decline(self.id, result.target, result.toolchain)
         return decline if decline and decline.accounts_for(result) else None
 
     def _set_aside(self, reason: str, result: Result) -> dict[str, Any]:
-        """Makes a result `unsupported`, unless that would hide a lost delegation."""
+        """Return the changes that make `result` `unsupported`, unless it lost a delegation."""
         on_cpu = result.delegates == 0 or result.left_on_cpu
         if on_cpu and result.target != "cpu" and not self._decline(result):
             return {"verdict": Verdict.NOT_DELEGATED, "stage": Stage.PARTITION}
@@ -187,17 +192,18 @@ class Cell(Case):
 
 
 def cells(overload: str, call: Call) -> Iterator[Cell]:
+    """Yield a cell for each combination of dtypes that the arguments in `call` can take."""
     slots = leaves(call)
     family = overload.partition(".")[0].removesuffix("_copy")
     for chosen in _combinations(slots):
         filled = [_fill(slot, chosen, family) for slot in slots]
         binding = Binding(overload, with_leaves(call, filled))
         data = _data_dtypes(chosen)
-        dtypes = data | {each.dtype for each in binding.inputs}
-        needs = [family, *(f"dtype_{dtype_name(each)}" for each in dtypes)]
+        dtypes = data | {given.dtype for given in binding.inputs}
+        needs = [family, *(f"dtype_{dtype_name(dtype)}" for dtype in dtypes)]
         if family not in UNROUNDED | {"_to"} and data & {torch.int8, torch.int16}:
             needs.append("narrow_integer_arithmetic")
-        usual = all(chosen["index"] is each.usual for each in slots if isinstance(each, Index))
+        usual = all(chosen["index"] is slot.usual for slot in slots if isinstance(slot, Index))
         standard = data in _STANDARD and usual and chosen.get("scalar", int) is int
         yield Cell(
             "-".join([overload, *map(_label, chosen.values())]),
@@ -214,15 +220,15 @@ def _combinations(slots: list[Any]) -> Iterator[dict[str, Any]]:
     for slot in slots:
         if isinstance(slot, Tensor | Dtype):
             axis = f"group {slot.group}" if isinstance(slot, Tensor) else "dtype"
-            axes[axis] = (*DTYPES, *[None] * slot.optional)
+            axes[axis] = (*DTYPES, None) if slot.optional else DTYPES
         elif isinstance(slot, Scalar):
             axes["scalar"] = SCALAR_TYPES
         elif isinstance(slot, Index):
             axes["index"] = (slot.usual,)
-    yield from (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values()))
+    yield from (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
     if "index" in axes:
         plain = {axis: int if axis == "scalar" else torch.float32 for axis in axes}
-        yield from (plain | {"index": each} for each in DTYPES if each not in axes["index"])
+        yield from (plain | {"index": dtype} for dtype in DTYPES if dtype not in axes["index"])
 
 
 def _fill(slot: Any, chosen: dict[str, Any], family: str) -> Any:
@@ -241,7 +247,7 @@ def _fill(slot: Any, chosen: dict[str, Any], family: str) -> Any:
 
 
 def _data_dtypes(chosen: dict[str, Any]) -> set[torch.dtype]:
-    return {each for axis, each in chosen.items() if axis not in ("scalar", "index") and each}
+    return {dtype for axis, dtype in chosen.items() if axis not in ("scalar", "index") and dtype}
 
 
 def _dtype_of(argument: Any) -> torch.dtype | None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from harness.finding.loading.binding import bind_inputs
-from harness.finding.loading.data import Entry
+from harness.finding.loading.data import DataEntry
 from tests.finding.test_loading import load, refusal
 
 MODELS = """
@@ -111,7 +111,7 @@ def test_named_values_bind_as_python_binds_keywords(order, count):
             return a, b, c, d
 
     keywords = {name: torch.tensor(ord(name)) for name in order[:count]}
-    entries = [Entry("file", value, name) for name, value in keywords.items()]
+    entries = [DataEntry("file", value, name) for name, value in keywords.items()]
     assert Optional()(*bind_inputs(Optional(), (), entries)) == Optional()(**keywords)
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from fvp.ethosu.units.windows import windows
 from harness.core.settings import Settings
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Attempt, Model, Setup, attempt
+from harness.finding.attempts import Model, ModelAttempt, TargetSetup, attempt
 from harness.finding.diagnosing.causes import Causes
 from harness.finding.diagnosing.known import KnownDefects
 from harness.finding.graph_form.capture import capture
@@ -21,7 +21,7 @@ from harness.finding.symptoms import Symptom
 from harness.results.recording import Evidence
 from harness.suites.parts import Function
 
-CPU, U85 = Setup("cpu", Settings()), Setup("u85", Settings())
+CPU, U85 = TargetSetup("cpu", Settings()), TargetSetup("u85", Settings())
 SIGNED, DIVISORS = torch.arange(-9, 9), torch.full([18], 4)
 
 
@@ -94,7 +94,7 @@ def test_a_new_defect_in_a_padded_convolution_is_not_set_aside(monkeypatch, is_h
 
 
 def test_a_defect_in_one_operator_of_a_known_pair_is_not_set_aside():
-    tosa = Setup("tosa_int", Settings())
+    tosa = TargetSetup("tosa_int", Settings())
     ramp = torch.linspace(-2, 3, 99)
     graph, failure, _ = failing(Function(lambda x: -x.relu()), ramp, setup=tosa)
     known = KnownDefects()
@@ -120,7 +120,7 @@ def test_symptoms_ignore_sizes_but_not_the_kind_or_the_degree():
 
     def error(cause):
         changes = {"verdict": Verdict.LOWERING_ERROR, "link": None}
-        return Attempt(failure.result.model_copy(update=changes), Evidence("", cause=cause))
+        return ModelAttempt(failure.result.model_copy(update=changes), Evidence("", cause=cause))
 
     def off_by(steps):
         errors = {"device vs float model": [{"max_steps": steps}]}

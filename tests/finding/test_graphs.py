@@ -102,7 +102,7 @@ def test_control_flow_is_refused_plainly():
 def test_with_every_edit_kept_a_convolution_becomes_the_least_one(editor):
     image = torch.randn(2, 6, 9, 9).to(memory_format=torch.channels_last)
     graph = capture(Model(nn.Conv2d(6, 12, 3, 2, 1, 2, groups=6), (image,)))
-    while valid := next((each for _, each in editor(graph) if runs_eagerly(each)), None):
+    while valid := next((edit for _, edit in editor(graph) if runs_eagerly(edit)), None):
         graph = valid
     if editor is plainer:
         assert traits(graph) == set()

@@ -91,10 +91,10 @@ def test_calibration_is_a_stack_a_long_batch_or_a_list():
     samples = torch.randn(3, 2, 4)
     np.save("stack.npy", samples)
     np.save("batch.npy", samples.reshape(6, 4))
-    torch.save([(each,) for each in samples], "list.pt")
+    torch.save([(sample,) for sample in samples], "list.pt")
     for name in ("stack.npy", "batch.npy", "list.pt"):
         sets = read_calibration([Path(name)], slots_in("x", ROWS), (ROWS,))
-        torch.testing.assert_close(sets, tuple((each,) for each in samples))
+        torch.testing.assert_close(sets, tuple((sample,) for sample in samples))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from torch import nn
 from harness.core.isolation import Worker
 from harness.core.settings import Settings
 from harness.core.verdicts import Stage, Verdict
-from harness.finding.attempts import Attempt, Model, Setup, attempt
+from harness.finding.attempts import Model, ModelAttempt, TargetSetup, attempt
 from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.graph import Leaf
 from harness.finding.graph_form.source import build
@@ -28,7 +28,7 @@ from harness.results.recording import Evidence
 from harness.suites.parts import Function
 from tests.finding.test_shrink import run_script
 
-CPU = Setup("cpu", Settings())
+CPU = TargetSetup("cpu", Settings())
 
 # The CPU's integer remainder has the wrong sign.
 PRIVATE = """
@@ -94,7 +94,7 @@ def test_a_report_names_no_path_login_machine_or_key(failure, monkeypatch, verdi
     )
     changes = {"verdict": verdict, "stage": Stage.RUN, "link": None, "message": message}
     changes |= {"device_identity": identity, "settings": {"config": "/srv/acme/vela.ini"}}
-    failed = Attempt(tried.result.model_copy(update=changes), Evidence("", cause=message))
+    failed = ModelAttempt(tried.result.model_copy(update=changes), Evidence("", cause=message))
     report = bug_report(graph, failed, make_script(graph, tried, CPU), "reproduce.py", True)
     private = ["alice", "bob", "carol", "bench-seven", "rack", "R58M123", "hunter2", "acme"]
     private += ["my models", "models/", "next product", f" {socket.gethostname()}\n"]
@@ -110,7 +110,9 @@ def test_a_path_keeps_what_a_maintainer_needs():
 
 def test_a_script_takes_its_lab_file_from_the_environment(failure):
     graph, tried = failure
-    text = through_etconform(graph, Setup("cpu", Settings(lab=Path("ours.toml"))), tried.result)
+    text = through_etconform(
+        graph, TargetSetup("cpu", Settings(lab=Path("ours.toml"))), tried.result
+    )
     assert 'lab=os.environ["ETCONFORM_LAB"]' in text and "ours.toml" not in text
 
 

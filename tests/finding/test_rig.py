@@ -8,14 +8,14 @@ import torch
 
 from harness.core.settings import Settings
 from harness.core.verdicts import Failure, Verdict
-from harness.finding.attempts import Model, Setup, attempt, is_rigs_fault
+from harness.finding.attempts import Model, TargetSetup, attempt, is_rigs_fault
 from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.source import build
 from harness.finding.shrinking.shrinker import Shrinker
 from harness.suites.parts import Function
 from harness.targets.devices.host import Host
 
-CPU = Setup("cpu", Settings())
+CPU = TargetSetup("cpu", Settings())
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from torch import nn
 from harness.core.isolation import Worker
 from harness.core.settings import Settings
 from harness.core.toolchain import toolchain
-from harness.finding.attempts import Model, Setup, attempt
+from harness.finding.attempts import Model, TargetSetup, attempt
 from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.source import build
 from harness.finding.reproducers.files import write_source
@@ -86,7 +86,7 @@ SCRIPTS = {
 def test_a_script_makes_the_harnesss_own_program_and_fails_alike(target):
     make, shape, message = SCRIPTS[target]
     torch.manual_seed(0)
-    graph, setup = capture(Model(make(), (torch.randn(shape),))), Setup(target, Settings())
+    graph, setup = capture(Model(make(), (torch.randn(shape),))), TargetSetup(target, Settings())
     failure = attempt(build(graph), setup)
     script = make_script(graph, failure, setup)
     assert script.needs_etconform == ("harness" in script.text) == (target == "u85")

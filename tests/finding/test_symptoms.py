@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness.core.verdicts import Failure, Link, Stage, Verdict
-from harness.finding.attempts import Attempt
+from harness.finding.attempts import ModelAttempt
 from harness.finding.symptoms import Symptom
 from harness.interfaces.device import Execution
 from harness.lowering.blame import stage_failure
@@ -24,7 +24,7 @@ def attempt_with(run, bundle):
     device.run = lambda job: run()
     device.missing = lambda: None
     (outcome,) = run_bundle(bundle, [device], 60)
-    return Attempt(outcome.to_result(bundle.provenance, message=""), outcome.evidence)
+    return ModelAttempt(outcome.to_result(bundle.provenance, message=""), outcome.evidence)
 
 
 @pytest.mark.parametrize(

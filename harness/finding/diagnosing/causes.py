@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Attempt, Setup
+from harness.finding.attempts import ModelAttempt, TargetSetup
 from harness.finding.diagnosing.known import KnownDefects
 from harness.finding.graph_form.graph import Graph
 from harness.finding.graph_form.traits import traits
@@ -16,17 +16,18 @@ class Cause:
     """A failure, cut down to the operators and the traits without which it goes away."""
 
     graph: Graph
-    failure: Attempt
-    setup: Setup
+    failure: ModelAttempt
+    setup: TargetSetup
     count: int = 1
     # False if the time ran out, or the rig failed, before every edit was tried.
     is_cut_down: bool = True
 
     @property
     def symptom(self) -> Symptom:
+        """Return the symptom of the failure as it was cut down."""
         return Symptom.of(self.failure)
 
-    def explains(self, graph: Graph, failure: Attempt) -> bool:
+    def explains(self, graph: Graph, failure: ModelAttempt) -> bool:
         """Say whether another failure, which is cut down if it is a mismatch, has this cause."""
         if Symptom.of(failure) != self.symptom:
             return False
@@ -51,7 +52,7 @@ class Causes:
     # How often each expectation's reason was met.
     expected: dict[str, int] = field(default_factory=dict)
 
-    def add(self, graph: Graph, failure: Attempt, setup: Setup) -> Cause | None:
+    def add(self, graph: Graph, failure: ModelAttempt, setup: TargetSetup) -> Cause | None:
         """Count a failure under its cause, and return that cause if it is new."""
         if failure.result.verdict is not Verdict.MISMATCH and self._count_again(graph, failure):
             return None
@@ -68,7 +69,7 @@ class Causes:
         self.new.append(Cause(graph, failure, setup, is_cut_down=is_cut_down))
         return self.new[-1]
 
-    def _count_again(self, graph: Graph, failure: Attempt) -> bool:
+    def _count_again(self, graph: Graph, failure: ModelAttempt) -> bool:
         for cause in self.new:
             if cause.explains(graph, failure):
                 cause.count += 1

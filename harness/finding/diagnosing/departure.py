@@ -1,4 +1,4 @@
-"""Finds the first operator at which a mismatch shows, by running beginnings of the model."""
+"""Finds the first operator at which a mismatch shows, by running prefixes of the model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,27 +6,32 @@ from dataclasses import dataclass
 import torch
 
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Attempt, Setup, attempt
-from harness.finding.graph_form.graph import Call, Graph
+from harness.finding.attempts import ModelAttempt, TargetSetup, attempt
+from harness.finding.graph_form.graph import Graph, GraphCall
 from harness.finding.graph_form.source import build, runs_eagerly
 from harness.finding.shrinking.cuts import prefix
 
-# Up to here every beginning is tried in turn, so a later operator cannot mask an earlier fault.
+# Up to here every prefix is tried in turn, so a later operator cannot mask an earlier fault.
 _MOST_TO_SCAN = 8
 
 
 @dataclass(frozen=True)
 class Departure:
+    """Where a mismatch first shows: `position` counts the calls of the shortest failing prefix."""
+
     # The last is the first to show it. Any before it could not be judged without it.
-    calls: tuple[Call, ...]
+    calls: tuple[GraphCall, ...]
     position: int
-    failure: Attempt
+    failure: ModelAttempt
 
 
 def first_departure(
-    graph: Graph, setup: Setup, link: str | None, on_trial: Callable[[], object]
+    graph: Graph, setup: TargetSetup, link: str | None, on_trial: Callable[[], object]
 ) -> Departure | None:
-    """None if the model, cut into calls, does not break that link."""
+    """Find the shortest prefix of `graph` that breaks `link`, or return None if none does.
+
+    A short graph is scanned and a long one bisected. `on_trial` is called after each run.
+    """
     tensors = {name for name, value in graph.values().items() if isinstance(value, torch.Tensor)}
     good, bad = 0, None
     # The lengths that are still in question.
@@ -47,7 +52,7 @@ def first_departure(
     return bad and Departure(graph.calls[good : bad[0]], *bad)
 
 
-def _holds(trial: Attempt, link: str | None) -> bool:
+def _holds(trial: ModelAttempt, link: str | None) -> bool:
     """Say whether a trial that did not break `link` first shows that link to be sound."""
     later_links = trial.evidence.broken.later_links if trial.evidence.broken else ()
     return link not in later_links and trial.result.verdict is not Verdict.INVALID_CASE

@@ -27,7 +27,7 @@ class KnownDefects:
     """The expectations, and the graphs of the cases that they name."""
 
     def __init__(self, expectations: Sequence[Expectation] | None = None) -> None:
-        """By default, those of the installed suites."""
+        """Hold `expectations`, or by default those of the installed suites."""
         if expectations is None:
             expectations = [x for path in suite_folders() for x in load_expectations(path)]
         self._expectations = expectations
@@ -40,20 +40,20 @@ class KnownDefects:
         """
         by_reason: dict[str, list[Graph]] = {}
         for number, expectation in enumerate(self._expectations):
-            if _speaks_of(expectation, result):
+            if _matches_any_case(expectation, result):
                 by_reason.setdefault(expectation.reason, []).extend(self._graphs(number))
         is_known = _is_known_mismatch if result.verdict is Verdict.MISMATCH else _is_known_error
         return next((reason for reason, cases in by_reason.items() if is_known(graph, cases)), None)
 
 
 def _is_known_mismatch(graph: Graph, cases: Sequence[Graph]) -> bool:
-    """It needs all the traits of one case, and none that no case has."""
+    """Say whether `graph` has all the traits of one case, and none that no case has."""
     known = [traits(case) for case in cases if case.operators == graph.operators]
     return any(one <= traits(graph) <= frozenset().union(*known) for one in known)
 
 
 def _is_known_error(graph: Graph, cases: Sequence[Graph]) -> bool:
-    """An error's message says which arguments it is about, so only the traits of data count."""
+    """Compare only the traits of data, since an error's text already names its arguments."""
     shared: dict[frozenset[str], frozenset[str]] = {}
     for case in cases:
         shared[case.operators] = shared.get(case.operators, data_traits(case)) & data_traits(case)
@@ -72,8 +72,8 @@ def _named_graphs(expectation: Expectation) -> list[Graph]:
     return graphs
 
 
-def _speaks_of(expectation: Expectation, result: Result) -> bool:
-    """Of any case, and whatever the sizes in the message."""
+def _matches_any_case(expectation: Expectation, result: Result) -> bool:
+    """Say whether `expectation` fits `result`, whatever the case and the numbers in it."""
     any_numbers = re.sub(r"(?<![\w{,\[-])\d+(?![\w},\]])", r"\\d+", expectation.message)
     widened = expectation.model_copy(
         update={"suite": ("*",), "case": ("*",), "message": any_numbers}

@@ -9,29 +9,31 @@ import torch
 
 from harness.core.isolation import Worker
 from harness.core.verdicts import Failure
-from harness.finding.attempts import Setup
+from harness.finding.attempts import TargetSetup
 from harness.graphs.fx import operator_name, operators
 from harness.testing.tester import Tester
 
 
 @dataclass
-class Partition:
+class PartitionReport:
+    """The operators that a partitioner took, and its reasons for declining others."""
+
     # Empty if it could not be found out.
     delegated: list[str] = field(default_factory=list)
     # By operator.
     reasons: dict[str, list[str]] = field(default_factory=dict)
 
 
-def examine_partition(tester: Tester, setup: Setup) -> Partition:
-    """Partitions once more, in a child process whose logging may be changed."""
+def examine_partition(tester: Tester, setup: TargetSetup) -> PartitionReport:
+    """Partition the tester's model again, in a child process that listens to the logs."""
     with contextlib.closing(Worker("The partitioner", tester)) as worker:
         try:
             return worker.call(_examine, 4 * setup.settings.deadline)
         except Failure:
-            return Partition()
+            return PartitionReport()
 
 
-def _examine(tester: Tester) -> Partition:
+def _examine(tester: Tester) -> PartitionReport:
     # OpenMP's threads do not survive a fork, and a second one would wait for them for ever.
     torch.set_num_threads(1)
     listener = _Listener()
@@ -43,15 +45,15 @@ def _examine(tester: Tester) -> Partition:
     module = tester.artifact("partition").exported_program().graph_module
     delegated = [
         name
-        for each in module.modules()
-        if hasattr(each, "original_module")
-        for name in operators(each.original_module.graph_module)
+        for child in module.modules()
+        if hasattr(child, "original_module")
+        for name in operators(child.original_module.graph_module)
     ]
-    return Partition(delegated, {name: list(said) for name, said in listener.reasons.items()})
+    return PartitionReport(delegated, {name: list(said) for name, said in listener.reasons.items()})
 
 
 class _Listener(logging.Handler):
-    """Knows ExecuTorch's WhyNoPartition, and the table of its WhyNoPartitionReporter."""
+    """Collects reasons from ExecuTorch's WhyNoPartition, and its WhyNoPartitionReporter's table."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -67,7 +69,7 @@ class _Listener(logging.Handler):
 
 
 def rejections(table: str) -> list[tuple[str, str]]:
-    """Operators and reasons, from the columns: node, operator, function, reason. Cells wrap."""
+    """List each operator and reason in a table of node, operator, function and reason."""
     rows: list[list[list[str]]] = [[]]
     for line in table.partition("╞")[2].splitlines():
         if line.startswith("├"):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from hypothesis import strategies as st
 
-from harness.finding.graph_form.graph import Call, Graph, Leaf, Ref, Role
+from harness.finding.graph_form.graph import Graph, GraphCall, Leaf, Ref, Role
 
 Choice = TypeVar("Choice")
 
@@ -18,10 +18,15 @@ class DoesNotFit(Exception):
 
 
 class Draft:
+    """A graph under construction, whose every choice is drawn through Hypothesis.
+
+    Each call is run eagerly as it is added, so PyTorch works out the shapes. `offers` says whether
+    the target has a feature. A method raises DoesNotFit where it has no valid choice.
+    """
+
     def __init__(self, draw: st.DrawFn, offers: Callable[[str], bool], dtype: torch.dtype) -> None:
-        """`offers` says whether the target has a feature."""
         self.dtype = dtype
-        self.calls: list[Call] = []
+        self.calls: list[GraphCall] = []
         self.outputs: list[str] = []
         self._draw = draw
         self._offers = offers
@@ -30,36 +35,39 @@ class Draft:
         self._values: dict[str, torch.Tensor] = {}
 
     def pick(self, *options: Choice) -> Choice:
+        """Draw one of the arguments. One that is repeated is likelier."""
         return self.among(options)
 
     def among(self, options: Sequence[Choice]) -> Choice:
+        """Draw one item of `options`."""
         if not options:
             raise DoesNotFit
         return options[self._draw(st.sampled_from(range(len(options))))]
 
     def one_in(self, count: int) -> bool:
+        """Draw True once in `count` times."""
         return self.among(range(count)) == count - 1
 
     def offered(self, *features: str) -> str:
-        """One of the features, among those that the target has."""
+        """Draw one of `features`, among those that the target has."""
         return self.among([feature for feature in features if self._offers(feature)])
 
-    def offers(self, feature: str) -> bool:
-        return self._offers(feature)
-
     def shape(self, value: Ref) -> tuple[int, ...]:
+        """Return the shape of a leaf, or of a call's result."""
         return tuple(self._values[value.name].shape)
 
     def alike(self, value: Ref) -> list[Ref]:
-        """The inputs and results so far that have this one's shape, itself included."""
+        """List the inputs and results so far that have the shape of `value`, itself included."""
         state = {leaf.name for leaf in self._leaves if leaf.role != "input"}
         refs = [Ref(name) for name in self._values if name not in state]
         return [ref for ref in refs if self.shape(ref) == self.shape(value)]
 
-    def weights(self, call: Call) -> list[str]:
+    def weights(self, call: GraphCall) -> list[str]:
+        """Name the parameters that `call` reads."""
         return [x.name for x in self._leaves if x.role == "parameter" and x.name in call.operands]
 
     def input(self, shape: Sequence[int], domain: tuple[float, float] | None = None) -> Ref:
+        """Add an input with values in `domain`, or else in a drawn range."""
         if domain is None and self.dtype.is_floating_point:
             domain = self.pick((-2, 3), (-2, 3), (-1, 1), (0, 1), (-6, 9))
         low, high = domain or (-9 if self.dtype.is_signed else 0, 11)
@@ -67,18 +75,21 @@ class Draft:
         return self._leaf("x", "input", shape, low, high, channels_last)
 
     def parameter(self, name: str, shape: Sequence[int], low: float, high: float) -> Ref:
+        """Add a parameter with values from `low` to `high`."""
         return self._leaf(name, "parameter", shape, low, high)
 
     def buffer(self, name: str, shape: Sequence[int], low: float, high: float) -> Ref:
+        """Add a buffer with values from `low` to `high`."""
         return self._leaf(name, "buffer", shape, low, high)
 
     def call(self, operator: str, *args: Any, **kwargs: Any) -> Ref:
-        """`operator` is one of ATen's, with its overload unless that is `default`."""
+        """Add a call of an ATen `operator`, which names its overload unless that is `default`."""
         name, _, overload = operator.partition(".")
         target = getattr(getattr(torch.ops.aten, name), overload or "default")
-        return self.add(Call.of(self.fresh(name), target, args, kwargs))
+        return self.add(GraphCall.of(self.fresh(name), target, args, kwargs))
 
-    def add(self, call: Call) -> Ref:
+    def add(self, call: GraphCall) -> Ref:
+        """Add `call`, unless PyTorch refuses it or its result is empty or too large."""
         try:
             value = call(self._values)
         except (RuntimeError, IndexError) as error:
@@ -90,9 +101,11 @@ class Draft:
         return Ref(call.name)
 
     def fresh(self, stem: str) -> str:
+        """Return an unused name that begins with `stem`."""
         return f"{stem}_{len(self._values)}"
 
     def graph(self, last: Ref, seed: int) -> Graph:
+        """Finish the graph, with `last` as its last output and `seed` for its values."""
         outputs = dict.fromkeys([*self.outputs, last.name])
         return Graph(tuple(self._leaves), tuple(self.calls), (), seed).edited(outputs=outputs)
 

@@ -26,13 +26,21 @@ _DRAWN, _KEPT = 120, 15
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedCase:
+    """A generated graph, with the granularity to quantize its weights at."""
+
     graph: Graph
     per_channel: bool | None
 
 
-def generate(seed: int, offers: Callable[[str], bool], quantizes: bool) -> Iterator[Generated]:
-    """Without repeats, until nothing new comes. `offers` says whether the target has a feature."""
+def generate(seed: int, offers: Callable[[str], bool], quantizes: bool) -> Iterator[GeneratedCase]:
+    """Yield cases without repeats, until no new one comes.
+
+    Args:
+        seed: The same seed gives the same cases.
+        offers: Says whether the target has a feature, such as `conv2d` or `dtype_int32`.
+        quantizes: Whether the target has a quantizer, which limits the dtypes.
+    """
     seen: set[str] = set()
     for batch in itertools.count():
         batch_seed = mixed_seed(seed, "explore", str(batch))
@@ -45,8 +53,8 @@ def generate(seed: int, offers: Callable[[str], bool], quantizes: bool) -> Itera
             yield drawn[key]
 
 
-def _draw(strategy: st.SearchStrategy[Generated], seed: int) -> list[Generated]:
-    drawn: list[Generated] = []
+def _draw(strategy: st.SearchStrategy[GeneratedCase], seed: int) -> list[GeneratedCase]:
+    drawn: list[GeneratedCase] = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -58,7 +66,7 @@ def _draw(strategy: st.SearchStrategy[Generated], seed: int) -> list[Generated]:
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(strategy)
-    def collect(case: Generated) -> None:
+    def collect(case: GeneratedCase) -> None:
         drawn.append(case)
 
     # It would otherwise leave a folder of its own in the user's.
@@ -72,7 +80,7 @@ def _draw(strategy: st.SearchStrategy[Generated], seed: int) -> list[Generated]:
 
 
 @st.composite
-def _cases(draw: st.DrawFn, offers: Callable[[str], bool], quantizes: bool) -> Generated:
+def _cases(draw: st.DrawFn, offers: Callable[[str], bool], quantizes: bool) -> GeneratedCase:
     # A quantizer takes float32, and passes int32 by.
     others = ("int32",) if quantizes else (*_OTHER_FLOATS, *_INTEGERS)
     offered = [name for name in others if offers(f"dtype_{name}")]
@@ -92,4 +100,4 @@ def _cases(draw: st.DrawFn, offers: Callable[[str], bool], quantizes: bool) -> G
     graph = d.graph(value, seed=d.among(range(10)))
     has_weights = any(leaf.role == "parameter" for leaf in graph.leaves)
     has_choice = quantizes and has_weights and offers("per_tensor_weights")
-    return Generated(graph, d.pick(True, False) if has_choice else None)
+    return GeneratedCase(graph, d.pick(True, False) if has_choice else None)

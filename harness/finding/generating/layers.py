@@ -1,4 +1,8 @@
-"""The layers that generated cases are made of. Each draws its arguments across their range."""
+"""The layers that generated cases are made of.
+
+A layer adds calls to the draft `d` that read the value `x`, and returns their result. It draws its
+arguments across their range, and raises DoesNotFit if it cannot take `x`.
+"""
 
 import dataclasses
 import math
@@ -17,7 +21,7 @@ _DILATIONS = (1, 1, 1, 2, 3)
 
 
 def _per_axis(d: Draft, axes: int, choose: Callable[[int], int]) -> list[int]:
-    """Alike on every axis half of the time, as most real layers are."""
+    """Choose a value for each axis. Half of the time all are alike, as in most real layers."""
     return [choose(0)] * axes if d.one_in(2) else [choose(axis) for axis in range(axes)]
 
 
@@ -32,14 +36,14 @@ def _axis(d: Draft, x: Ref) -> int:
 
 
 def _weights(d: Draft, shape: list[int], outputs: int) -> tuple[Ref, Ref | None]:
-    """Scaled as torch.nn scales them, so that values keep their size along a chain."""
+    """Add a weight and maybe a bias, scaled as in torch.nn so that values keep their size."""
     limit = float(f"{math.sqrt(outputs / math.prod(shape)):.2g}")
     weight = d.parameter("weight", shape, -limit, limit)
     return weight, None if d.one_in(4) else d.parameter("bias", [outputs], -limit, limit)
 
 
 def _grouping(d: Draft, channels: int) -> tuple[int, int]:
-    """Groups and output channels: of a dense, a depthwise or a grouped convolution."""
+    """Draw the groups and output channels of a dense, depthwise or grouped convolution."""
     divisors = [count for count in range(1, channels + 1) if channels % count == 0]
     groups = d.pick(1, channels, d.among(divisors))
     if groups == 1:
@@ -47,7 +51,7 @@ def _grouping(d: Draft, channels: int) -> tuple[int, int]:
     return groups, groups * d.pick(channels // groups, 1, 2, 3)
 
 
-def convolution(d: Draft, x: Ref) -> Ref:
+def _convolution(d: Draft, x: Ref) -> Ref:
     axes = _spatial_axes(d, x, 1, 2)
     name, channels = d.offered(f"conv{axes}d"), d.shape(x)[1]
     groups, outputs = _grouping(d, channels)
@@ -61,7 +65,7 @@ def convolution(d: Draft, x: Ref) -> Ref:
     return d.call(name, x, weight, bias, stride, padding, dilation, groups)
 
 
-def transposed_convolution(d: Draft, x: Ref) -> Ref:
+def _transposed_convolution(d: Draft, x: Ref) -> Ref:
     _spatial_axes(d, x, 2)
     name, channels = d.offered("conv_transpose2d"), d.shape(x)[1]
     groups, outputs = _grouping(d, channels)
@@ -73,20 +77,20 @@ def transposed_convolution(d: Draft, x: Ref) -> Ref:
     return d.call(f"{name}.input", x, weight, bias, stride, padding, extra, groups)
 
 
-def linear(d: Draft, x: Ref) -> Ref:
+def _linear(d: Draft, x: Ref) -> Ref:
     features = d.shape(x)[-1]
     outputs = d.pick(features, d.among(CHANNELS))
     return d.call(d.offered("linear"), x, *_weights(d, [outputs, features], outputs))
 
 
-def matrix_product(d: Draft, x: Ref) -> Ref:
+def _matrix_product(d: Draft, x: Ref) -> Ref:
     _spatial_axes(d, x, 1)
     batch, _, inner = d.shape(x)
     return d.call(d.offered("bmm"), x, d.input([batch, inner, d.among(CHANNELS)]))
 
 
-def again(d: Draft, x: Ref) -> Ref:
-    """An earlier layer, with the same weights: next in the chain, or on an input of its own."""
+def _repeat(d: Draft, x: Ref) -> Ref:
+    """Repeat an earlier layer with the same weights, on `x` or on an input of its own."""
     call = d.among([call for call in d.calls if d.weights(call)])
     first = Ref(call.operands[0])
     operand = d.pick(x, x, d.input(d.shape(first)))
@@ -97,7 +101,7 @@ def again(d: Draft, x: Ref) -> Ref:
     return result
 
 
-def pool(d: Draft, x: Ref) -> Ref:
+def _pool(d: Draft, x: Ref) -> Ref:
     _spatial_axes(d, x, 2)
     name = d.offered("max_pool2d", "avg_pool2d")
     kernel = _per_axis(d, 2, lambda _: d.among(_KERNELS))
@@ -109,7 +113,7 @@ def pool(d: Draft, x: Ref) -> Ref:
     return d.call(name, x, kernel, stride, padding, d.one_in(4), d.one_in(2))
 
 
-def resize(d: Draft, x: Ref) -> Ref:
+def _resize(d: Draft, x: Ref) -> Ref:
     _spatial_axes(d, x, 2)
     name = d.offered("upsample_nearest2d", "upsample_bilinear2d")
     factors = _per_axis(d, 2, lambda _: d.pick(2, 2, 3, 4))
@@ -118,7 +122,7 @@ def resize(d: Draft, x: Ref) -> Ref:
     return d.call(f"{name}.vec", x, size, *corners, None)
 
 
-def activation(d: Draft, x: Ref) -> Ref:
+def _activation(d: Draft, x: Ref) -> Ref:
     name = d.offered(
         *("relu", "relu", "hardtanh", "sigmoid", "tanh", "gelu", "silu", "elu", "leaky_relu"),
         *("hardswish", "hardsigmoid", "softmax"),
@@ -128,7 +132,7 @@ def activation(d: Draft, x: Ref) -> Ref:
     return d.call(name, x, *(d.pick((0.0, 6.0), (-0.5, 1.0)) if name == "hardtanh" else ()))
 
 
-def norm(d: Draft, x: Ref) -> Ref:
+def _norm(d: Draft, x: Ref) -> Ref:
     name = d.offered("batch_norm", "layer_norm")
     shape = d.shape(x)
     if len(shape) < 2:
@@ -141,13 +145,13 @@ def norm(d: Draft, x: Ref) -> Ref:
     return d.call(name, x, *affine, *statistics, False, 0.1, 1e-5, False)
 
 
-def unary(d: Draft, x: Ref) -> Ref:
+def _unary(d: Draft, x: Ref) -> Ref:
     name = d.offered("abs", "neg", "clamp")
     return d.call(name, x, *((d.pick(None, -1, 0), d.pick(1, 2)) if name == "clamp" else ()))
 
 
-def arithmetic(d: Draft, x: Ref) -> Ref:
-    """With an earlier value, a new input, or an input or a constant that is broadcast."""
+def _arithmetic(d: Draft, x: Ref) -> Ref:
+    """Combine `x` with an earlier value, a new input, or a broadcast input or constant."""
     name = d.offered("add", "add", "sub", "mul", "maximum", "minimum")
     shape = d.shape(x)
     narrowed = [d.pick(size, 1) for size in shape][d.among(range(len(shape) + 1)) :]
@@ -161,7 +165,7 @@ def arithmetic(d: Draft, x: Ref) -> Ref:
     return d.call(name if name.endswith("imum") else f"{name}.Tensor", *operands)
 
 
-def division(d: Draft, x: Ref) -> Ref:
+def _division(d: Draft, x: Ref) -> Ref:
     whole = not d.dtype.is_floating_point
     name = d.offered(*(("remainder", "fmod", "floor_divide") if whole else ("div",)))
     return d.call(
@@ -169,28 +173,23 @@ def division(d: Draft, x: Ref) -> Ref:
     )
 
 
-def reduction(d: Draft, x: Ref) -> Ref:
-    name = d.offered("sum", "amax", "amin", *["mean"] * d.dtype.is_floating_point)
+def _reduction(d: Draft, x: Ref) -> Ref:
+    name = d.offered("sum", "amax", "amin", *(["mean"] if d.dtype.is_floating_point else []))
     axes = sorted({_axis(d, x), _axis(d, x)})
     keep = len(axes) == len(d.shape(x)) or d.one_in(2)
     overload = {"sum": "sum.dim_IntList", "mean": "mean.dim"}.get(name, name)
-    return d.call(
-        overload,
-        x,
-        axes,
-        keep,
-        **({"dtype": d.dtype} if name == "sum" and not d.dtype.is_floating_point else {}),
-    )
+    options = {"dtype": d.dtype} if name == "sum" and not d.dtype.is_floating_point else {}
+    return d.call(overload, x, axes, keep, **options)
 
 
-def concatenation(d: Draft, x: Ref) -> Ref:
+def _concatenation(d: Draft, x: Ref) -> Ref:
     axis, shape = _axis(d, x), list(d.shape(x))
     shape[axis] = d.pick(shape[axis], 1, 3, 8)
     other = d.among(d.alike(x)) if d.one_in(2) else d.input(shape)
     return d.call(d.offered("cat"), [x, other][:: d.pick(1, -1)], axis)
 
 
-def movement(d: Draft, x: Ref) -> Ref:
+def _movement(d: Draft, x: Ref) -> Ref:
     shape, axis = list(d.shape(x)), _axis(d, x)
     match d.offered("slice", "pad", "permute", "view"):
         case "slice":
@@ -209,12 +208,12 @@ def movement(d: Draft, x: Ref) -> Ref:
 
 # Each as often as it has arguments to vary, roughly.
 ON_ANY_DTYPE: list[Layer] = [
-    *[arithmetic, movement] * 2,
-    *(unary, division, reduction, concatenation),
+    *[_arithmetic, _movement] * 2,
+    *(_unary, _division, _reduction, _concatenation),
 ]
 ON_FLOATS: list[Layer] = [
     *ON_ANY_DTYPE,
-    *[convolution] * 8,
-    *[transposed_convolution, linear, pool, activation, again] * 2,
-    *(matrix_product, resize, norm),
+    *[_convolution] * 8,
+    *[_transposed_convolution, _linear, _pool, _activation, _repeat] * 2,
+    *(_matrix_product, _resize, _norm),
 ]

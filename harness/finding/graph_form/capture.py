@@ -12,29 +12,26 @@ from torch.fx import Node
 from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
 from harness.finding.attempts import Model
-from harness.finding.graph_form.graph import Call, Graph, Leaf, Ref, Role
+from harness.finding.graph_form.graph import Graph, GraphCall, Leaf, Ref, Role
 from harness.graphs.fx import operator_name
 from harness.graphs.tensors import cloned, leaves
 from harness.references.references import copy_module
 
 # The generated source uses these itself.
-_RESERVED = {
-    "aten",
-    "calibration",
-    "model",
-    "operator",
-    "os",
-    "self",
-    "torch",
-    *dir(torch.nn.Module()),
-}
+_RESERVED = {"aten", "calibration", "model", "operator", "os", "self", "torch"}
+_RESERVED.update(dir(torch.nn.Module()))
 
 
 def capture(model: Model) -> Graph:
+    """Export `model`, and return it as a graph whose leaves hold its weights and inputs.
+
+    Raises:
+        UsageError: It calls something that is no operator, such as `torch.cond`.
+    """
     with heavy_imports():
         program = torch.export.export(copy_module(model.module).eval(), cloned(model.inputs))
     names = {
-        node: f"{node.name}_" * (node.name in _RESERVED) or node.name
+        node: f"{node.name}_" if node.name in _RESERVED else node.name
         for node in program.graph.nodes
     }
     stored: dict[str, Any] = {**program.state_dict, **program.constants}
@@ -59,11 +56,11 @@ def capture(model: Model) -> Graph:
 
     calls = [_call(node, names) for node in program.graph.nodes if node.op == "call_function"]
     returned = leaves(program.graph.output_node().args)
-    outputs = [names[each] for each in returned if isinstance(each, Node)]
+    outputs = [names[output] for output in returned if isinstance(output, Node)]
     return Graph((), (), ()).edited(leaves=found, calls=calls, outputs=outputs)
 
 
-def _call(node: Node, names: dict[Node, str]) -> Call:
+def _call(node: Node, names: dict[Node, str]) -> GraphCall:
     target: Any = node.target
     is_builtin = getattr(operator, getattr(target, "__name__", ""), None) is target
     if not is_builtin and not isinstance(target, torch._ops.OpOverload):
@@ -72,19 +69,19 @@ def _call(node: Node, names: dict[Node, str]) -> Call:
             "Try the module inside that call"
         )
     kwargs = {key: _with_refs(value, names) for key, value in node.kwargs.items()}
-    call = Call.of(names[node], target, _with_refs(node.args, names), kwargs)
+    call = GraphCall.of(names[node], target, _with_refs(node.args, names), kwargs)
     for_effect = call.works_in_place and not node.users
     return dataclasses.replace(call, for_effect=for_effect, origin=_origin(node))
 
 
 def _with_refs(value: Any, names: dict[Node, str]) -> Any:
     if isinstance(value, list | tuple):
-        return [_with_refs(each, names) for each in value]
+        return [_with_refs(item, names) for item in value]
     return Ref(names[value]) if isinstance(value, Node) else value
 
 
 def _origin(node: Node) -> str:
-    """Such as `layer1.0.conv1 (Conv2d), from net.py:12`."""
+    """Say where the user's model makes a call, as in `layer1.0.conv1 (Conv2d), from net.py:12`."""
     path, kind = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
     parts = [f"{path} ({str(kind).rpartition('.')[2]})"] if path else []
     frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")

@@ -24,7 +24,7 @@ class Ref:
 
 @dataclass(frozen=True)
 class Leaf:
-    """A tensor that no call makes."""
+    """A tensor that no call makes: an input, a parameter or a buffer."""
 
     name: str
     role: Role
@@ -38,19 +38,23 @@ class Leaf:
 
     @classmethod
     def holding(cls, name: str, role: Role, samples: Iterable[torch.Tensor]) -> Self:
+        """Make a leaf that stores `samples`, with the shape, layout and range of the first."""
         given = tuple(samples)
         first = given[0]
-        dense = tuple(each.detach().clone(memory_format=torch.contiguous_format) for each in given)
+        dense = tuple(x.detach().clone(memory_format=torch.contiguous_format) for x in given)
         shape = tuple(first.shape)
         return cls(name, role, shape, first.dtype, *_range(first), _is_channels_last(first), dense)
 
     def laid_out(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Return a copy of `tensor` in this leaf's memory format."""
         copy = tensor.clone()
         return copy.to(memory_format=torch.channels_last) if self.channels_last else copy
 
 
 @dataclass(frozen=True)
-class Call:
+class GraphCall:
+    """One call of an operator. Later calls refer to its result by `name`."""
+
     name: str
     operator: Any
     # By the names in the operator's schema. Those at their defaults are left out.
@@ -62,8 +66,11 @@ class Call:
 
     @classmethod
     def of(cls, name: str, operator: Any, args: Iterable[Any], kwargs: Mapping[str, Any]) -> Self:
+        """Make a call from positional and keyword arguments, leaving out those at defaults."""
         given = list(args)
-        names = [each.name for each in _parameters(operator)] or map(str, range(len(given)))
+        names = [parameter.name for parameter in _parameters(operator)] or map(
+            str, range(len(given))
+        )
         arguments = dict(zip(names, given, strict=False)) | dict(kwargs)
         defaults = _defaults(operator)
         chosen = {
@@ -75,81 +82,94 @@ class Call:
 
     @property
     def family(self) -> str:
-        """The bare name of the operator, such as `conv2d`, in place or not."""
+        """Return the bare name of the operator, such as `conv2d`, in place or not."""
         return operator_name(self.operator).split(".")[1].rstrip("_")
 
     @property
     def options(self) -> list[str]:
-        """The names of the arguments that could be left out."""
+        """Name the arguments that are given and could be left out."""
         return [name for name in self.arguments if name in _defaults(self.operator)]
 
     @property
     def works_in_place(self) -> bool:
+        """Say whether the operator changes one of its arguments."""
         return bool(getattr(getattr(self.operator, "_schema", None), "is_mutable", False))
 
     @property
     def operands(self) -> list[str]:
+        """Name the leaves and earlier calls that this call reads, in order."""
         names: list[str] = []
         self.spelled(lambda ref: names.append(ref.name))
         return names
 
     def spelled(self, resolve: Callable[[Ref], Any]) -> tuple[list[Any], dict[str, Any]]:
-        """Positional and keyword arguments, as a person would write them."""
+        """Return the positional and keyword arguments, with `resolve` applied to each Ref."""
         parameters = _parameters(self.operator)
         resolved = {name: _map_refs(value, resolve) for name, value in self.arguments.items()}
         if not parameters:
             return list(resolved.values()), {}
         args = []
-        for each in parameters:
-            named = each.has_default_value() and not keyword.iskeyword(each.name)
-            if each.kwarg_only or each.name not in resolved:
+        for parameter in parameters:
+            named = parameter.has_default_value() and not keyword.iskeyword(parameter.name)
+            if parameter.kwarg_only or parameter.name not in resolved:
                 break
-            if named and not isinstance(self.arguments[each.name], Ref):
+            if named and not isinstance(self.arguments[parameter.name], Ref):
                 break
-            args.append(resolved.pop(each.name))
+            args.append(resolved.pop(parameter.name))
         return args, resolved
 
-    def with_refs(self, resolve: Callable[[Ref], Any]) -> "Call":
+    def with_refs(self, resolve: Callable[[Ref], Any]) -> "GraphCall":
+        """Return a copy in which `resolve` has replaced each Ref."""
         arguments = {name: _map_refs(value, resolve) for name, value in self.arguments.items()}
         return dataclasses.replace(self, arguments=arguments)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
+        """Run the operator eagerly, on the operands that `values` holds by name."""
         args, kwargs = self.spelled(lambda ref: values[ref.name])
         return self.operator(*args, **kwargs)
 
 
 @dataclass(frozen=True)
 class Graph:
+    """A model as leaves, the calls that compute from them in order, and its outputs' names.
+
+    Parts refer to each other by name alone. So an edit is a new tuple of parts, and never changes
+    the graph that it was made from. A leaf either stores its values or draws them from `seed`.
+    """
+
     leaves: tuple[Leaf, ...]
-    calls: tuple[Call, ...]
+    calls: tuple[GraphCall, ...]
     outputs: tuple[str, ...]
     # For the leaves that have no samples.
     seed: int = 0
 
     @property
     def inputs(self) -> list[Leaf]:
+        """List the leaves that are the model's inputs."""
         return [leaf for leaf in self.leaves if leaf.role == "input"]
 
     @property
     def has_stored_values(self) -> bool:
-        """Whether a leaf holds values, which may be a user's, in place of drawing them."""
+        """Say whether a leaf stores values, which may be a user's, and does not draw them."""
         return any(leaf.samples for leaf in self.leaves)
 
     @property
     def sample_count(self) -> int:
-        """One, and one more for each set of calibration data."""
+        """Count the samples of each input: its value, and one for each calibration set."""
         return max([1, *(len(leaf.samples) for leaf in self.inputs)])
 
     @property
     def operators(self) -> frozenset[str]:
+        """Return the bare names of the operators that the graph calls."""
         return frozenset(call.family for call in self.calls) - {"getitem"}
 
     @property
     def elements(self) -> int:
+        """Count the elements of all the leaves."""
         return sum(math.prod(leaf.shape) for leaf in self.leaves)
 
     def values(self, sample: int = 0) -> dict[str, Any]:
-        """Of every leaf and call, as each was when it was made. The leaves must have samples."""
+        """Run the graph eagerly on a stored `sample`, and return each part's value as made."""
         live: dict[str, Any] = {
             leaf.name: leaf.laid_out(leaf.samples[sample if leaf.role == "input" else 0])
             for leaf in self.leaves
@@ -163,7 +183,7 @@ class Graph:
         return first
 
     def edited(self, **changes: Any) -> "Graph":
-        """With the changes, and without whatever they leave unused."""
+        """Return a copy with `changes` to its fields, without the parts that they leave unused."""
         graph = dataclasses.replace(self, **changes)
         needed, calls = set(graph.outputs), []
         for call in reversed(graph.calls):
@@ -173,8 +193,8 @@ class Graph:
         leaves = tuple(leaf for leaf in graph.leaves if leaf.name in needed)
         return Graph(leaves, tuple(reversed(calls)), tuple(graph.outputs), graph.seed)
 
-    def replacing(self, *parts: Leaf | Call) -> "Graph":
-        """Each part takes the place of the one with its name."""
+    def replacing(self, *parts: Leaf | GraphCall) -> "Graph":
+        """Return a copy in which each of `parts` takes the place of the one with its name."""
         new = {part.name: part for part in parts}
         return self.edited(
             leaves=[new.get(leaf.name, leaf) for leaf in self.leaves],
@@ -184,7 +204,7 @@ class Graph:
 
 def _map_refs(value: Any, resolve: Callable[[Ref], Any]) -> Any:
     if isinstance(value, list | tuple):
-        return [_map_refs(each, resolve) for each in value]
+        return [_map_refs(item, resolve) for item in value]
     return resolve(value) if isinstance(value, Ref) else value
 
 
@@ -201,7 +221,7 @@ def _is_default(value: Any, default: Any) -> bool:
 
 
 def _is_channels_last(tensor: torch.Tensor) -> bool:
-    """By the strides, which tell the layouts apart even where a size of 1 lets both fit."""
+    """Tell the layout by the strides, which differ even where a size of 1 lets both fit."""
     if tensor.dim() != 4:
         return False
     plain = torch.empty(tensor.shape, device="meta")
@@ -209,7 +229,7 @@ def _is_channels_last(tensor: torch.Tensor) -> bool:
 
 
 def _range(tensor: torch.Tensor) -> tuple[float, float]:
-    """In powers of two, since reports hold it and a small tensor's extremes are its values."""
+    """Return a range in powers of two. Reports hold it, and exact extremes would be private."""
     numbers = tensor.detach().abs().double() if tensor.is_complex() else tensor.detach().double()
     numbers = numbers[numbers.isfinite()]
     if not numbers.numel():
@@ -225,7 +245,7 @@ def _range(tensor: torch.Tensor) -> tuple[float, float]:
 
 
 def _power_of_two(number: float, away: bool) -> float:
-    """The nearest one towards zero, or away from it. Zero stays zero."""
+    """Round to a power of two, towards zero or `away` from it. Zero stays zero."""
     if not number:
         return 0.0
     fraction, exponent = math.frexp(abs(number))

@@ -10,53 +10,61 @@ from typing import Any
 import torch
 
 from harness.finding.attempts import Model
-from harness.finding.graph_form.graph import Call, Graph, Leaf
+from harness.finding.graph_form.graph import Graph, GraphCall, Leaf
 from harness.graphs.fx import operator_name
 
 DATA_FILE = "data.pt"
+_LOAD_DATA = f'DATA = torch.load(Path(__file__).with_name("{DATA_FILE}"), weights_only=True)'
 _MOST_LITERALS = 64
 _WIDTH = 100
 
 
-class _Text(str):
+class _Expression(str):
     """Source that stands for itself among literals."""
 
 
 class Source:
-    """The parts of a file. `data` holds the tensors that are private or too large to write out."""
+    """Writes the parts of a Python file for one graph.
 
-    def __init__(self, graph: Graph, class_name: str = "Model") -> None:
+    `model_class` is the text of its module. Tensors that are private or too large to write out
+    collect in `data` as the parts are written, and must be saved beside the file.
+    """
+
+    def __init__(self, graph: Graph) -> None:
         self.data: dict[str, torch.Tensor] = {}
         self._graph = graph
-        self._class_name = class_name
         self._names = {leaf.name: leaf.name for leaf in graph.leaves if leaf.role == "input"}
         self._names |= {call.name: call.name for call in graph.calls}
         self.model_class = self._model_class()
 
     def file(self, docstring: str, body: str, *imports: str) -> str:
-        """`imports` are lines that go after torch's."""
+        """Return a whole file: `docstring`, torch's and further `imports`, the class, `body`."""
         code = f"{self.model_class}\n\n{body}"
         standard = [f"import {name}" for name in ("copy", "operator", "os") if _uses(code, name)]
-        standard += ["from pathlib import Path"] * bool(self.data)
-        data = f'DATA = torch.load(Path(__file__).with_name("{DATA_FILE}"), weights_only=True)'
+        constants = ["aten = torch.ops.aten"]
+        if self.data:
+            standard.append("from pathlib import Path")
+            constants.append(_LOAD_DATA)
         head = [
             f'"""{docstring}"""',
             "\n".join(standard),
             "\n".join(["import torch", *imports]),
-            "\n".join(["aten = torch.ops.aten", *[data] * bool(self.data)]),
+            "\n".join(constants),
         ]
         return "\n\n".join(filter(None, head)) + f"\n\n\n{code}"
 
     def factory(self) -> str:
-        """`example()`, in the form that `etconform check` takes."""
+        """Write the function `example()`, in the form that `etconform check` takes."""
         graph = self._graph
-        lines = [f"torch.manual_seed({graph.seed})", f"model = {self._class_name}().eval()"]
+        lines = [f"torch.manual_seed({graph.seed})", "model = Model().eval()"]
         lines += [f"{leaf.name} = {self._tensor(leaf)}" for leaf in graph.inputs]
-        returned = f"return model, {literal(tuple(_Text(leaf.name) for leaf in graph.inputs))}"
+        returned = (
+            f"return model, {literal(tuple(_Expression(leaf.name) for leaf in graph.inputs))}"
+        )
         if graph.sample_count > 1:
             lines.append("calibration = [")
             for number in range(1, graph.sample_count):
-                one_set = tuple(_Text(self._tensor(leaf, number)) for leaf in graph.inputs)
+                one_set = tuple(_Expression(self._tensor(leaf, number)) for leaf in graph.inputs)
                 lines.append(f"    {literal(one_set)},")
             lines.append("]")
             returned += ", calibration"
@@ -98,12 +106,12 @@ class Source:
         methods = [_block(f"def forward(self{inputs}) -> object:", forward)]
         if state:
             methods.insert(0, _block("def __init__(self) -> None:", ["super().__init__()", *state]))
-        return _block(f"class {self._class_name}(torch.nn.Module):", ["\n".join(methods).rstrip()])
+        return _block("class Model(torch.nn.Module):", ["\n".join(methods).rstrip()])
 
-    def _reference(self, name: str) -> _Text:
-        return _Text(self._names.get(name, f"self.{name}"))
+    def _reference(self, name: str) -> _Expression:
+        return _Expression(self._names.get(name, f"self.{name}"))
 
-    def _statement(self, call: Call) -> str:
+    def _statement(self, call: GraphCall) -> str:
         args, kwargs = call.spelled(lambda ref: self._reference(ref.name))
         words = [*map(literal, args), *(f"{key}={literal(value)}" for key, value in kwargs.items())]
         name = operator_name(call.operator)
@@ -115,12 +123,13 @@ class Source:
 
 
 def literal(value: Any) -> str:
-    if isinstance(value, _Text):
+    """Write `value` as a Python expression."""
+    if isinstance(value, _Expression):
         return str(value)
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, tuple):
-        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(literal, value))}{',' if len(value) == 1 else ''})"
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
     if isinstance(value, torch.device):
@@ -129,6 +138,7 @@ def literal(value: Any) -> str:
 
 
 def build(graph: Graph) -> Model:
+    """Make a graph into a module with its inputs, by running the source that is written for it."""
     source = Source(graph)
     code = source.model_class + source.factory()
     names = {"DATA": source.data, "__name__": "etconform_generated"}
@@ -139,14 +149,14 @@ def build(graph: Graph) -> Model:
 
 
 def pinned(graph: Graph) -> Graph:
-    """With the values that its seed gives as samples, so that edits leave them alone."""
+    """Return `graph` with its drawn values stored, so that edits leave them alone."""
     if all(leaf.samples for leaf in graph.leaves):
         return graph
     model = build(graph)
     drawn = dict(zip((leaf.name for leaf in graph.inputs), model.inputs, strict=True))
     drawn |= model.module.state_dict()
     plain = {
-        name: each.clone(memory_format=torch.contiguous_format) for name, each in drawn.items()
+        name: value.clone(memory_format=torch.contiguous_format) for name, value in drawn.items()
     }
     return graph.replacing(
         *(
@@ -158,7 +168,7 @@ def pinned(graph: Graph) -> Graph:
 
 
 def runs_eagerly(graph: Graph) -> bool:
-    """Whether it is worth lowering."""
+    """Say whether plain PyTorch can run `graph`, which makes it worth lowering."""
     if not (graph.inputs and graph.calls and graph.outputs):
         return False
     try:

@@ -1,10 +1,10 @@
-"""What sets a graph apart from the plainest use of its operators."""
+"""Names the traits of a graph: what sets it apart from the plainest use of its operators."""
 
 from collections import Counter
 
 import torch
 
-from harness.finding.graph_form.graph import Call, Graph, Ref
+from harness.finding.graph_form.graph import Graph, GraphCall, Ref
 from harness.graphs.tensors import dtype_name
 
 # Where to work, and on how much, says nothing of a cause.
@@ -14,10 +14,11 @@ NATIVE_STRIDE = 3
 
 
 def traits(graph: Graph) -> frozenset[str]:
-    return data_traits(graph) | argument_traits(graph)
+    """Name all the traits of `graph`, such as `padding` or `channels_last`."""
+    return data_traits(graph) | _argument_traits(graph)
 
 
-def has_wide_stride(call: Call) -> bool:
+def has_wide_stride(call: GraphCall) -> bool:
     """Say whether a call moves its kernel by more than `NATIVE_STRIDE`."""
     strides = call.arguments.get("stride") if "stride" in call.options else None
     return isinstance(strides, list) and any(
@@ -25,7 +26,7 @@ def has_wide_stride(call: Call) -> bool:
     )
 
 
-def argument_traits(graph: Graph) -> frozenset[str]:
+def _argument_traits(graph: Graph) -> frozenset[str]:
     """Name the arguments that are not at their defaults, a batch, and a wide stride."""
     found = {
         name
@@ -41,6 +42,7 @@ def argument_traits(graph: Graph) -> frozenset[str]:
 
 
 def data_traits(graph: Graph) -> frozenset[str]:
+    """Name the traits of the tensors: other dtypes than float32, the layout, and sharing."""
     found = {dtype_name(leaf.dtype) for leaf in graph.inputs if leaf.dtype is not torch.float32}
     if any(leaf.channels_last for leaf in graph.inputs):
         found.add("channels_last")
@@ -52,5 +54,6 @@ def data_traits(graph: Graph) -> frozenset[str]:
 
 
 def shared_leaves(graph: Graph) -> list[str]:
+    """Name the parameters and buffers that more than one call reads."""
     users = Counter(name for call in graph.calls for name in set(call.operands))
     return [leaf.name for leaf in graph.leaves if leaf.role != "input" and users[leaf.name] > 1]

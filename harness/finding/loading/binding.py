@@ -14,8 +14,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from harness.core.errors import UsageError
-from harness.finding.attempts import Arguments
-from harness.finding.loading.data import Entry
+from harness.finding.loading.data import DataEntry
+from harness.graphs.model import Arguments
 from harness.graphs.tensors import with_leaves
 
 _ABSENT: Any = inspect.Parameter.empty
@@ -34,12 +34,12 @@ class Slot:
 
     @property
     def name(self) -> str:
-        """The key that names it in a file, such as `pair_0`."""
+        """Return the key that names this slot in a file, such as `pair_0`."""
         return "_".join(self.path)
 
     @property
     def is_tensor(self) -> bool:
-        """Whether the model's own inputs have a tensor here."""
+        """Say whether the model's own inputs have a tensor here."""
         return isinstance(self.example, torch.Tensor)
 
 
@@ -61,7 +61,7 @@ def slots_of(module: torch.nn.Module, inputs: Arguments) -> list[Slot]:
     ]
 
 
-def assign(entries: Sequence[Entry], slots: Sequence[Slot]) -> dict[Slot, Entry]:
+def assign(entries: Sequence[DataEntry], slots: Sequence[Slot]) -> dict[Slot, DataEntry]:
     """Give each entry its slot.
 
     Raises:
@@ -74,7 +74,7 @@ def assign(entries: Sequence[Entry], slots: Sequence[Slot]) -> dict[Slot, Entry]
     is_only = len(entries) == 1 and (
         len(slots) == 1 or [slot for slot in slots if slot.default is _ABSENT] == [*in_order[:1]]
     )
-    assigned: dict[Slot, Entry] = {}
+    assigned: dict[Slot, DataEntry] = {}
     for position, entry in enumerate(entries):
         slot = _named(entry.key, slots)
         if slot is None and entry.key and not is_only:
@@ -98,14 +98,16 @@ def assign(entries: Sequence[Entry], slots: Sequence[Slot]) -> dict[Slot, Entry]
     return assigned
 
 
-def require_filled(slots: Iterable[Slot], assigned: dict[Slot, Entry]) -> None:
+def require_filled(slots: Iterable[Slot], assigned: dict[Slot, DataEntry]) -> None:
     """Raise UsageError if one of the slots was given no value."""
     if missing := [slot for slot in slots if slot not in assigned]:
         given = ", ".join(f"{entry.where} is '{slot.name}'" for slot, entry in assigned.items())
         raise UsageError(f"The files hold nothing for {_names(missing)} ({given}). Add that input")
 
 
-def bind_inputs(module: torch.nn.Module, example: Arguments, entries: Sequence[Entry]) -> Arguments:
+def bind_inputs(
+    module: torch.nn.Module, example: Arguments, entries: Sequence[DataEntry]
+) -> Arguments:
     """Make the module's positional arguments from the entries.
 
     Args:
@@ -145,7 +147,7 @@ def bind_inputs(module: torch.nn.Module, example: Arguments, entries: Sequence[E
 
 
 def _parameters(module: torch.nn.Module, count: int) -> list[inspect.Parameter]:
-    """Those of `forward`, with `*args` spelled out as far as it takes to have `count`."""
+    """List the parameters of `forward`, with `*args` spelled out until there are `count`."""
     found: list[inspect.Parameter] = []
     for parameter in inspect.signature(module.forward).parameters.values():
         if parameter.kind is parameter.VAR_POSITIONAL:
@@ -157,7 +159,7 @@ def _parameters(module: torch.nn.Module, count: int) -> list[inspect.Parameter]:
 
 
 def _named(name: str, slots: Sequence[Slot]) -> Slot | None:
-    """The slot with that name. Failing that, the only one in other letter case or in a dict."""
+    """Find the slot called `name`, or else the only one so called in another case or in a dict."""
     exact = [slot for slot in slots if slot.name == name]
     loose = [
         slot

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from harness.core.errors import UsageError
-from harness.finding.attempts import Arguments
 from harness.finding.loading.binding import Slot, assign
-from harness.finding.loading.data import Entry, describe, read_entries, tensors_in, with_tensors
+from harness.finding.loading.data import DataEntry, describe, read_entries, tensors_in, with_tensors
+from harness.graphs.model import Arguments
 from harness.graphs.tensors import dtype_name
 
 
@@ -42,7 +42,7 @@ def read_calibration(
     return tuple(sets)
 
 
-def _samples(entry: Entry, like: torch.Tensor) -> list[torch.Tensor]:
+def _samples(entry: DataEntry, like: torch.Tensor) -> list[torch.Tensor]:
     where, data = entry.where, entry.value
     shape, batch = like.shape, len(like) if like.dim() else 0
     if data.dtype != like.dtype:

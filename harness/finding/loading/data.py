@@ -15,8 +15,8 @@ import torch
 
 from harness.core.errors import UsageError
 from harness.core.limits import INPUT_FILE, MAX_ARCHIVE_MEMBERS, MAX_NESTING
-from harness.finding.attempts import Arguments
 from harness.finding.loading.sizes import check_file, check_rank
+from harness.graphs.model import Arguments
 from harness.graphs.tensors import dtype_name, leaves, with_leaves
 
 _TORCH_SUFFIXES = (".pt", ".pth")
@@ -25,7 +25,7 @@ _POSITIONAL_KEY = re.compile(r"arr_\d+")
 
 
 @dataclass(frozen=True)
-class Entry:
+class DataEntry:
     """One value from a data file: a tensor, or a plain value such as None or a number."""
 
     # Its place, for messages, such as `in.npz['x']`.
@@ -38,7 +38,7 @@ class Entry:
 
     @property
     def is_tensor(self) -> bool:
-        """Whether the value is a tensor."""
+        """Say whether the value is a tensor."""
         return isinstance(self.value, torch.Tensor)
 
 
@@ -59,7 +59,7 @@ def with_tensors(arguments: Arguments, tensors: Sequence[torch.Tensor]) -> Argum
     return tuple(with_leaves(arguments, new))
 
 
-def read_entries(paths: Sequence[Path]) -> list[Entry]:
+def read_entries(paths: Sequence[Path]) -> list[DataEntry]:
     """Read every value in the files, in order.
 
     Raises:
@@ -119,7 +119,7 @@ def _read_arrays(path: Path) -> dict[str, Any]:
 
 
 def _read_array(file: IO[bytes], path: Path) -> Any:
-    """Checks the header first, since NumPy allocates whatever it declares."""
+    """Read a .npy file. The header is checked first, since NumPy allocates what it declares."""
     npy: Any = np.lib.format
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
@@ -130,7 +130,7 @@ def _read_array(file: IO[bytes], path: Path) -> Any:
     return npy.read_array(file, allow_pickle=False)
 
 
-def _entries(data: Any, path: Path) -> Iterator[Entry]:
+def _entries(data: Any, path: Path) -> Iterator[DataEntry]:
     size = 0
     for count, (keys, value) in enumerate(_walk(data, (), path)):
         # A pickle can list one container or one storage any number of times.
@@ -146,7 +146,7 @@ def _entries(data: Any, path: Path) -> Iterator[Entry]:
             value = _as_tensor(value, where)
             size += value.nbytes
             INPUT_FILE.check(size, path)
-        yield Entry(where, value, _key(keys))
+        yield DataEntry(where, value, _key(keys))
 
 
 def _walk(data: Any, keys: tuple[Any, ...], path: Path) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -162,7 +162,7 @@ def _walk(data: Any, keys: tuple[Any, ...], path: Path) -> Iterator[tuple[tuple[
 
 
 def _key(keys: Sequence[Any]) -> str:
-    """Positions before the first name only say which argument or sample it is."""
+    """Join `keys` from the first name on. Positions before it only count arguments or samples."""
     for start, key in enumerate(keys):
         if isinstance(key, str) and not _POSITIONAL_KEY.fullmatch(key):
             return "_".join(map(str, keys[start:]))

@@ -14,16 +14,18 @@ from typing import Any
 
 import torch
 
+import harness
 from harness.core.errors import UsageError, choices
 from harness.core.isolation import Worker
 from harness.core.limits import PYTHON_SOURCE
 from harness.core.verdicts import Failure, Stage, Verdict
-from harness.finding.attempts import Arguments, Model, Setup
+from harness.finding.attempts import Model, TargetSetup
 from harness.finding.loading.binding import bind_inputs, slots_of
 from harness.finding.loading.calibration import read_calibration
 from harness.finding.loading.data import describe, read_entries, tensors_in
-from harness.finding.loading.programs import Program
+from harness.finding.loading.programs import ExportedFile
 from harness.finding.loading.sizes import check_rank
+from harness.graphs.model import Arguments
 from harness.graphs.tensors import cloned, dtype_name, leaves
 from harness.references.references import call_afresh, copy_module
 from harness.results.result import Result
@@ -34,19 +36,23 @@ _RETURNS = "a torch.nn.Module, (module, inputs) or (module, inputs, calibration)
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
+    """A user's model, and whether it already holds its own quantize steps."""
+
     model: Model
     is_quantized: bool = False
 
 
-def load_model(name: str, inputs: Sequence[Path], calibration: Sequence[Path], seed: int) -> Loaded:
+def load_model(
+    name: str, inputs: Sequence[Path], calibration: Sequence[Path], seed: int
+) -> LoadedModel:
     """Load the model that `name` gives, with the data from the files in place of its own.
 
     Raises:
         UsageError: The model or a file cannot be loaded, or plain PyTorch fails on the data.
     """
     torch.manual_seed(seed)
-    program = Program(_existing(Path(name))) if name.lower().endswith(".pt2") else None
+    program = ExportedFile(_existing(Path(name))) if name.lower().endswith(".pt2") else None
     model = Model(program.module, program.example) if program else _from_factory(name)
     arguments = model.inputs
     if entries := read_entries(inputs):
@@ -69,11 +75,13 @@ def load_model(name: str, inputs: Sequence[Path], calibration: Sequence[Path], s
                     f"Calibration set {number} of {name} fills other parameters than the inputs "
                     "do. Add --calibration, with a tensor for each input"
                 )
-    return Loaded(Model(model.module, arguments, samples), bool(program and program.is_quantized))
+    return LoadedModel(
+        Model(model.module, arguments, samples), bool(program and program.is_quantized)
+    )
 
 
-def require_exports(model: Model, setup: Setup, result: Result) -> None:
-    """A model that torch.export itself refuses says nothing about the target."""
+def require_exports(model: Model, setup: TargetSetup, result: Result) -> None:
+    """Raise UsageError if `result` failed only because torch.export itself refuses `model`."""
     early = result.stage in (Stage.QUANTIZE, Stage.EXPORT)
     if result.verdict is Verdict.LOWERING_ERROR and early:
         with contextlib.closing(Worker("Export", model)) as worker, contextlib.suppress(Failure):
@@ -126,7 +134,7 @@ def _from_factory(name: str) -> Model:
         raise UsageError(f"{name} gave a {type(made).__name__}. It must give {_RETURNS}")
     network, (inputs, samples) = parts[0], (*parts[1:], (), ())[:2]
     with _blaming(f"{name} gave a model or data that cannot be used"):
-        calibration = tuple(_in_order(network, each) for each in samples)
+        calibration = tuple(_in_order(network, sample) for sample in samples)
         return Model(copy_module(network).eval(), _in_order(network, inputs), calibration)
 
 
@@ -148,7 +156,7 @@ def _require_runs(module: torch.nn.Module, arguments: Arguments, what: str) -> N
     tensors = tensors_in(arguments)
     for tensor in tensors:
         check_rank(tensor.dim(), f"A tensor of {what}")
-    weights = {each.dtype for each in module.parameters() if each.is_floating_point()}
+    weights = {weight.dtype for weight in module.parameters() if weight.is_floating_point()}
     remedy = "Check their number, order, shapes and dtypes"
     if len(weights) == 1 and any(x.is_floating_point() and x.dtype not in weights for x in tensors):
         remedy = f"Its weights are {dtype_name(weights.pop())}: convert the data to that"
@@ -167,16 +175,14 @@ def _export(model: Model) -> None:
 
 @contextlib.contextmanager
 def _blaming(what: str, remedy: str = "") -> Iterator[None]:
-    """Turns an error of the user's code into a message, with the line of theirs that raised it."""
+    """Turn an error in the user's code into a UsageError that quotes the line that raised it."""
     try:
         yield
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
         cause = str(error).strip().partition("\n")[0]
-        ours = tuple(
-            str(Path(file).parents[up]) for file, up in ((torch.__file__, 0), (__file__, 2))
-        )
+        ours = (str(Path(torch.__file__).parent), str(Path(harness.__file__).parent))
         frames = [
             f"at {frame.filename}:{frame.lineno}: {frame.line}"
             for frame in traceback.extract_tb(error.__traceback__)

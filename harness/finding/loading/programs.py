@@ -14,14 +14,14 @@ from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
 from harness.core.limits import MODEL_FILE
 from harness.finding.loading.binding import Slot, assign, require_filled, slots_in
-from harness.finding.loading.data import Entry, describe
+from harness.finding.loading.data import DataEntry, describe
 from harness.finding.loading.sizes import check_file
 from harness.graphs.fx import operators
 from harness.graphs.tensors import dtype_name, leaves
 
 
 class Exported(torch.nn.Module):
-    """Takes the program's tensors in a row, whichever containers and keywords they were in."""
+    """Wraps an exported program so that it takes its tensors in a row, without containers."""
 
     def __init__(self, program: ExportedProgram) -> None:
         super().__init__()
@@ -33,18 +33,19 @@ class Exported(torch.nn.Module):
         ]
 
     def forward(self, *tensors: torch.Tensor) -> Any:
+        """Put `tensors` back into the program's own containers and keywords, and call it."""
         supply = iter(tensors)
         flat = [next(supply) if fixed is None else fixed[0] for fixed in self._fixed]
         args, kwargs = pytree.tree_unflatten(flat, pytree.treespec_loads(self._structure))
         return self.program(*args, **kwargs)
 
     def train(self, mode: bool = True) -> Self:
-        """An exported program's mode is fixed, and its module refuses to be asked."""
+        """Only note `mode`. An exported program's mode is fixed, and its module would raise."""
         self.training = mode
         return self
 
 
-class Program:
+class ExportedFile:
     """A loaded .pt2: its `module`, the `example` inputs stored with it, and their `slots`."""
 
     def __init__(self, path: Path) -> None:
@@ -68,14 +69,15 @@ class Program:
             ) from None
         self.slots = _slots(self._program)
         stored = leaves(self._program.example_inputs)
-        self.example = tuple(each for each in stored if isinstance(each, torch.Tensor))
+        self.example = tuple(value for value in stored if isinstance(value, torch.Tensor))
 
     @property
     def is_quantized(self) -> bool:
+        """Say whether the program holds its own quantize steps."""
         names = operators(self._program.graph_module)
         return any(name.startswith("quantized_decomposed.") for name in names)
 
-    def bind(self, entries: Sequence[Entry]) -> tuple[torch.Tensor, ...]:
+    def bind(self, entries: Sequence[DataEntry]) -> tuple[torch.Tensor, ...]:
         """Put values from files in the order in which `module` takes them.
 
         Raises:
@@ -93,7 +95,7 @@ class Program:
                 )
         return tuple(assigned[slot].value for slot in wanted)
 
-    def _fits(self, entry: Entry, slot: Slot) -> bool:
+    def _fits(self, entry: DataEntry, slot: Slot) -> bool:
         given, fake = entry.value, slot.example
         if not (entry.is_tensor and slot.is_tensor):
             return type(given) is type(fake) and given == fake
@@ -120,7 +122,7 @@ class Program:
 
 
 def _slots(program: ExportedProgram) -> list[Slot]:
-    """Named as in `forward`. Export renames its placeholders, as `input` to `input_1`."""
+    """List the inputs under their names in `forward`. Export renames `input` to `input_1`."""
     args, kwargs = pytree.tree_unflatten(_inputs(program), program.call_spec.in_spec)
     signature = program.module_call_graph[0].signature
     names = (signature and signature.forward_arg_names) or [f"args_{n}" for n in range(len(args))]

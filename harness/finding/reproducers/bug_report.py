@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from harness.core.verdicts import Verdict
-from harness.finding.attempts import Attempt
+from harness.finding.attempts import ModelAttempt
 from harness.finding.graph_form.graph import Graph
 from harness.finding.graph_form.source import DATA_FILE
 from harness.finding.graph_form.traits import traits
@@ -21,8 +21,10 @@ _EXPECTED = {
 _NOT_HARDWARE = (DeviceKind.EMULATED, DeviceKind.SIMULATED)
 
 
-def bug_report(graph: Graph, failure: Attempt, script: Script, name: str, reproduces: bool) -> str:
-    """Write the report. `name` is the script's, and `reproduces` whether it failed when run."""
+def bug_report(
+    graph: Graph, failure: ModelAttempt, script: Script, name: str, reproduces: bool
+) -> str:
+    """Return the report's text. `name` is the script's file, and `reproduces` whether it failed."""
     result = failure.result
     subject = " + ".join(f"`{operator}`" for operator in sorted(graph.operators))
     if needs := ", ".join(sorted(traits(graph))):
@@ -73,7 +75,7 @@ def bug_report(graph: Graph, failure: Attempt, script: Script, name: str, reprod
     return "\n\n".join(sections) + "\n"
 
 
-def _message(graph: Graph, failure: Attempt) -> str:
+def _message(graph: Graph, failure: ModelAttempt) -> str:
     result = failure.result
     if result.verdict is Verdict.INFRA_ERROR:
         return "The message is left out, since it describes the reporter's own rig."

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from harness.finding.attempts import Attempt, Setup
+from harness.finding.attempts import ModelAttempt, TargetSetup
 from harness.finding.graph_form.graph import Graph, Leaf
 from harness.finding.graph_form.source import Source, literal
 from harness.finding.graph_form.traits import traits
@@ -22,10 +22,15 @@ SEEDS = 3
 _MOST_OPERATORS_IN_A_NAME = 3
 
 
-def write_case(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> tuple[Path, int]:
-    """Returns the file, and with how many of the seeds its Case fails alike.
+def write_case(
+    folder: Path, graph: Graph, failure: ModelAttempt, setup: TargetSetup
+) -> tuple[Path, int]:
+    """Write `graph` as a suite's file in `folder`, and run it with `SEEDS` seeds.
 
     A Case draws its own values. If those never fail, the file is a test with the values that do.
+
+    Returns:
+        The file, and the number of seeds with which its Case fails as `failure` did.
     """
     words = [*sorted(graph.operators)[:_MOST_OPERATORS_IN_A_NAME], *sorted(traits(graph))]
     name = re.sub(r"[^a-z0-9]+", "_", "_".join(words).lower()).strip("_")
@@ -46,7 +51,7 @@ def write_case(folder: Path, graph: Graph, failure: Attempt, setup: Setup) -> tu
     return path, 0
 
 
-def _case(graph: Graph, failure: Attempt, setup: Setup) -> str:
+def _case(graph: Graph, failure: ModelAttempt, setup: TargetSetup) -> str:
     lacks = setup.load_target().lacks
     dtypes = {f"dtype_{dtype_name(leaf.dtype)}" for leaf in graph.inputs} - {"dtype_float32"}
     options = {
@@ -57,20 +62,24 @@ def _case(graph: Graph, failure: Attempt, setup: Setup) -> str:
         "on_variants": setup.load_target().is_variant or None,
     }
     inputs = [_input(leaf) for leaf in graph.inputs]
-    one_a_line = "".join(f"        {each},\n" for each in inputs)
+    one_a_line = "".join(f"        {text},\n" for text in inputs)
     lines = [
         literal("_".join("x".join(map(str, leaf.shape)) or "scalar" for leaf in graph.inputs)),
         "Model",
         f"[{inputs[0]}]" if len(inputs) == 1 else f"[\n{one_a_line}    ]",
         *(f"{key}={literal(value)}" for key, value in options.items() if value not in (None, [])),
-        *["stages=lambda chain: chain.export().to_edge().partition()"] * (not setup.quantize),
     ]
+    if not setup.quantize:
+        lines.append("stages=lambda chain: chain.export().to_edge().partition()")
     return "Case(\n" + "".join(f"    {line},\n" for line in lines) + ")"
 
 
 def _input(leaf: Leaf) -> str:
     words = [literal(leaf.shape)]
-    words += [f"dtype={leaf.dtype}"] * (leaf.dtype is not torch.float32)
-    words += [f"low={leaf.low}", f"high={leaf.high}"] * ((leaf.low, leaf.high) != (-2, 3))
-    words += ["channels_last=True"] * leaf.channels_last
+    if leaf.dtype is not torch.float32:
+        words.append(f"dtype={leaf.dtype}")
+    if (leaf.low, leaf.high) != (-2, 3):
+        words += [f"low={leaf.low}", f"high={leaf.high}"]
+    if leaf.channels_last:
+        words.append("channels_last=True")
     return f"Input({', '.join(words)})"

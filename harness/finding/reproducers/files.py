@@ -9,7 +9,7 @@ import torch
 
 from harness.core.errors import UsageError
 from harness.core.settings import DEFAULT_DEADLINE
-from harness.finding.attempts import Attempt, Setup
+from harness.finding.attempts import ModelAttempt, TargetSetup
 from harness.finding.graph_form.graph import Graph
 from harness.finding.graph_form.source import DATA_FILE, Source
 from harness.finding.reproducers.redaction import redacted
@@ -37,7 +37,7 @@ def new_folder(parent: Path, stem: str) -> Path:
     return folder
 
 
-def save_failure(folder: Path, graph: Graph, failure: Attempt) -> None:
+def save_failure(folder: Path, graph: Graph, failure: ModelAttempt) -> None:
     """Save the model, in the form that `check` and `shrink` take, its log and its bundle."""
     source = Source(graph)
     text = source.file("A failing model. `example` returns it with its inputs.", source.factory())
@@ -51,6 +51,7 @@ def save_failure(folder: Path, graph: Graph, failure: Attempt) -> None:
 
 
 def write_source(path: Path, text: str, source: Source) -> None:
+    """Write `text` to `path`, and add the tensors that it reads to the data file beside it."""
     path.write_text(text, encoding="utf-8")
     if source.data:
         data_file = path.with_name(DATA_FILE)
@@ -58,8 +59,8 @@ def write_source(path: Path, text: str, source: Source) -> None:
         torch.save(earlier | source.data, data_file)
 
 
-def command_for(command: str, folder: Path, setup: Setup) -> str:
-    """The command line that takes up a saved model with the same settings."""
+def command_for(command: str, folder: Path, setup: TargetSetup) -> str:
+    """Return the command line that runs `command` on a saved model, with the same settings."""
     settings = setup.settings
     words = ["etconform", command, f"{folder / MODEL_FILE}:example", "--target", setup.target]
     words += {True: ["--per-channel"], False: ["--per-tensor"], None: []}[setup.per_channel]

@@ -15,7 +15,7 @@ import torch
 from harness.core.settings import Settings
 from harness.core.values import Array, Value
 from harness.core.verdicts import Link, Stage, Verdict
-from harness.finding.attempts import Attempt, Setup
+from harness.finding.attempts import ModelAttempt, TargetSetup
 from harness.finding.graph_form.graph import Graph
 from harness.finding.graph_form.source import Source, literal
 from harness.finding.symptoms import Symptom
@@ -75,6 +75,9 @@ for got, wanted in zip(tree_leaves(model(*inputs)), tree_leaves(example()[0](*in
     noise = (got.double() - wanted).norm() / wanted.double().norm()
     assert noise <= {limit}, f"The quantized graph is off by {{noise:.1%}} of the signal"
 """
+_REMAINING_STAGES = """\
+tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()
+"""
 _NEEDS_ETCONFORM = """\
 # Only this needs etconform, which has the device.
 from harness import Tester
@@ -83,25 +86,26 @@ from harness import Tester
 
 @dataclass(frozen=True)
 class Script:
+    """A reproducer's text, with the `source` that holds the data which it reads."""
+
     text: str
     source: Source
     needs_etconform: bool
 
 
-def make_script(graph: Graph, failure: Attempt, setup: Setup) -> Script:
+def make_script(graph: Graph, failure: ModelAttempt, setup: TargetSetup) -> Script:
+    """Write a script that lowers `graph` for the target, and raises while `failure` persists."""
     result, source = failure.result, Source(graph)
     backend = setup.load_target().load_backend()
     set_up = backend.source(setup.per_channel) if backend.delegates else ""
     steps, last = [], None
     if set_up is not None:
         samples = "calibration" if graph.sample_count > 1 else "[inputs]"
-        quantizes = setup.quantize and "quantizer = " in set_up
         last = _last_steps(graph, failure, source, backend_runs="def run(" in set_up)
-        steps = [
-            _start(graph),
-            *[_QUANTIZE.format(samples=samples)] * quantizes,
-            *(last or [_LOWER]),
-        ]
+        steps.append(_start(graph))
+        if setup.quantize and "quantizer = " in set_up:
+            steps.append(_QUANTIZE.format(samples=samples))
+        steps += last or [_LOWER]
     if last is None:
         steps += [_NEEDS_ETCONFORM, through_etconform(graph, setup, result)]
     body = textwrap.indent("\n".join(steps), "    ")
@@ -153,9 +157,9 @@ def reproduces(path: Path, result: Result, settings: Settings) -> bool:
 
 
 def _last_steps(
-    graph: Graph, failure: Attempt, source: Source, backend_runs: bool
+    graph: Graph, failure: ModelAttempt, source: Source, backend_runs: bool
 ) -> list[str] | None:
-    """What follows quantization. None if it takes a device that a script cannot stand in for."""
+    """Write what follows quantization, or return None if that needs one of etconform's devices."""
     result, bundle = failure.result, failure.evidence.bundle
     if result.verdict is Verdict.NOT_DELEGATED:
         left = list(Symptom.of(failure).left_on_cpu)
@@ -184,8 +188,8 @@ def _last_steps(
     return [*steps, _COMPARE.format(tolerances=text)]
 
 
-def _tolerances(bundle: Bundle, number: int, failure: Attempt) -> list[float]:
-    """The most that each rule lets one element be off.
+def _tolerances(bundle: Bundle, number: int, failure: ModelAttempt) -> list[float]:
+    """Return the most that each output's rule lets one element be off.
 
     Where that passes every element, the rule broke on their mean or their number, which a
     script this short does not judge. It then allows no step, or half of the largest error.
@@ -206,7 +210,7 @@ def _tolerances(bundle: Bundle, number: int, failure: Attempt) -> list[float]:
             errors = [_largest(widened(got) - widened(wanted)) for got, wanted in pairs]
         if all(error <= most for error, most in zip(errors, allowed, strict=False)):
             allowed = [error / 2 or most for error, most in zip(errors, allowed, strict=False)]
-    return [float(f"{each:.3g}") for each in allowed]
+    return [float(f"{most:.3g}") for most in allowed]
 
 
 def _largest(array: Array) -> float:
@@ -219,8 +223,8 @@ def _tensor(value: Value) -> torch.Tensor:
     return torch.from_numpy(data).view(dtype).reshape(value.spec.shape)
 
 
-def _tester_options(setup: Setup, result: Result) -> list[str]:
-    """The Tester's arguments after the model and its inputs."""
+def _tester_options(setup: TargetSetup, result: Result) -> str:
+    """Write the Tester's arguments that follow the model and its inputs."""
     settings = setup.settings
     options = {
         "rule": setup.rule,
@@ -232,26 +236,25 @@ def _tester_options(setup: Setup, result: Result) -> list[str]:
     if settings.lab:
         # Its path is private. Without it the script must stop, and not test another set-up.
         words.append(f'lab=os.environ["{LAB_VARIABLE}"]')
-    return words
+    return ", ".join(words)
 
 
-def cpu_allowance(setup: Setup, result: Result) -> list[str]:
-    """What must be let stay on the CPU for the failure to be reached."""
+def cpu_allowance(setup: TargetSetup, result: Result) -> list[str]:
+    """Name the operators that must be allowed on the CPU for the failure to be reached."""
     reached = result.verdict is not Verdict.NOT_DELEGATED and result.delegates
     return sorted({*setup.on_cpu, *(result.left_on_cpu if reached else ())})
 
 
-def through_etconform(graph: Graph, setup: Setup, result: Result) -> str:
-    """Statements that take `example()` through the Tester."""
-    options = ["calibration=calibration"] * (graph.sample_count > 1)
-    options += [f"per_channel={setup.per_channel}"] * (setup.per_channel is not None)
-    lines = [
-        f"tester = Tester({', '.join(['model', 'inputs', *_tester_options(setup, result)])})",
-        *[f"tester.quantize({', '.join(options)})"] * setup.quantize,
-        "tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()",
-    ]
-    return _start(graph) + "".join(f"{line}\n" for line in lines)
+def through_etconform(graph: Graph, setup: TargetSetup, result: Result) -> str:
+    """Write statements that take `example()` through the Tester."""
+    options = ["calibration=calibration"] if graph.sample_count > 1 else []
+    if setup.per_channel is not None:
+        options.append(f"per_channel={setup.per_channel}")
+    text = f"{_start(graph)}tester = Tester(model, inputs, {_tester_options(setup, result)})\n"
+    if setup.quantize:
+        text += f"tester.quantize({', '.join(options)})\n"
+    return text + _REMAINING_STAGES
 
 
 def _start(graph: Graph) -> str:
-    return f"model, inputs{', calibration' * (graph.sample_count > 1)} = example()\n"
+    return f"model, inputs{', calibration' if graph.sample_count > 1 else ''} = example()\n"

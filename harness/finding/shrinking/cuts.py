@@ -16,7 +16,7 @@ _FEW_CALLS = 4
 
 
 def cuts(graph: Graph) -> Edits:
-    """The boldest first."""
+    """Yield edits that remove calls or outputs, beginning with those that remove the most."""
     if len(graph.calls) < 2:
         return
     graph = pinned(graph)
@@ -32,8 +32,8 @@ def cuts(graph: Graph) -> Edits:
         yield ("end", names[-count]), prefix(graph, len(names) - count, tensors)
         yield ("start", names[count]), _fed(graph, tensors & set(names[:count]), values)
         count //= 2
-    for name in graph.outputs * (len(graph.outputs) > 1):
-        yield ("output", name), graph.edited(outputs=[name])
+    if len(graph.outputs) > 1:
+        yield from ((("output", name), graph.edited(outputs=[name])) for name in graph.outputs)
     for call in graph.calls:
         if call.for_effect:
             yield ("drop", call.name), graph.edited(calls=[c for c in graph.calls if c is not call])
@@ -43,7 +43,7 @@ def cuts(graph: Graph) -> Edits:
 
 
 def prefix(graph: Graph, count: int, tensors: Collection[str]) -> Graph:
-    """The first calls. It returns each of their `tensors` that the rest would have used."""
+    """Return the first `count` calls, whose outputs are the `tensors` that the rest would read."""
     wanted = {*graph.outputs, *(name for call in graph.calls[count:] for name in call.operands)}
     calls = graph.calls[:count]
     outputs = [call.name for call in calls if call.name in wanted and call.name in tensors]
@@ -51,12 +51,12 @@ def prefix(graph: Graph, count: int, tensors: Collection[str]) -> Graph:
 
 
 def _fed(graph: Graph, names: Collection[str], values: list[dict[str, Any]]) -> Graph:
-    """The named calls become inputs, which hold what those calls gave."""
+    """Replace the named calls with inputs, which hold what those calls gave."""
     calls = [call for call in graph.calls if call.name not in names]
     outputs = [name for name in graph.outputs if name not in names]
     used = {name for call in calls for name in call.operands}
     inputs = [
-        Leaf.holding(call.name, "input", (each[call.name] for each in values))
+        Leaf.holding(call.name, "input", (sample[call.name] for sample in values))
         for call in graph.calls
         if call.name in names and call.name in used
     ]
@@ -67,11 +67,12 @@ def _bypassed(graph: Graph, name: str, operand: str) -> Graph:
     def redirect(ref: Ref) -> Ref:
         return Ref(operand) if ref.name == name else ref
 
-    outputs = dict.fromkeys(redirect(Ref(each)).name for each in graph.outputs)
+    outputs = dict.fromkeys(redirect(Ref(output)).name for output in graph.outputs)
     return graph.edited(calls=[call.with_refs(redirect) for call in graph.calls], outputs=outputs)
 
 
 def without_calibration(graph: Graph) -> Edits:
+    """Yield the edit that drops the calibration data, if the graph has any."""
     if graph.sample_count > 1:
         inputs = [dataclasses.replace(leaf, samples=leaf.samples[:1]) for leaf in graph.inputs]
         yield "calibration", graph.replacing(*inputs)

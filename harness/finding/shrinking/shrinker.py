@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Hashable
 
-from harness.finding.attempts import Attempt, Setup, attempt, is_rigs_fault
+from harness.finding.attempts import ModelAttempt, TargetSetup, attempt, is_rigs_fault
 from harness.finding.graph_form.graph import Graph
 from harness.finding.graph_form.source import build, runs_eagerly
 from harness.finding.shrinking.cuts import Edits, cuts, without_calibration
@@ -11,19 +11,32 @@ from harness.finding.shrinking.simplifications import plainer, random_values, sm
 from harness.finding.symptoms import Symptom
 
 Editor = Callable[[Graph], Edits]
-EVERY_EDITOR = (without_calibration, cuts, random_values, plainer, smaller)
 
 
 class Shrinker:
+    """Reduces a failing graph by a greedy search. `graph` and `failure` hold the best so far.
+
+    An editor yields named edits of a graph. A trial lowers and runs one edit, which is kept if it
+    shows the same symptom. The editor then starts again on the new graph. Trials are slow, so a
+    round gives each named edit one chance, and no graph is tried twice. Rounds go on until one
+    keeps nothing, the time is up or the rig fails.
+
+    Args:
+        graph: The graph to start from.
+        failure: How it fails.
+        setup: What it fails on.
+        until: The time, on the monotonic clock, after which no trial starts.
+        on_trial: Called with the best graph after each trial.
+    """
+
     def __init__(
         self,
         graph: Graph,
-        failure: Attempt,
-        setup: Setup,
+        failure: ModelAttempt,
+        setup: TargetSetup,
         until: float,
         on_trial: Callable[[Graph], None] = lambda best: None,
     ) -> None:
-        """`until` is on the monotonic clock. No trial starts after it."""
         self.graph = graph
         self.failure = failure
         self.trials = 0
@@ -36,12 +49,12 @@ class Shrinker:
 
     @property
     def out_of_time(self) -> bool:
+        """Say whether the time for trials is up."""
         return time.monotonic() >= self._until
 
     def shrink(self) -> None:
-        """Until no edit is left that keeps the failure."""
-        while self.apply(*EVERY_EDITOR):
-            pass
+        """Make the graph smaller until no edit is left that keeps the failure."""
+        self._apply(without_calibration, cuts, random_values, plainer, smaller)
 
     def isolate(self) -> bool:
         """Take away each operator and trait that the failure does not need, and keep the sizes.
@@ -49,18 +62,17 @@ class Shrinker:
         Returns:
             Whether every edit was tried, so that what is left is known to be needed.
         """
-        while self.apply(cuts, random_values, plainer):
-            pass
+        self._apply(cuts, random_values, plainer)
         return not (self.out_of_time or self.rig_failed)
 
-    def apply(self, *editors: Editor) -> bool:
-        """Gives each edit one chance. Returns whether any was kept."""
-        before = self.graph
-        for editor in editors:
-            refused: set[Hashable] = set()
-            while self._keep_one(editor, refused):
-                pass
-        return self.graph is not before
+    def _apply(self, *editors: Editor) -> None:
+        before = None
+        while self.graph is not before:
+            before = self.graph
+            for editor in editors:
+                refused: set[Hashable] = set()
+                while self._keep_one(editor, refused):
+                    pass
 
     def _keep_one(self, editor: Editor, refused: set[Hashable]) -> bool:
         for name, candidate in editor(self.graph):

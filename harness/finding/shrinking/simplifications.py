@@ -1,6 +1,5 @@
 """Edits that keep a graph's calls, and make their arguments plainer or smaller."""
 
-import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from harness.finding.graph_form.graph import Call, Graph, Leaf, Ref
+from harness.finding.graph_form.graph import Graph, GraphCall, Leaf, Ref
 from harness.finding.graph_form.source import runs_eagerly
 from harness.finding.graph_form.traits import NATIVE_STRIDE, has_wide_stride, shared_leaves
 from harness.finding.shrinking.cuts import Edits
@@ -23,7 +22,7 @@ _NOT_SIZES = ("dim", "dims", "dim0", "dim1", "quant_min", "quant_max", "zero_poi
 
 
 def random_values(graph: Graph) -> Edits:
-    """A file that draws its values needs no data beside it."""
+    """Yield edits that draw values in place of stored ones, so that no data file is needed."""
     stored = [
         replace(leaf, samples=())
         for leaf in graph.leaves
@@ -38,7 +37,7 @@ def random_values(graph: Graph) -> Edits:
 
 
 def plainer(graph: Graph) -> Edits:
-    """Takes away each of the graph's traits."""
+    """Yield an edit that takes away each of the graph's traits."""
     for leaf in graph.leaves:
         if leaf.channels_last:
             yield ("layout", leaf.name), graph.replacing(replace(leaf, channels_last=False))
@@ -65,11 +64,11 @@ def plainer(graph: Graph) -> Edits:
 
 
 def smaller(graph: Graph) -> Edits:
-    """Lowers each size, together with those of the same value that must match it."""
+    """Yield edits that lower a size, together with the equal sizes that must match it."""
     for size, places in sorted(_places(graph).items(), reverse=True):
         # Faults come and go with remainders, so the sizes just below are tried as well as halves.
         nearby = {1, 2, 3, 4, size // 4, size // 2, *range(size - 4, size)}
-        for wanted in sorted(each for each in nearby if 0 < each < size):
+        for wanted in sorted(lower for lower in nearby if 0 < lower < size):
             for chosen in _coupled(graph, places, wanted):
                 yield (chosen, wanted), _resized(graph, chosen, wanted)
 
@@ -78,7 +77,7 @@ def _as_float32(leaf: Leaf) -> Leaf:
     return replace(leaf, dtype=torch.float32, samples=tuple(x.real.float() for x in leaf.samples))
 
 
-def _out_of_place(call: Call) -> object:
+def _out_of_place(call: GraphCall) -> object:
     _, name, overload = str(call.operator).split(".")
     return getattr(getattr(torch.ops.aten, name.removesuffix("_"), None), overload, None)
 
@@ -93,9 +92,9 @@ def _unshared(graph: Graph) -> Graph:
     return graph.edited(leaves=leaves, calls=calls)
 
 
-def _defaulted(graph: Graph, call: Call, name: str) -> Graph:
+def _defaulted(graph: Graph, call: GraphCall, name: str) -> Graph:
     rest = {key: value for key, value in call.arguments.items() if key != name}
-    parts: list[Leaf | Call] = [replace(call, arguments=rest)]
+    parts: list[Leaf | GraphCall] = [replace(call, arguments=rest)]
     # Without groups, a convolution's weights must span all the channels.
     for leaf in graph.leaves:
         if name == "groups" and Ref(leaf.name) == rest.get("weight") and leaf.role != "input":
@@ -104,8 +103,8 @@ def _defaulted(graph: Graph, call: Call, name: str) -> Graph:
     return graph.replacing(*parts)
 
 
-def _padded_beforehand(graph: Graph, call: Call) -> Graph:
-    """Without the call's padding, and with an input that is larger by as much."""
+def _padded_beforehand(graph: Graph, call: GraphCall) -> Graph:
+    """Drop the call's padding, and make its input larger by as much."""
     padding = call.arguments["padding"]
     leaf = next((leaf for leaf in graph.inputs if leaf.name == call.operands[0]), None)
     if leaf is None or not isinstance(padding, list):
@@ -133,33 +132,33 @@ def _places(graph: Graph) -> dict[int, list[_Place]]:
 
 
 def _coupled(graph: Graph, places: list[_Place], wanted: int) -> Iterator[tuple[_Place, ...]]:
-    """The least sets of places that can change together. Eager PyTorch says which those are."""
+    """Yield the smallest sets of places that eager PyTorch lets change to `wanted` together."""
     found: list[set[_Place]] = []
     most = _MOST_COUPLED if len(places) <= _MOST_PLACES else 1
     subsets = [itertools.combinations(places, count) for count in range(1, most + 1)]
     for chosen in itertools.chain(*subsets, [tuple(places)]):
-        is_new = not any(each <= set(chosen) for each in found)
+        is_new = not any(subset <= set(chosen) for subset in found)
         if is_new and runs_eagerly(_resized(graph, chosen, wanted)):
             found.append(set(chosen))
             yield chosen
 
 
 def _resized(graph: Graph, places: Sequence[_Place], size: int) -> Graph:
-    parts: dict[str, Leaf | Call] = {part.name: part for part in graph.leaves}
+    parts: dict[str, Leaf | GraphCall] = {part.name: part for part in graph.leaves}
     parts |= {part.name: part for part in graph.calls}
     for name, argument, index in places:
         part = parts[name]
         if isinstance(part, Leaf):
             assert index is not None
             shape = (*part.shape[:index], size, *part.shape[index + 1 :])
-            samples = tuple(each.narrow(index, 0, size).contiguous() for each in part.samples)
-            parts[name] = dataclasses.replace(part, shape=shape, samples=samples)
+            samples = tuple(x.narrow(index, 0, size).contiguous() for x in part.samples)
+            parts[name] = replace(part, shape=shape, samples=samples)
         else:
             assert argument is not None
             old = part.arguments[argument]
             new = size if index is None else [*old[:index], size, *old[index + 1 :]]
             arguments = {**part.arguments, argument: new}
             parts[name] = replace(
-                part, arguments=Call.of(name, part.operator, (), arguments).arguments
+                part, arguments=GraphCall.of(name, part.operator, (), arguments).arguments
             )
     return graph.replacing(*parts.values())
