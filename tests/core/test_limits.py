@@ -146,7 +146,7 @@ def exhaust_memory(*arguments):
 @pytest.mark.parametrize("place", ["judging", "the device", "the device's child"])
 def test_running_out_of_memory_is_no_finding(place, monkeypatch, capsys):
     if place == "judging":
-        monkeypatch.setattr("harness.running.execution.judge", exhaust_memory)
+        monkeypatch.setattr("harness.running.engine.judge", exhaust_memory)
     elif place == "the device":
         monkeypatch.setattr(Host, "run", exhaust_memory)
     else:
