@@ -19,5 +19,8 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     options = parser.parse_args(argv)
     bundle = load_bundle(options.bundle)
     judgement = judge(bundle, load_outputs(bundle, options.outputs))
+    if judgement.verdict is Verdict.PASS and bundle.delegation_problem is not None:
+        print(f"{Verdict.NOT_DELEGATED}: {bundle.delegation_problem}\n{judgement.message}")
+        return EXIT_FINDING
     print(f"{judgement.verdict}: {judgement.message}")
     return EXIT_GOOD if judgement.verdict is Verdict.PASS else EXIT_FINDING

@@ -69,6 +69,8 @@ class Bundle:
     provenance: Provenance
     # The rule between the device and the TOSA graph, where the expected outputs are that graph's.
     tosa_rule: str | None = None
+    # What is wrong with the program's delegation, if anything. Such a bundle never passes.
+    delegation_problem: str | None = None
     # Rules to judge by in place of the table's, such as an older must-pass list's. Never saved.
     rule_overrides: Mapping[str, Rule] = field(default_factory=dict)
 

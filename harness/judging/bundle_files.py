@@ -18,7 +18,7 @@ from harness.core.values import Spec, Value, Values
 from harness.judging.bundle import Bundle, InputSet, OutputRule, Provenance, Reference
 from harness.judging.rules import Bounded, QuantizedRule, rule_named
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "bundle.json"
 PROGRAM = "program.pte"
 _OWNER = "a file of a bundle, as it was saved"
@@ -43,11 +43,12 @@ class _StoredInputSet(Record):
 
 
 class _BundleManifest(Record):
-    format: Literal[1]
+    format: Literal[1, 2]
     provenance: Provenance
     program_sha256: str
     rules: Items[OutputRule]
     tosa_rule: str | None
+    delegation_problem: str | None = None
     sets: Items[_StoredInputSet] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -181,11 +182,12 @@ def bundle_files(bundle: Bundle) -> Files:
         for number, input_set in enumerate(bundle.sets)
     )
     manifest = _BundleManifest(
-        format=1,
+        format=FORMAT,
         provenance=bundle.provenance,
         program_sha256=bundle.program_sha256,
         rules=bundle.rules,
         tosa_rule=bundle.tosa_rule,
+        delegation_problem=bundle.delegation_problem,
         sets=sets,
     )
     return files | {MANIFEST: (manifest.model_dump_json(indent=1) + "\n").encode()}
@@ -277,7 +279,8 @@ def _with_data(manifest: _BundleManifest, read: Callable[[str], bytes], folder: 
         for number, input_set in enumerate(manifest.sets)
     )
     program = checked(PROGRAM, manifest.program_sha256)
-    return Bundle(program, sets, manifest.rules, manifest.provenance, manifest.tosa_rule)
+    problem = manifest.delegation_problem
+    return Bundle(program, sets, manifest.rules, manifest.provenance, manifest.tosa_rule, problem)
 
 
 def save_outputs(output_sets: tuple[Values, ...], folder: Path) -> None:

@@ -56,7 +56,8 @@ def run_bundle(bundle: Bundle, devices: Sequence[Device], deadline: float) -> li
     """Run a bundle's program on each device, and judge the outputs.
 
     A device that ends in an `infra_error` is tried twice more. No other verdict is retried, so
-    a wrong output gets no second chance.
+    a wrong output gets no second chance. If the program leaves work on the CPU, the verdict is
+    `not_delegated` unless the run gives a graver one.
 
     Args:
         bundle: The program, its inputs, their references and the rules.
@@ -73,7 +74,8 @@ def run_bundle(bundle: Bundle, devices: Sequence[Device], deadline: float) -> li
             logger.info("Trying %s again, after an infra_error", device.name)
             attempts.append(run_once(bundle, device, deadline))
         outcomes.append(dataclasses.replace(attempts[-1], earlier=attempts[:-1]))
-    return [_with_disagreements(outcome, outcomes) for outcome in outcomes]
+    outcomes = [_with_disagreements(outcome, outcomes) for outcome in outcomes]
+    return [_with_delegation_problem(outcome, bundle.delegation_problem) for outcome in outcomes]
 
 
 def run_once(bundle: Bundle, device: Device, deadline: float) -> Outcome:
@@ -105,6 +107,23 @@ def run_once(bundle: Bundle, device: Device, deadline: float) -> Outcome:
             "counters": execution.counters,
         },
         {Stage.RUN: ran - started, Stage.COMPARE: time.monotonic() - ran},
+    )
+
+
+def outranks_delegation(verdict: Verdict) -> bool:
+    """Say whether `verdict` is graver than `not_delegated`. A fault of the rig is not."""
+    return verdict.is_failure and verdict is not Verdict.INFRA_ERROR
+
+
+def _with_delegation_problem(outcome: Outcome, problem: str | None) -> Outcome:
+    if problem is None:
+        return outcome
+    if outranks_delegation(outcome.verdict):
+        return dataclasses.replace(outcome, message=f"{outcome.message}\n{problem}")
+    if outcome.verdict is Verdict.PASS:
+        problem += f"\nThe program ran all the same: {outcome.message}"
+    return dataclasses.replace(
+        outcome, verdict=Verdict.NOT_DELEGATED, stage=Stage.PARTITION, message=problem
     )
 
 

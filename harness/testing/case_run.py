@@ -32,7 +32,7 @@ from harness.lowering.state import LoweringState
 from harness.references.expected import ExpectedOutputs
 from harness.results.recording import Evidence, Identity, current_recorder
 from harness.results.result import Result
-from harness.running.engine import Outcome, run_bundle
+from harness.running.engine import Outcome, outranks_delegation, run_bundle
 from harness.running.execution import with_tosa_outputs
 
 logger = logging.getLogger(__name__)
@@ -158,26 +158,22 @@ class CaseRun:
         if inputs is None:
             self.session.release_worker()
         # The cache may have it from a case of another name.
-        return dataclasses.replace(bundle, provenance=self._provenance)
+        problem = self._delegation_problem()
+        return dataclasses.replace(bundle, provenance=self._provenance, delegation_problem=problem)
 
     def run(self, inputs: Arguments | None = None) -> list[Result]:
         """Run the program, and return one recorded result for each device.
 
         A program that leaves work on the CPU runs all the same, and the graver verdict wins.
         """
-        assert self.program is not None
-        found, problem = self.program.delegation, None
-        if self.program.must_delegate:
-            problem = self._requirements.delegation_problem(found.delegates, found.left_on_cpu)
         try:
             outcomes = self._run_on_devices(self.bundle(inputs))
         except Failure as failure:
-            if problem is None or _outranks_delegation(failure.verdict):
+            problem = self._delegation_problem()
+            if problem is None or outranks_delegation(failure.verdict):
                 raise
             log = self.session.log
             raise Failure(Verdict.NOT_DELEGATED, problem, log, Stage.PARTITION) from None
-        if problem is not None:
-            outcomes = [_with_delegation_problem(outcome, problem) for outcome in outcomes]
         if any(outcome.verdict is not Verdict.PASS for outcome in outcomes):
             # The exception that follows may be kept, and this object with it.
             self.session.release_worker()
@@ -189,6 +185,12 @@ class CaseRun:
         self.session.release_worker()
         evidence = self._evidence(failure.log or self.session.log).with_cause(failure)
         return self._record(Outcome(failure.verdict, failure.stage, failure.message, evidence), "")
+
+    def _delegation_problem(self) -> str | None:
+        if self.program is None or not self.program.must_delegate:
+            return None
+        found = self.program.delegation
+        return self._requirements.delegation_problem(found.delegates, found.left_on_cpu)
 
     def _run_on_devices(self, bundle: Bundle) -> list[Outcome]:
         devices = pick_devices(self._target, self._settings.devices)
@@ -259,18 +261,3 @@ class CaseRun:
             shortcuts=sorted(self.session.shortcuts),
             **fields,
         )
-
-
-def _outranks_delegation(verdict: Verdict) -> bool:
-    """A fault of the rig says nothing of the program, whose delegation is known to be wrong."""
-    return verdict.is_failure and verdict is not Verdict.INFRA_ERROR
-
-
-def _with_delegation_problem(outcome: Outcome, problem: str) -> Outcome:
-    if _outranks_delegation(outcome.verdict):
-        return dataclasses.replace(outcome, message=f"{outcome.message}\n{problem}")
-    if outcome.verdict is Verdict.PASS:
-        problem += f"\nThe program ran all the same: {outcome.message}"
-    return dataclasses.replace(
-        outcome, verdict=Verdict.NOT_DELEGATED, stage=Stage.PARTITION, message=problem
-    )

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import Result
+from harness.cli import main
 from harness.interfaces.registry import load_target, pick_devices
 from harness.judging.bundle_files import load_bundle
 from harness.reports.run_reader import RunReader
@@ -21,6 +22,14 @@ def test_a_bundle_still_runs_and_passes(target):
     bundle = load_bundle(V1 / f"{target}-bundle")
     (outcome,) = run_bundle(bundle, pick_devices(load_target(target, None), ()), 120)
     assert outcome.verdict == "pass", outcome.message
+
+
+def test_a_format_2_bundle_keeps_its_delegation_problem():
+    folder = V1.parent / "v2/partly-delegated-bundle"
+    devices = pick_devices(load_target("xnnpack", None), ())
+    (outcome,) = run_bundle(load_bundle(folder), devices, 120)
+    assert (outcome.verdict, "aten.erf" in outcome.message) == ("not_delegated", True)
+    assert main(["judge", str(folder), str(folder / "expected")]) == 1
 
 
 def test_results_lose_nothing():

@@ -112,6 +112,5 @@ def test_replay(name):
     lowered(*model_of(CASES[name])).save("bundle")
     status = main(["replay", "bundle", "--report=out"])
     (result,) = map(Result.model_validate, results(Path("out")))
-    # A bundle does not say what may stay on the CPU, so replay judges only the outputs.
-    expected = ("pass", 1) if name == "partly_delegated" else EXPECTED[name]
+    expected = EXPECTED[name]
     assert (ending(result, CASES[name]), status) == (expected, int(expected[0] != "pass"))
