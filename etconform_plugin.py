@@ -22,6 +22,7 @@ _PLUGIN = "harness.plugin"
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
+    """Register the plugin and its options, if `harness` is etconform's package."""
     yield
     try:
         spec = importlib.util.find_spec(_PACKAGE)
@@ -36,16 +37,18 @@ def pytest_load_initial_conftests(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collect_directory(path: Path, parent: pytest.Collector) -> None:
+    """Unload the plugin before a conftest file can import its project's own `harness`."""
     if (path / "conftest.py").is_file():
-        _make_way(path, parent.config)
+        _unload_if_shadowed(path, parent.config)
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
+    """Unload the plugin before a test module can import its project's own `harness`."""
     if isinstance(collector, pytest.Module):
-        _make_way(collector.path.parent, collector.config)
+        _unload_if_shadowed(collector.path.parent, collector.config)
 
 
-def _make_way(folder: Path, config: pytest.Config) -> None:
+def _unload_if_shadowed(folder: Path, config: pytest.Config) -> None:
     manager = config.pluginmanager
     if not manager.has_plugin(_PLUGIN) or config.getoption("importmode") != "prepend":
         return
@@ -55,6 +58,8 @@ def _make_way(folder: Path, config: pytest.Config) -> None:
     spec = PathFinder.find_spec(_PACKAGE, [str(folder)])
     if spec is None or spec.origin is None or _is_ours(spec):
         return
+    if live_log := manager.get_plugin("etconform-live-log"):
+        live_log.stop()
     for plugin in manager.get_plugins():
         if _within(getattr(plugin, "__name__", type(plugin).__module__)):
             manager.unregister(plugin)
@@ -63,7 +68,7 @@ def _make_way(folder: Path, config: pytest.Config) -> None:
 
 
 def _is_ours(spec: ModuleSpec | None) -> bool:
-    """Another copy counts too, such as a checkout beside an installed wheel."""
+    """Say whether `spec` is of any copy of etconform, such as a checkout beside a wheel."""
     folders = (spec and spec.submodule_search_locations) or ()
     return any(Path(folder).with_name(f"{__name__}.py").is_file() for folder in folders)
 

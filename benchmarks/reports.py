@@ -50,7 +50,9 @@ def _copy(result: Result, number: int) -> Result:
 def _grow(run: Path, folder: Path) -> None:
     results = itertools.islice(itertools.cycle(read_results(run)), RESULTS)
     with (folder / RESULTS_FILE).open("w", encoding="utf-8") as file:
-        file.writelines(_copy(each, n).model_dump_json() + "\n" for n, each in enumerate(results))
+        file.writelines(
+            _copy(result, n).model_dump_json() + "\n" for n, result in enumerate(results)
+        )
 
 
 def _build(folder: Path) -> tuple[float, float, float]:
@@ -79,7 +81,7 @@ def _open(page_path: Path) -> list[tuple[float, float, float]]:
             page.evaluate(_PAINTED)
             opening = time.perf_counter() - started
             metrics = devtools.send("Performance.getMetrics")["metrics"]
-            cpu = next(each["value"] for each in metrics if each["name"] == "ProcessTime")
+            cpu = next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
             started = time.perf_counter()
             page.fill("[name=search]", "conv")
             page.evaluate(_PAINTED)
@@ -89,6 +91,7 @@ def _open(page_path: Path) -> list[tuple[float, float, float]]:
 
 
 def main() -> None:
+    """Measure the reports of the run that the command line names, and print the figures."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", metavar="RUN", type=Path)
     run = parser.parse_args().run

@@ -74,7 +74,7 @@ def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespa
 
 
 def _submission(options: argparse.Namespace) -> "Submission":
-    """Refuses now whatever would spoil the package after hours of running."""
+    """Gather what the package needs, and refuse now what would spoil it after hours of running."""
     from harness.certification import must_pass, signature
     from harness.certification.manifest import STATEMENT, WAIVERS
     from harness.certification.packing import Submission
@@ -153,6 +153,7 @@ def _run_cases(options: argparse.Namespace, submission: "Submission", work: Path
         f"--report={work.absolute()}",
         *([f"--lab={options.lab.absolute()}"] if options.lab else []),
         *([f"-n{options.workers}"] if options.workers else []),
+        *(["-v"] if options.verbose else []),
         *(["--resume"] if options.resume else []),
     ]
     # Options from the environment could select, stop early or retry.

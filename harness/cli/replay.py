@@ -69,7 +69,7 @@ def _begin(report: Path, planned: list["Planned"], asked: dict[str, list[str]]) 
 
 
 def _replay_all(planned: list["Planned"], settings: Settings, folder: "RunFolder | None") -> bool:
-    """Returns whether every result is a pass."""
+    """Replay each bundle and print its results. Return whether every one is a pass."""
     from harness.reports.terminal import Summary
     from harness.running.replay import replay
 

@@ -1,4 +1,4 @@
-"""The pytest plugin.
+"""The pytest plugin: it selects cases, collects their results from every worker, and reports them.
 
 pytest loads it for every project in the environment, so it imports nothing heavy and does nothing
 until a test uses the harness or the command line holds one of its options.
@@ -7,13 +7,12 @@ until a test uses the harness or the command line holds one of its options.
 import pytest
 
 from harness.core.errors import UsageError
-from harness.plugin import options
+from harness.plugin import options, selection, unused_expectations
+from harness.plugin.live_log import LiveLog
 from harness.plugin.outcomes import Outcomes
 from harness.plugin.remote import RemoteWorkers
 from harness.plugin.report import Report
-from harness.plugin.selection import Selection
 from harness.plugin.sharding import Sharding
-from harness.plugin.unused_expectations import Orphans
 from harness.plugin.worker_channel import WorkerChannel
 
 HEADER_PLUGIN = "harness.plugin.header"
@@ -21,7 +20,7 @@ HEADER_PLUGIN = "harness.plugin.header"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
-    """Starts again if the value of one of our options could be taken for the tests' location.
+    """Start pytest again if the value of one of our options could be taken for the tests' location.
 
     pytest, and each xdist worker, picks its root folder before it knows any plugin's options.
     """
@@ -33,13 +32,16 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Read the options, and register the parts of the plugin that this process needs."""
+    if config.getoption("verbose", 0) > 0:
+        config.pluginmanager.register(LiveLog(config), "etconform-live-log")
     try:
         run = options.read(config)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     config.stash[options.RUN] = run
-    config.pluginmanager.register(Selection(run), "etconform-selection")
-    config.pluginmanager.register(Orphans(run), "etconform-orphans")
+    config.pluginmanager.register(selection, "etconform-selection")
+    config.pluginmanager.register(unused_expectations, "etconform-unused-expectations")
     config.pluginmanager.register(Outcomes(run), "etconform-outcomes")
     config.pluginmanager.register(Sharding(run), "etconform-sharding")
     channel = WorkerChannel(config, run)

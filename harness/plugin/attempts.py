@@ -20,7 +20,7 @@ _UNKNOWN_TARGET = "unknown"
 
 
 class Attempts:
-    """A test that has begun and not ended.
+    """Collects the results of one test, from its first attempt to the end of its last.
 
     Args:
         test: pytest's id for it.
@@ -103,12 +103,13 @@ class Attempts:
         return [self._deliver(result, sent) for result in results]
 
     def _deliver(self, result: "Result", sent: Iterator[ResultFiles]) -> "Result":
-        """A worker sends the files of each earlier attempt, then those of the result itself."""
+        """Write a result's files. A worker sends those of each earlier attempt first."""
         earlier = tuple(self._deliver(attempt, sent) for attempt in result.earlier_attempts)
         result = result.model_copy(update={"earlier_attempts": earlier})
         return next(sent).deliver(result, self._run)
 
     def _stand_in(self, verdict: Verdict, message: str) -> "Result":
+        """Make the result of an attempt that gave none."""
         from harness.core.toolchain import toolchain
         from harness.results.result import Result
 

@@ -7,6 +7,7 @@ from harness.plugin.options import RUN
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Keep only the listed cases. Raises pytest.UsageError if one of them was not collected."""
     run = config.stash[RUN]
     (target,) = run.named_targets
     listed = newest(target, run.tier).cases

@@ -99,7 +99,7 @@ def _is_users(module: str, path: str) -> bool:
 
 
 def _imported_by(path: Path) -> Iterator[Path]:
-    """Reads the source, since an import within a module's `forward` happens in another process."""
+    """Yield the user's files that `path` imports, even in a `forward` that another process runs."""
     try:
         tree = ast.parse(path.read_bytes() if path.suffix == ".py" else b"")
     except (OSError, SyntaxError, ValueError):
@@ -136,7 +136,7 @@ def _modules_within(folder: Path, names: list[str]) -> Iterator[Path]:
 
 
 def _digest(path: Path) -> str:
-    """Of a file, or of the files directly within a folder, leaving out editors' hidden ones."""
+    """Digest a file, or the files directly within a folder, leaving out editors' hidden ones."""
     if path.is_dir():
         files = sorted(file for file in path.glob("[!.]*") if file.is_file())
         listing = ascii([(file.name, _digest(file)) for file in files])

@@ -13,6 +13,7 @@ from harness.plugin.recorder import expectations_for
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
+    """Load the targets and the expectations, so that a bad file stops the run before any case."""
     config = session.config
     run = config.stash[RUN]
     try:
@@ -26,6 +27,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
+    """Return lines that give the toolchain, the tier, the seed and each device's state."""
     run = config.stash[RUN]
     served = defaultdict(list)
     for name in run.targets if runs_cases_here(config) else ():

@@ -21,7 +21,7 @@ _TAKE_NO_PATH = ("--deselect", "-k", "-m", "--report")
 
 
 def run_pytest(argv: list[str]) -> int:
-    """Tests that `argv` names run in place of the installed ones."""
+    """Run pytest with `argv`, on the installed suites unless it names tests. Return the status."""
     folders = suite_folders()
     # Rooted above the suites, test ids are the same as in a checkout.
     fixed = ["-c", os.devnull, f"--rootdir={folders[0].parent}", f"--confcutdir={folders[0]}"]
@@ -39,7 +39,7 @@ def run_pytest(argv: list[str]) -> int:
 
 
 def suite_folders() -> list[Path]:
-    """Ours first."""
+    """List the installed suites' folders, ours first. Raises UsageError if one is absent."""
     added = sorted(point.value for point in entry_points(group="etconform.suites"))
     return [built_in_suites(), *map(_folder, dict.fromkeys(added))]
 
@@ -58,7 +58,7 @@ def _folder(package: str) -> Path:
 
 
 def _located(word: str, folders: list[Path]) -> str:
-    """Takes a test's id, such as suites/test_models.py::test_models, from any folder."""
+    """Make a test's id, such as suites/test_models.py::test_models, work from any folder."""
     option, equals, value = word.partition("=") if word.startswith("--ignore") else ("", "", word)
     path = value.partition("::")[0]
     if not path or os.path.exists(path):  # noqa: PTH110 - Path.exists raises for a long word
@@ -81,7 +81,7 @@ class _InstalledSuitesPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> int | None:
-        """Only pytest's parser can tell a test's path from an option's value."""
+        """Start again without the suites if tests are named, which only pytest's parser knows."""
         if not self._defaults or not Counter(config.args) - Counter(self._defaults):
             return None
         self._defaults = []
@@ -98,7 +98,7 @@ class _InstalledSuitesPlugin:
 
 
 def _require_a_device(config: pytest.Config) -> None:
-    """Else every case would be lowered, only to be skipped."""
+    """Refuse a run in which every case would be lowered, only to be skipped."""
     lowers_only = ("collectonly", "etconform_save-bundles")
     if not runs_cases_here(config) or any(
         getattr(config.option, name, None) for name in lowers_only

@@ -4,6 +4,8 @@ import argparse
 import contextlib
 import dataclasses
 import functools
+import hashlib
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import Any
 import pytest
 
 from harness.core.errors import UsageError, choices
+from harness.core.limits import LAB_FILE, read_limited
 from harness.core.settings import DEFAULT_DEADLINE, TIERS, Settings, parse_deadline
 
 DEFAULT_TIER = "standard"
@@ -42,6 +45,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "no-lowering-cache": {**_FLAG, "help": "lower everything afresh"},
     "no-shortcuts": {**_FLAG, "help": "leave XNNPACK's quantizer all its patterns"},
 }
+_SELECTING = {
+    "-k": "keyword",
+    "-m": "markexpr",
+    "--deselect": "deselect",
+    "--ignore": "ignore",
+    "--ignore-glob": "ignore_glob",
+}
 _WRITTEN_FOLDERS = ("--report", "--save-bundles")
 CERTIFYING_PLUGIN = "harness.plugin.certifying"
 _REGISTERED = pytest.StashKey[list[str]]()
@@ -68,11 +78,12 @@ class Run:
 
     @functools.cached_property
     def settings(self) -> Settings:
+        """The settings from the environment, overridden by those that were given."""
         return dataclasses.replace(Settings(), **self.given)
 
     @functools.cached_property
     def targets(self) -> list[str]:
-        """Where devices are named, only the targets that one of them runs."""
+        """The targets' names. If devices are named, only those that one of them runs."""
         from harness.interfaces.registry import load_target, pick_devices, target_names
 
         devices, lab = self.settings.devices, self.settings.lab
@@ -86,7 +97,7 @@ RUN = pytest.StashKey[Run]()
 
 
 def register(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
-    """Adds the options in use, unless the project has its own: `--seed` is a common name."""
+    """Add the options that `args` uses, unless the project has its own, as it may `--seed`."""
     words = {word.partition("=")[0] for word in args}
     group = parser.getgroup("etconform", "ExecuTorch conformance")
     registered = config.stash.setdefault(_REGISTERED, [])
@@ -98,19 +109,20 @@ def register(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> N
 
 
 def any_given(config: pytest.Config) -> bool:
+    """Say whether the command line holds any of the plugin's options."""
     return any(_given(config, name) is not None for name in _OPTIONS)
 
 
 def join_paths(config: pytest.Config, args: list[str]) -> list[str]:
-    """Writes `--report DIR` as `--report=DIR` wherever the value exists as a path, or soon will."""
+    """Rewrite `--report DIR` as `--report=DIR` wherever the value is a path, or soon will be."""
     registered = config.stash.get(_REGISTERED, [])
     ours = {f"--{name}" for name in registered if "metavar" in _OPTIONS[name]}
     joined: list[str] = []
     for word in map(str, args):
         option = joined[-1] if joined else None
-        if option in ours and (
-            option in _WRITTEN_FOLDERS or _exists(config.invocation_params.dir / word)
-        ):
+        path = config.invocation_params.dir / word
+        # Unlike Path.exists, this does not raise for a long word.
+        if option in ours and (option in _WRITTEN_FOLDERS or os.path.exists(path)):  # noqa: PTH110
             joined[-1] += f"={word}"
         else:
             joined.append(word)
@@ -118,7 +130,7 @@ def join_paths(config: pytest.Config, args: list[str]) -> list[str]:
 
 
 def read(config: pytest.Config) -> Run:
-    """Raises UsageError for a target or device that was asked for and is not there."""
+    """Return what the options ask for. Raises UsageError for a bad value, target or device."""
 
     def path(name: str) -> Path | None:
         text = _given(config, name)
@@ -152,8 +164,28 @@ def read(config: pytest.Config) -> Run:
     return run
 
 
+def recorded_options(config: pytest.Config, run: Run) -> dict[str, Any]:
+    """Return the options that decide a run's results, which `--resume` must find unchanged."""
+    settings, here = run.settings, config.invocation_params.dir
+    lab = settings.lab and hashlib.sha256(read_limited(settings.lab, LAB_FILE))
+    return {
+        "tests": sorted(os.path.relpath(here / word, config.rootpath) for word in config.args),
+        **{name: config.getoption(key, None) or None for name, key in _SELECTING.items()},
+        "--target": sorted(run.targets),
+        "--device": sorted(settings.devices),
+        "--tier": run.tier,
+        "--seed": settings.seed,
+        "--shard": run.shard and "{}/{}".format(*run.shard),
+        "--lab": lab and f"sha256:{lab.hexdigest()}",
+        "--deadline": settings.deadline,
+        "--no-lowering-cache": not settings.cache,
+        "--no-shortcuts": not settings.shortcuts,
+        "--save-bundles": run.bundles is not None,
+    }
+
+
 def runs_cases_here(config: pytest.Config) -> bool:
-    """False in a process that only hands cases to other machines."""
+    """Say whether cases run on this machine, and are not all handed to others."""
     workers = config.getoption("tx", None)
     if not workers or config.getoption("dist") == "no":
         return True
@@ -173,14 +205,12 @@ def _given(config: pytest.Config, name: str) -> Any:
     return getattr(config.option, f"etconform_{name}", None)
 
 
-def _exists(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return path.exists()
-    return False
-
-
 def require_what_was_named(run: Run, *, ready: bool = True) -> None:
-    """With `ready` false, it is enough that the names are known."""
+    """Check the targets and devices that `run` names.
+
+    Raises:
+        UsageError: One is unknown or, unless `ready` is false, cannot be used on this machine.
+    """
     from harness.interfaces.registry import load_target, pick_devices, target_names
 
     named_devices = run.settings.devices

@@ -22,6 +22,8 @@ RESULT_FILES = "etconform_result_files"
 
 
 class Outcomes:
+    """Records each test's results, in the process that runs it, and puts them on its reports."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._scope = contextlib.ExitStack()
@@ -29,12 +31,14 @@ class Outcomes:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        """Install a new recorder for this attempt at the test."""
         self._scope.close()
         self._recorder = ItemRecorder(item, self._run)
         self._scope.enter_context(recording(self._recorder))
         yield
 
     def pytest_sessionfinish(self) -> None:
+        """Remove the last test's recorder."""
         self._scope.close()
 
     # Innermost, so that pytest-rerunfailures decides on the outcome as it is left here.
@@ -42,6 +46,7 @@ class Outcomes:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Attach the phase's results to its report, and set the outcome from them."""
         report = yield
         if self._recorder is None:
             return report
@@ -64,7 +69,7 @@ class Outcomes:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        # pytest keeps every report to the end of the run.
+        """Drop the files from a report that was sent, since pytest keeps it to the end."""
         vars(report).pop(RESULT_FILES, None)
 
 
@@ -83,8 +88,10 @@ def _show(
             for result in refuted
         )
     elif isinstance(error, VerdictError) and report.failed:
-        findings = [each for each in error.results if each.verdict.is_failure or each.differs_from]
-        if all(each.expected and not each.differs_from for each in findings):
+        findings = [
+            found for found in error.results if found.verdict.is_failure or found.differs_from
+        ]
+        if all(found.expected and not found.differs_from for found in findings):
             report.outcome = "skipped"
             report.wasxfail = str(error.result.expectation)
         if brief:

@@ -23,22 +23,26 @@ if TYPE_CHECKING:
 
 @functools.cache
 def expectations_for(folder: Path) -> list["Expectation"]:
+    """Return the expectations for the tests in `folder`, reading their files only once."""
     from harness.results.expectations import load_expectations
 
     return load_expectations(folder)
 
 
 def item_identity(item: pytest.Item, suffix: str = "") -> Identity:
+    """Return the id, suite and case of a test's result, with `suffix` on the id and the case."""
     case = (suite_case(item) or item.nodeid.split("::", 1)[-1:])[0]
     return Identity(item.nodeid + suffix, item.path.stem.removeprefix("test_"), case + suffix)
 
 
 class ItemRecorder(Recorder):
+    """Applies expectations to a test's results, saves their files, and holds them for a report."""
+
     def __init__(self, item: pytest.Item, run: Run) -> None:
         self._item = item
         self._run = run
         self._chains = 0
-        self._unsent_files: list[ResultFiles] = []
+        self._unsent: list[ResultFiles] = []
         self._unreported: list[Result] = []
         self._unfinished: dict[str, Result] = {}
         self._finished: set[str] = set()
@@ -46,14 +50,16 @@ class ItemRecorder(Recorder):
 
     @property
     def settings(self) -> Settings:
+        """The settings that the command line asks for."""
         return self._run.settings
 
     def identify(self, module_name: str, target: str) -> Identity:
-        """A test may lower several modules. Each gets an id of its own."""
+        """Name the next module that the test lowers. The second gets `#2`, and so on."""
         self._chains += 1
         return item_identity(self._item, "" if self._chains == 1 else f"#{self._chains}")
 
     def record(self, result: "Result", evidence: Evidence) -> "Result":
+        """Hold a final result for the next report, and return it with its expectation."""
         from harness.results.expectations import apply_expectations
 
         if not self._run.certifying:
@@ -64,40 +70,44 @@ class ItemRecorder(Recorder):
         return result
 
     def record_retried(self, result: "Result", evidence: Evidence) -> "Result":
+        """Save an attempt's files, or queue them if the report is written on another machine."""
         result = result.model_copy(update={"repeat": self._repeat_command()})
         files = ResultFiles.of(result, evidence, self._run)
         if is_remote_worker(self._item.config):
-            self._unsent_files.append(files)
-        else:
-            result = files.deliver(result, self._run)
-        return result
+            self._unsent.append(files)
+            return result
+        return files.deliver(result, self._run)
 
     def note_progress(self, unfinished: "Result") -> None:
+        """Keep the result that stands if this module is never run."""
         self._unfinished[unfinished.id] = unfinished
 
     def note_graph_check(self, result_id: str) -> None:
+        """Note that the test looked at this module's graph."""
         self._graph_checked.add(result_id)
 
     def idle_chain(self) -> "Result | None":
-        """Returns the result of a chain that has reached no verdict and checked no graph."""
+        """Return the result of a module with no verdict and no checked graph, if there is one."""
         busy = self._finished | self._graph_checked
         return next((result for key, result in self._unfinished.items() if key not in busy), None)
 
     def take_results(self, *, test_is_over: bool) -> list["Result"]:
+        """Hand over the new results and, if the test is over, those of modules never run."""
         results, self._unreported = self._unreported, []
         if test_is_over and not suite_case(self._item):
-            results += [each for each in self._unfinished.values() if each.id not in self._finished]
+            results += [
+                result for result in self._unfinished.values() if result.id not in self._finished
+            ]
         return results
 
     def take_files(self) -> list[ResultFiles]:
-        """On another machine, one for each recorded result. Otherwise none."""
-        unsent, self._unsent_files = self._unsent_files, []
+        """Hand over the queued files. Only a worker on another machine has any."""
+        unsent, self._unsent = self._unsent, []
         return unsent
 
     def _repeat_command(self) -> str:
         config, given = self._item.config, self._run.given
         here = config.invocation_params.dir
-        in_checkout = Path(sys.prefix) == here / ".venv" and (here / "run").is_file()
         path = self._item.path
         location = path.relative_to(here) if path.is_relative_to(here) else path
         test = f"{location}::{self._item.nodeid.partition('::')[2]}"
@@ -106,8 +116,11 @@ class ItemRecorder(Recorder):
         if str(config.inipath) == os.devnull:
             installed = path.is_relative_to(config.rootpath)
             words = ["etconform", "run", self._item.nodeid if installed else test]
-        words = [*["./run"] * in_checkout, *words, f"--seed={self.settings.seed}"]
-        words += [f"--tier={self._run.tier}"] * (self._run.tier != DEFAULT_TIER)
+        if Path(sys.prefix) == here / ".venv" and (here / "run").is_file():
+            words.insert(0, "./run")
+        words.append(f"--seed={self.settings.seed}")
+        if self._run.tier != DEFAULT_TIER:
+            words.append(f"--tier={self._run.tier}")
         if (case := suite_case(self._item)) and given["devices"]:
             from harness.interfaces.registry import load_target, pick_devices
 

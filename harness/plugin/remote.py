@@ -4,6 +4,7 @@ Left alone, xdist would start them in an empty folder, with paths that only exis
 """
 
 import dataclasses
+import logging
 import os
 import shlex
 from collections.abc import Generator
@@ -15,6 +16,8 @@ import pytest
 from harness.core.errors import UsageError
 from harness.core.installed import built_in_suites
 from harness.plugin.options import Run, require_what_was_named
+
+logger = logging.getLogger(__name__)
 
 _REMOTE = "etconform_remote"
 _XDIST_DEFAULT_FOLDER = "pyexecnetcache"
@@ -39,10 +42,13 @@ channel.send({"sock_port": server.sock_port, "statusdb_token": getattr(server, "
 
 
 def is_remote_worker(config: pytest.Config) -> bool:
+    """Say whether this process is an xdist worker on another machine than the controller."""
     return bool(getattr(config, "workerinput", {}).get(_REMOTE))
 
 
 class RemoteWorkers:
+    """Checks each worker on another machine, and gives it arguments with its own paths."""
+
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self._config = config
         self._run = run
@@ -52,6 +58,7 @@ class RemoteWorkers:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionstart(self) -> Generator[None, None, None]:
+        """Turn a worker's failure to start into a usage error that gives the remedy."""
         from execnet import HostNotFound
 
         try:
@@ -64,16 +71,19 @@ class RemoteWorkers:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
+        """Keep xdist from copying this machine's pytest into the worker's checkout."""
         if not self._copies:
-            # Or it would copy this machine's pytest into the worker's checkout.
             session: Any = self._config.pluginmanager.getplugin("dsession")
             session.nodemanager.roots = []
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
+        """Check a new worker on another machine, and send it pytest's arguments."""
         if gateway.spec.popen:
             return
+        logger.info("Checking the worker %s", gateway.spec.ssh or gateway.id)
         root = self._check(gateway)
+        logger.info("The worker %s is ready, in %s", gateway.spec.ssh or gateway.id, root)
         if not self._copies:
             # xdist refuses to pass on any argument that is a path here, so they go another way.
             channel = gateway.remote_exec(_SET_ARGUMENTS)
@@ -83,6 +93,7 @@ class RemoteWorkers:
 
     @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Tell a worker whether it is remote, and if so start a server for its retries."""
         self._config.invocation_params = self._invocation
         node.workerinput[_REMOTE] = not node.gateway.spec.popen
         if node.workerinput[_REMOTE] and "sock_port" in node.workerinput:
@@ -93,7 +104,7 @@ class RemoteWorkers:
             channel.waitclose(_ANSWER_DEADLINE)
 
     def _check(self, gateway: Any) -> Path:
-        """Returns the worker's counterpart of pytest's root folder."""
+        """Refuse a worker that is not ready or differs from us. Return its root folder."""
         run, root = self._run, self._config.rootpath
         folder: str | None = str(root)
         if self._copies or gateway.spec.chdir != _XDIST_DEFAULT_FOLDER:
@@ -147,7 +158,12 @@ def check_worker(
     lab: str | None,
     saves_bundles: bool,
 ) -> dict[str, Any]:
-    """Runs on the worker, and leaves it in `folder`, or else in the one above the suites."""
+    """Check, on a worker, that the targets and devices are ready, and change to the tests' folder.
+
+    Returns:
+        A `problem` in words, or else the `root` folder and the `setup` to compare. Without a
+        `folder`, the root is the one above the built-in suites.
+    """
     given = {"devices": devices} | ({"lab": Path(lab)} if lab else {})
     run = Run(targets, "", None, given, bundles=Path() if saves_bundles else None)
     root = built_in_suites().parent if folder is None else Path(folder).absolute()
@@ -162,12 +178,14 @@ def check_worker(
 
 
 def _setup(run: Run) -> dict[str, str]:
-    """What has to be alike on every machine, for their results to make one run."""
+    """Describe what has to be alike on every machine, for their results to make one run."""
     from harness.core.toolchain import toolchain
     from harness.interfaces.registry import load_target
 
     targets = (load_target(name, run.settings.lab) for name in run.targets)
-    return toolchain() | {f"the target {each.name}": str(dict(each.settings)) for each in targets}
+    return toolchain() | {
+        f"the target {target.name}": str(dict(target.settings)) for target in targets
+    }
 
 
 def _difference(here: dict[str, str], there: dict[str, str]) -> str | None:

@@ -1,6 +1,7 @@
 """Receives every result in the controlling process, writes results.jsonl and sums up."""
 
 import contextlib
+import logging
 import sys
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -12,8 +13,7 @@ from pytest import ExitCode
 
 from harness.core.errors import UsageError
 from harness.plugin.attempts import WORKER_DIED, Attempts
-from harness.plugin.options import Run, runs_cases_here
-from harness.plugin.run_options import run_options
+from harness.plugin.options import Run, recorded_options, runs_cases_here
 from harness.plugin.sharding import FINISHED_EARLIER
 from harness.plugin.worker_channel import WorkerChannel
 from harness.reports.terminal import Summary
@@ -21,12 +21,19 @@ from harness.reports.terminal import Summary
 if TYPE_CHECKING:
     from harness.reports.run_folder import RunFolder
 
+logger = logging.getLogger(__name__)
+
 _RAN_TO_THE_END = (ExitCode.OK, ExitCode.TESTS_FAILED, ExitCode.NO_TESTS_COLLECTED)
 _STOPPED_ON_PURPOSE = (ExitCode.INTERRUPTED, ExitCode.USAGE_ERROR)
 
 
 class Report:
-    """Writes each test's results once, and keeps an incomplete or idle run from exiting 0."""
+    """Writes each test's results once, and keeps an incomplete or idle run from exiting 0.
+
+    It lives in the controlling process, and learns everything from pytest's reports and from the
+    `WorkerChannel`. A test's results wait in its `Attempts` until its last attempt has ended.
+    They are then written together, so that `--resume` can keep or repeat a test as a whole.
+    """
 
     def __init__(self, config: pytest.Config, run: Run, channel: WorkerChannel) -> None:
         self._config, self._run, self._channel = config, run, channel
@@ -44,6 +51,7 @@ class Report:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
+        """Open the folders of `--report` and `--save-bundles`, before any case runs."""
         run = self._run
         if self._config.getoption("collectonly") or not (run.bundles or run.report):
             return
@@ -60,18 +68,22 @@ class Report:
             raise pytest.UsageError(str(error)) from None
 
     def pytest_report_header(self) -> list[str]:
+        """Return the notes on a run that was resumed or moved aside."""
         return self._notes
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        """Note a file that could not be collected, which makes the run incomplete."""
         if report.failed:
             self._uncollected.append(report.nodeid)
 
     def pytest_collection_finish(self) -> None:
+        """Read which cases were collected, and the digests of their files."""
         with self._stopping_on_error():
             self._read_inbox()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
+        """Read what a worker has collected."""
         self.pytest_collection_finish()
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -80,9 +92,12 @@ class Report:
         return self._has_ended(crashitem) or None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Take the report of a test's phase, and write its results after the last."""
         name, phase = report.nodeid, str(report.when)
         if self._error or (phase == WORKER_DIED and self._has_ended(name)):
             return
+        if phase == WORKER_DIED:
+            logger.info("A worker died while it ran %s", name)
         test = self._attempts(name)
         test.add(report)
         with self._stopping_on_error():
@@ -94,6 +109,7 @@ class Report:
     # After other plugins have settled the exit status, and before the closing table.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        """Write the reports, and correct the exit status of a run that only seems good."""
         yield
         if not self._error and not self._config.getoption("collectonly"):
             with self._noting_error():
@@ -102,6 +118,7 @@ class Report:
             session.exitstatus = ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        """Print the table of results, and where the files are."""
         lines = self._summary.lines(terminalreporter.config.get_terminal_writer().fullwidth)
         if self._folder is not None and not self._run.certifying and not self._error:
             lines.append(f"Results: {self._folder.results}")
@@ -114,6 +131,7 @@ class Report:
             terminalreporter.write_line("\n".join(lines))
 
     def pytest_unconfigure(self) -> None:
+        """Print, last of all, why the results could not be written."""
         if self._error:
             print(f"ERROR: {self._error}", file=sys.stderr)
 
@@ -126,7 +144,7 @@ class Report:
         pytests_own = config.getoption("xmlpath", None)
         if pytests_own and Path(pytests_own).resolve() == (path / JUNIT_FILE).resolve():
             raise UsageError(f"--report writes {pytests_own}. Give --junit-xml another file")
-        folder = RunFolder(path, run_options(config, self._run))
+        folder = RunFolder(path, recorded_options(config, self._run))
         # Workers on other machines answer for their own files, once they have collected.
         if self._run.resume and folder.resume(
             self._summary.add, lambda then: content_now(then, config.rootpath) if here else {}
@@ -201,7 +219,7 @@ class Report:
             self._folder.close(finished=finished, gaps=gaps)
 
     def _objection(self, *, finished: bool) -> str | None:
-        """Why a run that pytest would call good is not."""
+        """Say why a run that pytest would call good is not, or return None."""
         earlier = self._folder.finished_earlier.values() if self._folder else ()
         if any(test.failed for test in earlier):
             return "The run fails because of the tests that failed before it was resumed"

@@ -1,5 +1,6 @@
 """The files that go with a result, on their way to the machine that writes the report."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -12,15 +13,20 @@ from harness.results.recording import Evidence
 if TYPE_CHECKING:
     from harness.results.result import Result
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class ResultFiles:
+    """The content of one result's files, by their paths. xdist can send it between machines."""
+
     # For the report's folder, and for that of --save-bundles. Either may be empty.
     attempt: dict[str, bytes]
     bundle: dict[str, bytes]
 
     @classmethod
     def of(cls, result: "Result", evidence: Evidence, run: Run) -> "ResultFiles":
+        """Gather those of a result's files that `run` asks to keep."""
         from harness.judging.bundle_files import bundle_files
         from harness.results.evidence import evidence_files, is_worth_keeping
 
@@ -59,6 +65,7 @@ class ResultFiles:
             folder = run.bundles / folder_name(result, with_device=False)
             if folder.is_symlink():
                 raise UsageError(f"{folder} is a link. Remove it, or save the bundles elsewhere")
+            logger.info("Saving the bundle in %s", folder)
             with writing("bundles", run.bundles):
                 save_bundle_files(self.bundle, folder)
         if not self.attempt or run.report is None:

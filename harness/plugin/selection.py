@@ -7,63 +7,61 @@ from types import ModuleType
 import pytest
 
 from harness.core.settings import RETRIES, TIERS
-from harness.plugin.options import Run
+from harness.plugin.options import RUN
 
 SUITE_MARK = "etconform_suite"
-_HARNESS_MODULES = ("harness", "harness.testing.tester")
 
 
-class Selection:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+def pytest_configure(config: pytest.Config) -> None:
+    """Declare the mark that `harness.suite` puts on its tests."""
+    config.addinivalue_line("markers", f"{SUITE_MARK}: a test made by harness.suite")
 
-    def pytest_configure(self, config: pytest.Config) -> None:
-        config.addinivalue_line("markers", f"{SUITE_MARK}: a test made by harness.suite")
 
-    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        mark = metafunc.definition.get_closest_marker(SUITE_MARK)
-        if mark is None:
-            return
-        from harness.interfaces.registry import load_target
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Make a test for each of a suite's cases in the tier, on each target that it names."""
+    mark = metafunc.definition.get_closest_marker(SUITE_MARK)
+    if mark is None:
+        return
+    from harness.interfaces.registry import load_target
 
-        run = self._run
-        tiers = TIERS[: TIERS.index(run.tier) + 1]
-        targets = [
-            load_target(name, run.settings.lab)
-            for name in run.targets
-            if any(fnmatchcase(name, pattern) for pattern in mark.kwargs["targets"])
-        ]
-        pairs = [
-            (case, target.name)
-            for case in mark.kwargs["cases"]
-            for target in targets
-            if (TIERS[-1] if target.is_variant and not case.on_variants else case.tier) in tiers
-        ]
-        ids = [f"{case.id}-{target}" for case, target in pairs]
-        metafunc.parametrize(("case", "target"), pairs, ids=ids)
+    run = metafunc.config.stash[RUN]
+    tiers = TIERS[: TIERS.index(run.tier) + 1]
+    targets = [
+        load_target(name, run.settings.lab)
+        for name in run.targets
+        if any(fnmatchcase(name, pattern) for pattern in mark.kwargs["targets"])
+    ]
+    pairs = [
+        (case, target.name)
+        for case in mark.kwargs["cases"]
+        for target in targets
+        if (TIERS[-1] if target.is_variant and not case.on_variants else case.tier) in tiers
+    ]
+    ids = [f"{case.id}-{target}" for case, target in pairs]
+    metafunc.parametrize(("case", "target"), pairs, ids=ids)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(
-        self, config: pytest.Config, items: list[pytest.Item]
-    ) -> None:
-        # For a suite with no case in this tier, pytest makes one item to skip.
-        items[:] = [
-            item for item in items if not item.get_closest_marker(SUITE_MARK) or suite_case(item)
-        ]
-        if not config.pluginmanager.hasplugin("rerunfailures") or config.getoption("usepdb", False):
-            return
-        modules = {getattr(item, "module", None) for item in items}
-        users = {module for module in modules if module is not None and _uses_harness(module)}
-        # The engine retries an infra_error, but cannot if its own process dies. No error matches
-        # this pattern, so pytest retries only a test whose worker died.
-        retry = pytest.mark.flaky(reruns=RETRIES, only_rerun=["(?!)"])
-        for item in items:
-            if suite_case(item) or getattr(item, "module", None) in users:
-                item.add_marker(retry, append=False)
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Drop the placeholders of empty suites, and let a test be retried if its worker dies."""
+    # For a suite with no case in this tier, pytest makes one item to skip.
+    items[:] = [
+        item for item in items if not item.get_closest_marker(SUITE_MARK) or suite_case(item)
+    ]
+    if not config.pluginmanager.hasplugin("rerunfailures") or config.getoption("usepdb", False):
+        return
+    modules = {getattr(item, "module", None) for item in items}
+    users = {module for module in modules if module is not None and _uses_harness(module)}
+    # The engine retries an infra_error, but cannot if its own process dies. No error matches
+    # this pattern, so pytest retries only a test whose worker died.
+    retry = pytest.mark.flaky(reruns=RETRIES, only_rerun=["(?!)"])
+    for item in items:
+        if suite_case(item) or getattr(item, "module", None) in users:
+            item.add_marker(retry, append=False)
 
 
 def suite_case(item: pytest.Item) -> tuple[str, str] | None:
-    """The case's id and the target, for a test made by `harness.suite`."""
+    """Return the case's id and the target of a test made by `harness.suite`, or else None."""
     if item.get_closest_marker(SUITE_MARK) is None:
         return None
     given = getattr(item, "callspec").params  # noqa: B009 - only parametrized items have it
@@ -71,7 +69,7 @@ def suite_case(item: pytest.Item) -> tuple[str, str] | None:
 
 
 def _uses_harness(module: ModuleType) -> bool:
-    ours = [sys.modules.get(name) for name in _HARNESS_MODULES]
-    tester = vars(ours[1]) if ours[1] else {}
-    wanted = {id(each) for each in (*ours, tester.get("Tester"), tester.get("check")) if each}
+    tester = sys.modules.get("harness.testing.tester")
+    ours = [sys.modules.get("harness"), *([tester, tester.Tester, tester.check] if tester else [])]
+    wanted = set(map(id, filter(None, ours)))
     return any(id(value) in wanted for value in vars(module).values())

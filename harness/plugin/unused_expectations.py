@@ -6,37 +6,30 @@ from pathlib import Path
 import pytest
 
 from harness.core.settings import TIERS
-from harness.plugin.options import Run
+from harness.plugin.options import RUN
 from harness.plugin.recorder import expectations_for, item_identity
 from harness.plugin.selection import suite_case
 
 _NARROWING_OPTIONS = ("ignore", "ignore_glob", "lf")
 
 
-class Orphans:
-    """Reports each `suite` or `case` pattern that fits no collected test."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-
-    # Before -k takes any away.
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(
-        self, config: pytest.Config, items: list[pytest.Item]
-    ) -> None:
-        run = self._run
-        if run.tier != TIERS[-1] or run.named_targets or run.given["devices"]:
-            return
-        if any(config.getoption(name, None) for name in _NARROWING_OPTIONS):
-            return
-        folders = [(config.invocation_params.dir / word).resolve() for word in config.args]
-        collected: dict[Path, list[tuple[str, str, str | None]]] = defaultdict(list)
-        for item in items:
-            identity, case = item_identity(item), suite_case(item)
-            collected[item.path.parent].append((identity.suite, identity.case, case and case[1]))
-        for folder, tests in collected.items():
-            if any(folder.resolve().is_relative_to(given) for given in folders):
-                _report_unused(config, folder, tests)
+# Before -k takes any away.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Report each `suite` or `case` pattern that fits no collected test."""
+    run = config.stash[RUN]
+    if run.tier != TIERS[-1] or run.named_targets or run.given["devices"]:
+        return
+    if any(config.getoption(name, None) for name in _NARROWING_OPTIONS):
+        return
+    folders = [(config.invocation_params.dir / word).resolve() for word in config.args]
+    collected: dict[Path, list[tuple[str, str, str | None]]] = defaultdict(list)
+    for item in items:
+        identity, case = item_identity(item), suite_case(item)
+        collected[item.path.parent].append((identity.suite, identity.case, case and case[1]))
+    for folder, tests in collected.items():
+        if any(folder.resolve().is_relative_to(given) for given in folders):
+            _report_unused(config, folder, tests)
 
 
 def _report_unused(

@@ -40,12 +40,14 @@ class WorkerChannel:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Open a channel from a new worker to the inbox."""
         channel = node.workerinput[_CHANNEL] = node.gateway.newchannel()
         channel.setcallback(self.inbox.append)
 
     # Before xdist announces the collection, upon which the controller reads its inbox.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Send the selected cases, and the digests of their files."""
         config = session.config
         cases = {
             item.nodeid: (item_identity(item).suite, *case)
@@ -65,6 +67,7 @@ class WorkerChannel:
     # Before the teardown's report, which ends the test in the controller.
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        """Send the digests of what the test imported, and any failure to write its files."""
         try:
             yield
         finally:

@@ -34,6 +34,9 @@ def proposed_diff(
     """Write the diff that changes one file's `entries` and appends those `added`.
 
     It is for `git apply` or `patch -p1`, so line endings and a byte-order mark stay as they are.
+
+    Raises:
+        UsageError: The file is not UTF-8, or an entry does not begin with [[expect]].
     """
     if not added and all(entry.new == [entry.old] for entry in entries):
         return ""
@@ -44,9 +47,10 @@ def proposed_diff(
     mark = codecs.BOM_UTF8.decode()
     text = re.sub(r"\r\n?", "\n", old.removeprefix(mark)) or f"format = {FORMAT}"
     new = _edited(text.removesuffix("\n") + "\n", entries, added, path)
-    new = mark * old.startswith(mark) + new.replace("\n", "\r\n" if "\r\n" in old else "\n")
+    new = new.replace("\n", "\r\n" if "\r\n" in old else "\n")
+    new = mark + new if old.startswith(mark) else new
     # A tab ends a name that holds a space.
-    name = path.as_posix() + "\t" * (" " in str(path))
+    name = path.as_posix() + ("\t" if " " in str(path) else "")
     lines = difflib.unified_diff(
         _lines(old), _lines(new), f"a/{name}" if path.exists() else "/dev/null", f"b/{name}"
     )
@@ -137,7 +141,7 @@ def _limits(limits: Sequence[ErrorLimit]) -> str:
 
 
 def _string(text: str) -> Item:
-    """A regular expression reads best without its backslashes doubled."""
+    """Quote `text` for TOML, without doubling a regular expression's backslashes if possible."""
     return tomlkit.string(text, literal="\\" in text and "'" not in text and text.isprintable())
 
 

@@ -34,6 +34,8 @@ class ExpectationEdit:
 
 @dataclass
 class Plan:
+    """The edits of the existing expectations, and the new ones for each file."""
+
     entries: list[ExpectationEdit]
     added: dict[Path, list[Expectation]] = field(default_factory=lambda: defaultdict(list))
     # What the reader of the diff has to know.
@@ -68,7 +70,7 @@ def plan(folder: Path, known: Sequence[tuple[Path, Expectation]], results: list[
 
 
 def _met(made: Plan, named: list[list[Result]]) -> set[int]:
-    """The results that some expectation excuses, by identity."""
+    """Return the `id()` of each result that some expectation excuses."""
     return {
         id(result)
         for entry, own in zip(made.entries, named, strict=True)
@@ -81,7 +83,7 @@ def _met(made: Plan, named: list[list[Result]]) -> set[int]:
 def _with_limits(
     entry: ExpectationEdit, named: list[Result], met: set[int], notes: list[str]
 ) -> Expectation:
-    """Gives a mismatch that has no limits those of the runs. A limit is never raised."""
+    """Give a mismatch that has no limits those of the runs. A limit is never raised."""
     old = entry.old
     if not old.lacks_limits:
         return old
@@ -99,7 +101,7 @@ def _with_limits(
 
 
 def _widened(entry: Expectation, named: list[Result], met: set[int]) -> Expectation:
-    """Takes in a version that shows the same failures, unless it contradicts any of them."""
+    """Take in each version that shows the same failures, unless it contradicts any of them."""
     for result in named:
         if id(result) in met or not entry.excuses(result) or entry.covers(result):
             continue
@@ -119,6 +121,7 @@ def _widened(entry: Expectation, named: list[Result], met: set[int]) -> Expectat
 def _narrowed(
     entry: Expectation, named: list[Result], met: set[int], notes: list[str]
 ) -> list[Expectation]:
+    """Take out the versions, cases and targets that contradict `entry`. That may split it."""
     covered = [result for result in named if entry.covers(result)]
     confirmed = [result for result in covered if entry.excuses(result)]
     for package in entry.toolchain if confirmed else ():
@@ -153,7 +156,7 @@ def _narrowed(
 
 
 def _without_fixed(entry: Expectation, package: str, covered: list[Result], met: set[int]) -> str:
-    """The range, less each version that contradicts the entry and never bears it out."""
+    """Return the range, less each version that contradicts the entry and never bears it out."""
     borne_out = {Version(result.toolchain[package]) for result in covered if entry.excuses(result)}
     fixed = {Version(result.toolchain[package]) for result in covered if id(result) not in met}
     versions = entry.toolchain[package]
@@ -163,7 +166,7 @@ def _without_fixed(entry: Expectation, package: str, covered: list[Result], met:
 
 
 def _spelled_out(patterns: Sequence[str], refuted: set[str], seen: Iterable[str]) -> list[str]:
-    """A pattern cannot leave out one name, so one that fits a refuted name becomes a list."""
+    """Replace each pattern that fits a refuted name with the names that it fits."""
     names = sorted(set(seen))
     spelled: list[str] = []
     for pattern in patterns:
@@ -211,7 +214,7 @@ def _add(made: Plan, folder: Path, results: list[Result], met: set[int]) -> None
 
 
 def _merged(template: Expectation, failures_by_case: dict[str, list[Result]]) -> list[Expectation]:
-    """Cases share an entry if they fail on the same targets, with errors of a like size."""
+    """Make one entry for the cases that fail on the same targets, with errors of a like size."""
     alike: dict[tuple[tuple[str, ...], tuple[object, ...]], list[str]] = defaultdict(list)
     for case, failures in sorted(failures_by_case.items()):
         targets = tuple(sorted({_literal(failure.target) for failure in failures}))
@@ -239,7 +242,7 @@ def _magnitude(limit: ErrorLimit) -> tuple[object, ...]:
 def _expectation_of(
     result: Result, entries: list[ExpectationEdit], folder: Path
 ) -> tuple[Path, Expectation]:
-    """A known reason is lent only by an entry that named this case and target, at this size."""
+    """Draft an expectation and pick its file. Only an entry that fits the result lends a reason."""
     path = folder / NEW_FILE
     message, reason = _pattern(result.message), f"{_UNEXPLAINED} {result.verdict}"
     for entry in entries:
@@ -248,7 +251,7 @@ def _expectation_of(
         if alike and old.names(result.suite, result.case, result.target):
             path, message, reason = entry.path, old.message, old.reason
             break
-    packages = ["executorch", *["ethos-u-vela"] * ("npu" in result.settings)]
+    packages = ["executorch", "ethos-u-vela"] if "npu" in result.settings else ["executorch"]
     return path, Expectation(
         suite=(_literal(result.suite),),
         case=(_literal(result.case),),
@@ -267,7 +270,7 @@ def _pin(result: Result, package: str) -> str:
 
 
 def _pattern(message: str) -> str:
-    """Its most telling line, less the numbers and paths that the next run would change."""
+    """Make a pattern of a message's main line, less the numbers and paths that vary by run."""
     line = telling_line(message)
     if len(line) > _LONGEST_PATTERN:
         line = line[:_LONGEST_PATTERN].rsplit(" ", 1)[0]

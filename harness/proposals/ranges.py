@@ -7,6 +7,7 @@ from packaging.version import Version
 
 
 def including(versions: str, version: Version) -> str:
+    """Return the range `versions`, widened just enough to contain `version`."""
     if SpecifierSet(versions).contains(version, prereleases=True):
         return versions
     clauses = []
@@ -19,7 +20,7 @@ def including(versions: str, version: Version) -> str:
 
 
 def excluding(versions: str, version: Version, kept: Collection[Version]) -> str:
-    """Whatever lies beyond `version`, as seen from those that are `kept`, goes with it."""
+    """Return the range `versions` without `version`, or what lies beyond it as seen from `kept`."""
     if not SpecifierSet(versions).contains(version, prereleases=True):
         return versions
     clauses = _bounds(versions)
@@ -31,7 +32,7 @@ def excluding(versions: str, version: Version, kept: Collection[Version]) -> str
 
 
 def _bounds(versions: str) -> list[str]:
-    """The clauses, with each one that has two ends written as two."""
+    """List a range's clauses, with each one that has two ends written as two."""
     clauses = []
     for clause in (Specifier(text) for text in versions.split(",") if text.strip()):
         start = clause.version.removesuffix(".*").partition("+")[0]

@@ -1,5 +1,9 @@
-"""junit.xml, report.html and summary.md, made from results alone. Imports no torch."""
+"""Writes a run's folder and its reports, and merges and compares runs. Imports no torch.
 
+junit.xml, report.html and summary.md are made from the results alone.
+"""
+
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +12,8 @@ if TYPE_CHECKING:
     from harness.reports.digest import Digest
     from harness.reports.run_reader import Gaps
     from harness.results.result import Result
+
+logger = logging.getLogger(__name__)
 
 JUNIT_FILE, PAGE_FILE, SUMMARY_FILE = REPORT_FILES = ("junit.xml", "report.html", "summary.md")
 
@@ -32,6 +38,9 @@ def write_reports(
         notes: Warnings about the run as a whole.
         gaps: Asked, once the results are read, why they are not one whole run.
 
+    Returns:
+        The rows, counts and warnings that the reports show.
+
     Raises:
         UsageError: Someone else's file, or a link, has one of the names.
     """
@@ -47,5 +56,6 @@ def write_reports(
     folder.mkdir(parents=True, exist_ok=True)
     makers = {JUNIT_FILE: junit_xml, PAGE_FILE: page, SUMMARY_FILE: markdown_summary}
     for name, make in makers.items():
+        logger.info("Writing %s", folder / name)
         write_atomically(folder / name, make(digest))
     return digest

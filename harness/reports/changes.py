@@ -17,7 +17,7 @@ _LEAST_ERROR_DRIFT = {"steps": 1, "of the bound": 0.1, "noise": 0.005, "of eleme
 
 
 class Kind(Enum):
-    """In the order in which they are shown."""
+    """The kinds of change, in the order in which they are shown. Each value is a heading."""
 
     NEW_FAILURE = "New failures"
     LOST_DELEGATION = "Lost delegation"
@@ -36,18 +36,24 @@ _Key = tuple[str, str, str]
 
 
 class Change(NamedTuple):
+    """One difference between two runs in one case."""
+
     kind: Kind
-    name: str
     detail: str
     # Of a drift, in proportion to the old figure.
     growth: float = 0
+    # The case, its target and its devices.
+    name: str = ""
 
     def is_regression(self, strict: bool) -> bool:
+        """Say whether it is for the worse. With `strict`, upward drift and a lost case are too."""
         worse = self.kind is Kind.WENT or self.growth > 0
         return self.kind in _REGRESSIONS or (strict and worse)
 
 
-class _ComparedResult(NamedTuple):
+class _Compared(NamedTuple):
+    """What a comparison needs of one result."""
+
     id: str
     device: str | None
     device_kind: str | None
@@ -78,11 +84,11 @@ class _ComparedResult(NamedTuple):
 
 
 class ComparedRun:
-    """As much of a run as a comparison needs."""
+    """Keeps as much of a run's results as a comparison needs, by suite, case and target."""
 
     def __init__(self, results: Iterable[Result]) -> None:
         # Not by id, which depends on where pytest was started.
-        self.cases: dict[_Key, list[_ComparedResult]] = defaultdict(list)
+        self.cases: dict[_Key, list[_Compared]] = defaultdict(list)
         # The values that each package's version, the seed and each target's settings took.
         self.conditions: dict[str, set[str]] = defaultdict(set)
         for result in results:
@@ -92,8 +98,8 @@ class ComparedRun:
                 self.conditions[name].add(str(value))
 
 
-def _compared(result: Result) -> _ComparedResult:
-    return _ComparedResult(
+def _compared(result: Result) -> _Compared:
+    return _Compared(
         result.id,
         result.device,
         result.device_kind,
@@ -112,6 +118,7 @@ def _compared(result: Result) -> _ComparedResult:
 
 
 def changed_conditions(old: ComparedRun, new: ComparedRun) -> list[str]:
+    """Describe each version, seed or setting that differs between the runs."""
     return [
         f"{name} {', '.join(sorted(before))} -> {', '.join(sorted(after))}"
         for name, before in old.conditions.items()
@@ -138,23 +145,23 @@ def why_incomparable(old: ComparedRun, new: ComparedRun) -> Iterator[str]:
 
 
 def find_changes(old: ComparedRun, new: ComparedRun, drift: float) -> list[Change]:
-    """`drift` is the least change of a figure that counts, in proportion to its old value."""
+    """List what changed, largest growth first. A figure must move by the fraction `drift`."""
     changes: list[Change] = []
     for key in sorted(old.cases.keys() | new.cases.keys()):
         for before, after in _pairs(old.cases.get(key, []), new.cases.get(key, [])):
-            devices = dict.fromkeys(each.device for each in (before, after) if each and each.device)
+            devices = dict.fromkeys(side.device for side in (before, after) if side and side.device)
             name = "{}: {} on {}".format(*key) + (f" ({' -> '.join(devices)})" if devices else "")
-            changes += [Change(each[0], name, *each[1:]) for each in _compare(before, after, drift)]
+            changes += [change._replace(name=name) for change in _compare(before, after, drift)]
     return sorted(changes, key=lambda change: -change.growth)
 
 
 def _pairs(
-    old: list[_ComparedResult], new: list[_ComparedResult]
-) -> Iterator[tuple[_ComparedResult | None, _ComparedResult | None]]:
-    """The results of one case, device by device."""
+    old: list[_Compared], new: list[_Compared]
+) -> Iterator[tuple[_Compared | None, _Compared | None]]:
+    """Pair one case's old and new results by device. None stands for a missing partner."""
     old, new = (sorted(side, key=lambda seen: (seen.device or "", seen.id)) for side in (old, new))
     for before in list(old):
-        if after := next((each for each in new if each.device == before.device), None):
+        if after := next((seen for seen in new if seen.device == before.device), None):
             old.remove(before)
             new.remove(after)
             yield before, after
@@ -166,33 +173,28 @@ def _pairs(
         yield from ((None, after) for after in new)
 
 
-_Found = tuple[Kind, str, float]
-
-
-def _compare(
-    before: _ComparedResult | None, after: _ComparedResult | None, drift: float
-) -> Iterator[_Found]:
+def _compare(before: _Compared | None, after: _Compared | None, drift: float) -> Iterator[Change]:
     if after is None:
-        yield Kind.WENT, str(before), 0
+        yield Change(Kind.WENT, str(before))
         return
     why = f": {after.why}" if after.why else ""
     if before is None:
         if after.failed and after.standing is Standing.FAILED:
-            yield Kind.NEW_FAILURE, f"absent -> {after}{why}", 0
-        yield Kind.CAME, str(after), 0
+            yield Change(Kind.NEW_FAILURE, f"absent -> {after}{why}")
+        yield Change(Kind.CAME, str(after))
         return
     lost = _lost_delegation(before, after)
     if lost:
-        yield Kind.LOST_DELEGATION, f"{before} -> {after}: {lost}", 0
+        yield Change(Kind.LOST_DELEGATION, f"{before} -> {after}: {lost}")
     kind = _verdict_change(before, after)
     said_already = lost and (after.verdict is Verdict.NOT_DELEGATED or after.verdict.is_skip)
     if kind is not None and not said_already:
-        yield kind, f"{before} -> {after}{why}", 0
+        yield Change(kind, f"{before} -> {after}{why}")
     if before.verdict is after.verdict:
         yield from _drifts(before, after, drift)
 
 
-def _verdict_change(before: _ComparedResult, after: _ComparedResult) -> Kind | None:
+def _verdict_change(before: _Compared, after: _Compared) -> Kind | None:
     if before.passed:
         return None if after.passed else Kind.NEW_FAILURE if after.failed else Kind.NO_LONGER_RUN
     if before.failed and after.passed:
@@ -204,7 +206,7 @@ def _verdict_change(before: _ComparedResult, after: _ComparedResult) -> Kind | N
     return None if same and (before.stage == after.stage or not after.failed) else Kind.OTHER
 
 
-def _lost_delegation(before: _ComparedResult, after: _ComparedResult) -> str | None:
+def _lost_delegation(before: _Compared, after: _Compared) -> str | None:
     if before.delegates and after.delegates == 0:
         return "nothing is delegated"
     if before.delegates and after.delegates and len(after.left_on_cpu) > len(before.left_on_cpu):
@@ -213,19 +215,21 @@ def _lost_delegation(before: _ComparedResult, after: _ComparedResult) -> str | N
     return after.why if before.passed and after.verdict is Verdict.NOT_DELEGATED else None
 
 
-def _drifts(before: _ComparedResult, after: _ComparedResult, drift: float) -> Iterator[_Found]:
+def _drifts(before: _Compared, after: _Compared, drift: float) -> Iterator[Change]:
     # Other inputs give other errors.
     comparable = before.errors.keys() & after.errors.keys() if before.seed == after.seed else ()
     for key in sorted(comparable):
         was, now = before.errors[key], after.errors[key]
         if abs(now - was) >= _LEAST_ERROR_DRIFT[key[1]] and abs(_growth(was, now)) > drift:
-            yield Kind.ERROR, f"{key[0]}: {was:.3g} -> {now:.3g} {key[1]}", _growth(was, now)
+            yield Change(
+                Kind.ERROR, f"{key[0]}: {was:.3g} -> {now:.3g} {key[1]}", _growth(was, now)
+            )
     figures = [(Kind.SIZE, before.program_bytes, after.program_bytes, "bytes")]
     if before.device == after.device:
         figures.append((Kind.CYCLES, before.cycles, after.cycles, "cycles"))
     for kind, old, new, unit in figures:
         if old and new and abs(growth := _growth(old, new)) > drift:
-            yield kind, f"{old:,} -> {new:,} {unit} ({growth:+.1%})", growth
+            yield Change(kind, f"{old:,} -> {new:,} {unit} ({growth:+.1%})", growth)
 
 
 def _growth(was: float, now: float) -> float:

@@ -7,6 +7,7 @@ from harness.reports.text import markdown_table, markdown_text, printable
 
 
 def as_text(preamble: Sequence[str], changes: Sequence[Change], most: int | None) -> Iterator[str]:
+    """Yield plain text: the `preamble`, then the `most` first changes of each kind, or all."""
     yield from (f"{printable(line)}\n" for line in preamble)
     for title, shown, further in _sections(changes, most):
         yield f"\n{title}\n"
@@ -19,11 +20,12 @@ def as_text(preamble: Sequence[str], changes: Sequence[Change], most: int | None
 def as_markdown(
     preamble: Sequence[str], changes: Sequence[Change], most: int | None
 ) -> Iterator[str]:
+    """Yield what `as_text` does, as Markdown under the preamble's first line."""
     yield f"## {markdown_text(preamble[0])}\n\n"
     yield from (f"{markdown_text(line)}\n\n" for line in preamble[1:])
     for title, shown, further in _sections(changes, most):
         yield f"### {title}\n\n"
-        yield markdown_table(["Case", "Change"], [[each.name, each.detail] for each in shown])
+        yield markdown_table(["Case", "Change"], [[row.name, row.detail] for row in shown])
         if further:
             yield f"{further}\n\n"
 

@@ -26,6 +26,8 @@ class RowSetup(NamedTuple):
 
 
 class Row(NamedTuple):
+    """What the reports show of one result, with every text made printable."""
+
     id: str
     suite: str
     case: str
@@ -82,11 +84,13 @@ class Digest:
 
     @property
     def title(self) -> str:
+        """The heading of the reports."""
         return "Conformance report" if self.statement is None else "Certification report"
 
     @property
     def tally(self) -> str:
-        parts = [f"{self.counts[each]:,} {each}" for each in Standing if self.counts[each]]
+        """The counts in words, such as `3 failed, 40 passed`, after any word on gaps."""
+        parts = [f"{self.counts[kind]:,} {kind}" for kind in Standing if self.counts[kind]]
         counts = ", ".join(parts) or "no results"
         return f"{self.gaps.label}, with {counts}" if self.gaps else counts
 
@@ -135,13 +139,13 @@ class Digest:
             error_map=result.error_map.model_dump_json() if result.error_map else None,
             repeat=result.repeat and printable(result.repeat),
             evidence=result.evidence and printable(result.evidence),
-            earlier_attempts=tuple(printable(str(each)) for each in result.earlier_attempts),
+            earlier_attempts=tuple(printable(str(attempt)) for attempt in result.earlier_attempts),
         )
 
 
 @functools.lru_cache(maxsize=4096)
 def _shared(text: str) -> str:
-    """One copy of a text that many rows have."""
+    """Make a text printable, keeping one copy of it for all the rows that have it."""
     return printable(text)
 
 

@@ -8,7 +8,7 @@ _CYCLE_COUNTERS = ("cycles", "ethosu_pmu_cycle_cntr")
 
 
 def largest_errors(result: Result) -> dict[tuple[str, str], float]:
-    """By comparison and unit, over all outputs. A figure that was not finite is infinite."""
+    """Return the largest error by comparison and unit. One that was not finite is infinite."""
     largest: dict[tuple[str, str], float] = {}
     for comparison, outputs in result.errors.items():
         for figures in outputs:
@@ -23,7 +23,7 @@ def largest_errors(result: Result) -> dict[tuple[str, str], float]:
 
 
 def differing_shares(result: Result) -> dict[tuple[str, str], float]:
-    """Errors can spread over an output while the largest stays at one step."""
+    """Return the share of elements that differ, which can grow while the largest error does not."""
     shares = {}
     for comparison, outputs in result.errors.items():
         counted = [figures for figures in outputs if "differing" in figures]
@@ -34,7 +34,6 @@ def differing_shares(result: Result) -> dict[tuple[str, str], float]:
 
 
 def cycles(result: Result) -> int | None:
-    for name in _CYCLE_COUNTERS:
-        if name in result.counters:
-            return result.counters[name]
-    return None
+    """Return the cycles that the device counted, or None if it has no such counter."""
+    counters = result.counters
+    return next((counters[name] for name in _CYCLE_COUNTERS if name in counters), None)

@@ -52,7 +52,7 @@ def junit_xml(digest: Digest) -> Iterator[str]:
 
 
 def _gaps_suite(digest: Digest) -> TestSuite:
-    """A CI server shows no warnings, so only an error keeps it from calling the run good."""
+    """Report the run's gaps as an error, since a CI server shows no warnings."""
     error = Error(f"The run is {digest.gaps.label}", digest.gaps.label)
     error.text = "\n".join(map(printable, digest.gaps))
     case = TestCase("the run is whole", "etconform", 0)
@@ -80,7 +80,7 @@ def _with_totals(element: TestSuite | JUnitXml, rows: Sequence[Row]) -> TestSuit
 
 
 def _names(rows: Sequence[Row]) -> Iterator[str]:
-    """pytest's own, made unique: GitLab keeps only one of the cases that share a name."""
+    """Yield pytest's names, made unique: GitLab keeps only one of the cases that share a name."""
     names = [row.id.split("::", 1)[-1] for row in rows]
     shared = Counter(names)
     seen: Counter[str] = Counter()
@@ -92,7 +92,7 @@ def _names(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _cases(rows: Sequence[Row], names: Iterator[str]) -> Iterator[str]:
-    """Properties are most of the file and mostly alike, so each set is serialized once."""
+    """Yield the cases' XML. Their properties are mostly alike, so each set is serialized once."""
     holder = Element("cases")
     holder.extend(map(_case, rows, names))
     text = _text(holder).removeprefix("<cases>").removesuffix("</cases>")

@@ -11,6 +11,7 @@ _MOST_LISTED = 30
 
 
 def markdown_summary(digest: Digest) -> Iterator[str]:
+    """Yield summary.md in pieces: the counts, the warnings and the first few failures."""
     yield f"## {digest.title}: {digest.tally}\n\n"
     for note in digest.notes[:_MOST_LISTED]:
         yield f"> **Warning:** {markdown_text(note)}\n\n"
@@ -40,13 +41,13 @@ def _targets(digest: Digest) -> str:
         if setup.device:
             kind = "" if setup.device == setup.kind else f" ({setup.kind})"
             devices[setup.target].add(setup.device + kind)
-    shown = [each for each in Standing if digest.counts[each]]
+    shown = [kind for kind in Standing if digest.counts[kind]]
     rows = [
         [target, ", ".join(sorted(devices[target])) or "nothing"]
-        + [f"{counts[target][each]:,}" if counts[target][each] else "" for each in shown]
+        + [f"{counts[target][kind]:,}" if counts[target][kind] else "" for kind in shown]
         for target in sorted(counts)
     ]
-    return markdown_table(["Target", "Ran on", *(each.capitalize() for each in shown)], rows)
+    return markdown_table(["Target", "Ran on", *(kind.capitalize() for kind in shown)], rows)
 
 
 def _listing(title: str, rows: list[Row]) -> Iterator[str]:

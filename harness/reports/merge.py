@@ -26,7 +26,7 @@ class _Origin(NamedTuple):
     verdict: Verdict
 
     def is_same_case(self, other: "_Origin") -> bool:
-        """Ids depend on pytest's root folder, and two folders may have test files of one name."""
+        """Say whether both are of one test, though their ids may have different roots."""
         if self.file == other.file:
             return True
         if None not in self.shards | other.shards and self.shards.isdisjoint(other.shards):
@@ -92,7 +92,7 @@ def _with_evidence(result: Result, source: Path, folder: Path) -> Result:
 
 
 def _copy_evidence(result: Result, source: Path, folder: Path) -> str | None:
-    """None if it did not come with its run. Nothing outside the run's failures is ever copied."""
+    """Copy a result's evidence, if it is among the run's failures, and return its new place."""
     try:
         found = (source / (result.evidence or "")).resolve(strict=True)
     except (OSError, ValueError, RuntimeError):
@@ -105,7 +105,7 @@ def _copy_evidence(result: Result, source: Path, folder: Path) -> str | None:
 
 
 def _copy_plain_files(source: Path, destination: Path) -> None:
-    """Leaves out links, which may lead anywhere, and pipes and devices."""
+    """Copy a folder, leaving out links, which may lead anywhere, and pipes and devices."""
     for path in source.rglob("*"):
         if path.is_file() and not path.is_symlink():
             copy = destination / path.relative_to(source)

@@ -46,6 +46,7 @@ class _TargetLine(NamedTuple):
 
 
 def page(digest: Digest) -> Iterator[str]:
+    """Yield report.html in pieces."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "assets"),
         autoescape=True,
@@ -88,7 +89,7 @@ def _target_lines(digest: Digest) -> list[_TargetLine]:
 
 
 def _data(digest: Digest) -> str:
-    """Each row is a list of indices into `values`, where each distinct value stands once."""
+    """Write the rows as JSON, each a list of indices into the distinct `values`."""
     indices: dict[object, int] = {}
     rows = [
         [indices.setdefault(value, len(indices)) for value in _fields(row)] for row in digest.rows
@@ -100,7 +101,7 @@ def _data(digest: Digest) -> str:
 
 
 def _fields(row: Row) -> tuple[object, ...]:
-    """In the order of FIELDS in data.js."""
+    """Return a row's values, in the order of FIELDS in data.js."""
     return (
         row.id.replace(row.case or _CASE, _CASE),
         row.suite,

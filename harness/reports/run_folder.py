@@ -5,6 +5,7 @@ import errno
 import fcntl
 import itertools
 import json
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,6 +31,8 @@ from harness.reports.text import some_of
 from harness.results.evidence import CASES_FOLDER, FAILURES_FOLDER
 from harness.results.result import Result
 from harness.results.results_file import RESULTS_FILE, read_results
+
+logger = logging.getLogger(__name__)
 
 _ONE_REPORT = (RESULTS_FILE, JOURNAL_FILE, FAILURES_FOLDER, CASES_FOLDER, *REPORT_FILES, RUN_FILE)
 _START_AGAIN = "leave out --resume to start again"
@@ -87,6 +90,7 @@ def move_aside(folder: Path) -> Path | None:
         return None
     places = (folder / EARLIER_FOLDER / str(number) for number in itertools.count(1))
     place = next(path for path in places if not os.path.lexists(path))
+    logger.info("Moving the earlier report to %s", place)
     place.mkdir(parents=True)
     for name in present:
         (folder / name).rename(place / name)
@@ -94,7 +98,12 @@ def move_aside(folder: Path) -> Path | None:
 
 
 class RunFolder:
-    """Writes one run into a folder, which it holds until it is closed or the process dies."""
+    """Writes one run into a folder, which it locks until it is closed or the process dies.
+
+    A kill at any moment must leave a run that says it is unfinished and can be resumed. So
+    run.json is marked finished last, and a test's line in the journal, which gives the number of
+    its results, is written before them. `resume` keeps the tests whose results are all there.
+    """
 
     def __init__(self, path: Path, options: Mapping[str, Any]) -> None:
         self.path = path
@@ -111,6 +120,7 @@ class RunFolder:
     def begin(self) -> Path | None:
         """Start a new run. Returns where an earlier report went, if there was one."""
         moved_to = move_aside(self.path)
+        logger.info("Beginning a run in %s", self.path)
         self._mark_unfinished()
         self._replace(JOURNAL_FILE, ())
         self._replace(RESULTS_FILE, ())
@@ -163,6 +173,7 @@ class RunFolder:
         self._replace(RESULTS_FILE, kept())
         self._replace(JOURNAL_FILE, ended.values())
         self.finished_earlier = ended
+        logger.info("Resuming the run in %s, after %d tests", self.path, len(ended))
         return True
 
     def note_content(self, content: Content) -> None:

@@ -82,7 +82,7 @@ def _holds_a_run(folder: Path) -> bool:
 
 
 def _fits(folder: Path, layout: tuple[str, ...]) -> bool:
-    """Whether `folder` holds only real folders, whose names match `layout` level by level."""
+    """Say whether `folder` holds only real folders, whose names match `layout` level by level."""
     return not layout or all(
         re.fullmatch(layout[0], path.name)
         and not path.is_symlink()

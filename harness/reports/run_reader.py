@@ -205,7 +205,7 @@ def _mixed_shards(shards: Sequence[tuple[int, RunPart]]) -> Iterator[str]:
 
 
 def _disagreements(mappings: Iterable[Mapping[str, str | None]]) -> list[str]:
-    """The keys for which two of the mappings have different values."""
+    """List the keys for which two of the mappings have different values."""
     values = defaultdict(set)
     for mapping in mappings:
         for name, value in mapping.items():

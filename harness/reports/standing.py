@@ -7,7 +7,7 @@ from harness.results.result import Result
 
 
 class Standing(StrEnum):
-    """The gravest first."""
+    """The ways in which a result can count, the most severe first."""
 
     FAILED = "failed"
     WAIVED = "waived"
@@ -21,7 +21,7 @@ _SKIPS = {Verdict.NOT_RUN: Standing.NOT_RUN, Verdict.UNSUPPORTED: Standing.UNSUP
 
 
 def standing(result: Result) -> Standing:
-    """As pytest counts it."""
+    """Return how `result` counts, which agrees with pytest's outcome for its test."""
     if result.verdict in _SKIPS:
         return _SKIPS[result.verdict]
     if result.differs_from:
@@ -32,7 +32,7 @@ def standing(result: Result) -> Standing:
 
 
 def outcome_word(result: Result) -> str:
-    """The verdict, unless it is a pass that fails the run."""
+    """Return the verdict or, for a pass that fails the run, the reason in a few words."""
     if result.verdict is not Verdict.PASS:
         return result.verdict
     if result.differs_from:

@@ -22,6 +22,7 @@ class Summary:
         self._devices: dict[str, set[str]] = defaultdict(set)
 
     def add(self, result: "Result") -> None:
+        """Count `result` in the cell of its target and suite."""
         word: str = result.verdict
         if result.expected:
             word = "expected"
@@ -42,6 +43,7 @@ class Summary:
         return bool(self._remedies)
 
     def lines(self, width: int) -> list[str]:
+        """Return the table, split into parts that fit `width` columns, and the notes below it."""
         if not self._cells:
             return []
         targets = sorted(self._cells)

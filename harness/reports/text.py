@@ -14,6 +14,7 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<
 
 
 def printable(text: str) -> str:
+    """Return `text` without colours, with control characters escaped, and cut if very long."""
     if len(text) <= MOST_CHARACTERS and text.isprintable():
         return text
     if len(text) > MOST_CHARACTERS:
@@ -24,25 +25,28 @@ def printable(text: str) -> str:
 
 
 def first_line(text: str, most: int = 160) -> str:
+    """Return the first line of `text`, printable and cut to `most` characters."""
     line = printable(text.strip().partition("\n")[0])
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
 def telling_line(message: str) -> str:
-    """The first line, or the cause where a pass manager has wrapped it."""
+    """Return the first line of `message`, or of its cause if a pass manager has wrapped it."""
     return (message.partition("\nCause: ")[2] or message).strip().partition("\n")[0].strip()
 
 
 def headline(message: str, most: int = 160) -> str:
+    """Return the line that sums `message` up, printable and cut to `most` characters."""
     return first_line(telling_line(message), most)
 
 
 def markdown_text(text: str) -> str:
-    """On one line, with nothing that makes markup, a link or a mention."""
+    """Put `text` on one line, and escape whatever would make markup, a link or a mention."""
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(printable(text).split()))
 
 
 def markdown_table(heads: list[str], rows: list[list[str]]) -> str:
+    """Return a Markdown table of `rows` under `heads`, with every cell escaped."""
     lines = [heads, ["---"] * len(heads), *rows]
     return "".join(f"| {' | '.join(map(markdown_text, line))} |\n" for line in lines) + "\n"
 
@@ -55,4 +59,5 @@ def some_of(names: Iterable[str], most: int = 5) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, such as `1 case` or `1,200 cases`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

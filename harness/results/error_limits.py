@@ -16,7 +16,7 @@ _HEADROOM = 2
 
 
 class ErrorLimit(Record):
-    """Where outputs may be wrong, and by how much. `rules.error_size` defines the figures."""
+    """Where outputs may be wrong, and by how much. `judging.error_size` defines the figures."""
 
     link: Link
     output: Annotated[

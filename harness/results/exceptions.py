@@ -9,7 +9,7 @@ from harness.results.result import Result
 
 
 class VerdictError(AssertionError):
-    """Any verdict but a pass. `result` is the gravest of `results`, one for each device."""
+    """Raised for any verdict but a pass. `result` is the most severe of the devices' `results`."""
 
     def __init__(self, results: Sequence[Result]) -> None:
         super().__init__(results)
@@ -18,11 +18,13 @@ class VerdictError(AssertionError):
 
     def __str__(self) -> str:
         lines = [str(result) for result in self.results if not result.is_clean_pass]
-        return "\n".join(lines + [f"Repeat with: {self.result.repeat}"] * bool(self.result.repeat))
+        if self.result.repeat:
+            lines.append(f"Repeat with: {self.result.repeat}")
+        return "\n".join(lines)
 
 
 class NotRunError(VerdictError, unittest.SkipTest):
-    """pytest and unittest both show it as skipped."""
+    """Raised for a case that did not run. pytest and unittest both show it as skipped."""
 
     def __str__(self) -> str:
         return f"{self.result.verdict}: {self.result.message}"
@@ -54,6 +56,7 @@ def _severity(result: Result) -> _Severity:
 
 
 def require_pass(results: Sequence[Result]) -> None:
+    """Raise NotRunError if the most severe result is a skip, and VerdictError for a failure."""
     __tracebackhide__ = True
     worst = most_severe(results)
     if worst.verdict.is_skip:

@@ -1,5 +1,6 @@
 """Known defects of the toolchain, kept in TOML beside the suites. They never change a verdict."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,8 @@ from harness.core.verdicts import Stage, Verdict
 from harness.interfaces.registry import load_target, target_names
 from harness.results.error_limits import ErrorLimit, measured_errors
 from harness.results.result import Result
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 2
 FOLDER = "expectations"
@@ -175,6 +178,7 @@ def read_expectations(path: Path) -> tuple[Expectation, ...]:
     Raises:
         UsageError: It is malformed, or names a target or a setting that does not exist.
     """
+    logger.info("Reading the expectations in %s", path)
     expectations = validated(_ExpectationFile, read_toml(path), path, FORMAT).expect
     for number, expectation in enumerate(expectations):
         _require_known_names(expectation, f"{path}: expect[{number}]")

@@ -12,6 +12,12 @@ from harness.judging.error_map import ErrorMap
 
 
 class Result(Record):
+    """The verdict on one case, on one target and device, with the facts behind it.
+
+    A result is true only for a pass. One that claims a pass without a program, a device and a
+    comparison cannot be made.
+    """
+
     format: Literal[1] = 1
     id: str
     suite: str
@@ -69,9 +75,9 @@ class Result(Record):
             comparison: [
                 {
                     name: n if n is not None and math.isfinite(n) else None
-                    for name, n in each.items()
+                    for name, n in figures.items()
                 }
-                for each in outputs
+                for figures in outputs
             ]
             for comparison, outputs in errors.items()
         }
@@ -91,10 +97,11 @@ class Result(Record):
 
     @property
     def is_clean_pass(self) -> bool:
+        """Whether it is a pass on which every device agreed."""
         return self.verdict is Verdict.PASS and not self.differs_from
 
     def __bool__(self) -> bool:
-        """True only for a pass on which every device agreed."""
+        """Return `is_clean_pass`."""
         return self.is_clean_pass
 
     def __str__(self) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from harness.core.errors import UsageError
 from harness.core.progress import Progress, progress_bar
 from harness.core.stored import parse_json, validated
 from harness.results.result import Result
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 RESULTS_FILE = "results.jsonl"
@@ -70,6 +73,7 @@ def numbered_lines(path: Path, progress: Progress | None = None) -> Iterator[tup
 
 
 def reading_progress(runs: Sequence[Path]) -> contextlib.AbstractContextManager[Progress]:
+    """Return a progress bar for reading `runs`. It gives the `progress` for `read_results`."""
     return progress_bar(sum(results_path(run).stat().st_size for run in runs), "Reading", "B")
 
 
@@ -86,6 +90,7 @@ def read_results(
     Raises:
         UsageError: A line is damaged, newer or over a limit. The message names it.
     """
+    logger.info("Reading the results in %s", run)
     for where, line in numbered_lines(results_path(run), progress):
         if line.endswith(b"\n") or not _is_torn(line):
             yield parse_result(line, where)
