@@ -53,7 +53,7 @@ class Environment:
         )
 
     def own_paths(self):
-        tops = [each for each in self.packages.iterdir() if not each.is_symlink()]
+        tops = [path for path in self.packages.iterdir() if not path.is_symlink()]
         return [self.packages, *tops, *(path for top in tops for path in top.rglob("*"))]
 
     def contents(self):
@@ -105,10 +105,12 @@ def test_our_suites_and_a_vendors_run_from_a_read_only_package(installed, empty)
     finished = installed.etconform(*words, cwd=empty)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "warning" not in finished.stdout
-    results = {each.id: each for each in read_results(empty / "my report")}
+    results = {result.id: result for result in read_results(empty / "my report")}
     depthwise = "suites/test_depthwise_conv.py::test_depthwise_conv[{}-u85]".format
     vendors = "example_vendor/suites/test_keyword_spotting.py::test_keyword_spotting[{}]".format
-    assert {id: (each.verdict, each.device, each.expected) for id, each in results.items()} == {
+    assert {
+        id: (result.verdict, result.device, result.expected) for id, result in results.items()
+    } == {
         depthwise("2d_1x6x4x4_k2_m2"): ("pass", "emulator", False),
         depthwise("2d_1x4x9x9_k3_m2_s3_p1"): ("mismatch", "emulator", True),
         vendors("classifier-example_int8"): ("pass", "example_tool", False),
@@ -133,9 +135,9 @@ def from_git(source):
 def test_a_git_url_installs_what_the_wheel_does(source, installed, from_git):
     environment = from_git
 
-    def code(each):
+    def code(install):
         left_out = ("example_vendor", ".dist-info", "__pycache__")
-        files = each.contents().items()
+        files = install.contents().items()
         return {name: data for name, data in files if not any(part in name for part in left_out)}
 
     assert code(environment) == code(installed)

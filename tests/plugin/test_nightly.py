@@ -50,7 +50,7 @@ def killed(killed_once, tmp_path):
 def test_shards_hold_each_case_once(project):
     statuses = [run_pytest(project, f"--shard={n}/3", f"--report=s{n}").returncode for n in "123"]
     folders = [project / f"s{n}" for n in "123"]
-    assert sorted(case for each in folders for case in cases(each)) == CASES
+    assert sorted(case for folder in folders for case in cases(folder)) == CASES
     assert sorted(statuses) == [0, 0, 1]
     assert gaps(folders) == []
     assert gaps(folders[::2]) == ["Only 2 of 3 shards are here. Missing: 2."]

@@ -17,7 +17,7 @@ import gc, pytest, pytest_rerunfailures
 @pytest.mark.flaky(reruns=1)
 def test_it(request):
     servers = [e for e in gc.get_objects() if type(e) is pytest_rerunfailures.ServerStatusDB]
-    assert [each.sock_port for each in servers] == [request.config.workerinput["sock_port"]]
+    assert [server.sock_port for server in servers] == [request.config.workerinput["sock_port"]]
     assert request.node.execution_count == 2
 """
 

@@ -78,8 +78,8 @@ def propose(tmp_path, monkeypatch, capfdbinary):
         changed = FILE.read_bytes().decode()
         assert all(comment in changed for comment in COMMENTS)
         known = load_expectations(Path("suites"))
-        for each in (apply_expectations(each, known) for each in results if settles):
-            assert each.expected if each.verdict.is_failure else each.expectation is None
+        for judged in (apply_expectations(stored, known) for stored in results if settles):
+            assert judged.expected if judged.verdict.is_failure else judged.expectation is None
         assert main(["expect", "run"]) == 0
         capfdbinary.readouterr()
         return known
@@ -93,7 +93,7 @@ def test_a_run_as_expected_changes_nothing(propose):
 
 
 def test_a_fixed_defect_goes(propose):
-    assert [each.reason for each in propose(result("c"))] == ["Lost padding # not a comment"]
+    assert [entry.reason for entry in propose(result("c"))] == ["Lost padding # not a comment"]
 
 
 def test_a_fixed_case_leaves_its_list(propose):
@@ -128,7 +128,7 @@ def test_a_version_with_the_same_failure_joins_the_range(propose):
 def test_a_new_failure_borrows_no_reason(propose):
     message = "Error: (a) [b] failed at 0x7f00 in /tmp/x1/y.tosa"
     failures = [result(case, "lowering_error", message=message) for case in ("x", "y[*]")]
-    known = {each.case[0]: each for each in propose(*failures, result("z", "mismatch"))}
+    known = {entry.case[0]: entry for entry in propose(*failures, result("z", "mismatch"))}
     assert known["z"].reason == "Unexplained mismatch"
     assert known["x"].toolchain == {"executorch": "==1.6.0"}
     assert known["x"].names("ops", "y[*]", "u85")

@@ -88,8 +88,8 @@ def test_the_matrix_keeps_a_board_apart_from_an_emulator(show):
 def test_kinds_of_device_differ_in_more_than_colour(show):
     page = show()
     outlines = page.locator("#targets .kind").evaluate_all(
-        """all => all.map(each => [each, getComputedStyle(each)]).map(([each, style]) =>
-            [each.textContent, [style.borderStyle, style.borderRadius, style.fontWeight].join()])"""
+        """all => all.map(node => [node, getComputedStyle(node)]).map(([node, style]) =>
+            [node.textContent, [style.borderStyle, style.borderRadius, style.fontWeight].join()])"""
     )
     assert set(dict(outlines)) == {"host", "emulated", "simulated", "hardware"}
     assert len(set(dict(outlines).values())) == 4
@@ -125,7 +125,7 @@ def test_a_failure_shows_its_message_its_errors_and_its_command(show):
     expect(page.locator(".message")).to_have_text(RUN[0].message)
     assert page.inner_text(".command code") == RUN[0].repeat
     wrong = page.get_by_label("Errors in plane [0, 1]").locator(".wrong")
-    assert wrong.evaluate_all("all => all.map(each => each.y.baseVal.value)") == [0] * 4
+    assert wrong.evaluate_all("all => all.map(node => node.y.baseVal.value)") == [0] * 4
     assert page.locator(".wrong").count() == 4
     assert "up to 5 steps" in page.inner_text("figcaption")
 

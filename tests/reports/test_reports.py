@@ -36,7 +36,9 @@ def junit_cases(folder):
 
 def outcomes(folder):
     cases = junit_cases(folder).items()
-    return {name: "".join(type(each).__name__ for each in case.result) for name, case in cases}
+    return {
+        name: "".join(type(outcome).__name__ for outcome in case.result) for name, case in cases
+    }
 
 
 def test_junit_fails_what_pytest_fails(tmp_path):
@@ -57,7 +59,7 @@ def test_junit_fails_what_pytest_fails(tmp_path):
     assert totals.items() <= root.attrib.items()
     assert (totals | {"skipped": "3"}).items() <= root[0].attrib.items()
     good = root.find(".//testcase[@name='test_ops[good-u85]']/properties")
-    properties = {each.get("name"): each.get("value") for each in good}
+    properties = {element.get("name"): element.get("value") for element in good}
     wanted = {"verdict": "pass", "device": "emulator", "seed": "7", "attempts": "2"}
     assert wanted.items() <= properties.items()
     assert RUN[1].repeat in junit_cases(tmp_path)["wrong"].result[0].text
@@ -133,7 +135,7 @@ def test_runs_on_different_devices_merge(tmp_path):
     declined = result("declined", "unsupported")
     runs = [saved(tmp_path / name, declined, result(device=name)) for name in ("fvp", "emulator")]
     assert main(["report", *runs, "--out", str(tmp_path / "out")]) == 0
-    assert [each.device for each in read_results(tmp_path / "out")] == [None, "fvp", "emulator"]
+    assert [stored.device for stored in read_results(tmp_path / "out")] == [None, "fvp", "emulator"]
 
 
 def test_an_earlier_report_survives_a_merge_and_a_refusal(tmp_path, capsys):
@@ -144,7 +146,7 @@ def test_an_earlier_report_survives_a_merge_and_a_refusal(tmp_path, capsys):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["results.jsonl"]
     assert main(["report", first, "--out", out]) == 0
     assert "earlier/1" in capsys.readouterr().out
-    assert [each.case for each in read_results(tmp_path / "out/earlier/1")] == ["earlier"]
+    assert [stored.case for stored in read_results(tmp_path / "out/earlier/1")] == ["earlier"]
 
 
 LINE = result().model_dump_json().encode()
@@ -161,7 +163,7 @@ LINE = result().model_dump_json().encode()
         (LINE.replace(b'"pass"', b'"fine"'), "verdict"),
         (LINE.replace(b'"emulator"', b"null"), "a pass needs"),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 @pytest.mark.parametrize("command", ["report", "diff", "expect"])
 def test_a_bad_line_is_refused_by_name(tmp_path, capsys, command, second, cause):
@@ -189,8 +191,8 @@ def test_a_torn_end_is_skipped_only_on_request(tmp_path_factory, length):
 
 def test_results_of_format_1_lose_nothing_and_make_reports(tmp_path):
     sample = ROOT / "tests/formats/v1/results-in-full.jsonl"
-    for line, each in zip(sample.read_text().splitlines(), read_results(sample), strict=True):
-        assert json.loads(line).items() <= each.model_dump(mode="json").items()
+    for line, stored in zip(sample.read_text().splitlines(), read_results(sample), strict=True):
+        assert json.loads(line).items() <= stored.model_dump(mode="json").items()
     assert main(["report", str(sample), "--out", str(tmp_path)]) == 0
     assert "1 expected, 1 passed" in (tmp_path / "summary.md").read_text()
 

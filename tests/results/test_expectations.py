@@ -155,7 +155,7 @@ def test_every_mismatch_that_the_suites_expect_has_a_size_and_refuses_zeros():
 
 
 def test_the_stored_sample_of_format_2():
-    wrong, declined = load_expectations(Path(__file__).parent / "formats/v2")
+    wrong, declined = load_expectations(Path(__file__).parents[1] / "formats/v2")
     assert [(limit.link, limit.output) for limit in wrong.error] == [
         ("TOSA graph", (0,)),
         ("device", (0, 1)),

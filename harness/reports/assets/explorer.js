@@ -37,7 +37,7 @@ function draw() {
     tab.setAttribute("aria-pressed", tab.dataset.view === state.view);
   }
 
-  const lane = LANES.find(each => each.name === state.lane);
+  const lane = LANES.find(other => other.name === state.lane);
   const exact = ["overload", "dtype", "otherDtypes"].filter(name => state[name]);
   listResults(filtered.filter(row =>
     (!lane || inLane(row, lane))

@@ -30,7 +30,7 @@ function picker(wanted, attributes, ...children) {
 function gridCell(counts, name, wanted) {
   if (!counts) return html("td", {});
   const rank = counts.findIndex(Boolean);
-  const parts = counts.flatMap((count, each) => count ? `${number(count)} ${STANDINGS[each]}` : []);
+  const parts = counts.flatMap((count, index) => count ? `${number(count)} ${STANDINGS[index]}` : []);
   const title = `${name}: ${parts.join(", ")}`;
   const attributes = {class: "cell", "data-standing": STANDINGS[rank], title, "aria-label": title};
   const count = STANDINGS[rank] === "unsupported" ? "" : ` ${counts[rank]}`;
@@ -76,11 +76,11 @@ function operatorMatrix(rows) {
 function dtypeGrid(rows) {
   const cells = rows.filter(row => row.overload);
   const lanes = LANES.filter(lane => cells.some(row => inLane(row, lane)));
-  const lane = lanes.find(each => each.name === state.grid) ?? lanes[0];
+  const lane = lanes.find(other => other.name === state.grid) ?? lanes[0];
   const overloads = new Tallies();
   const opened = new Tallies();
   const used = new Set();
-  for (const row of cells.filter(each => inLane(each, lane))) {
+  for (const row of cells.filter(cell => inLane(cell, lane))) {
     used.add(row.dtype);
     overloads.add(row.overload, row.dtype, row);
     if (row.overload === state.overload && row.otherDtypes) opened.add(row.otherDtypes, row.dtype, row);
@@ -100,8 +100,8 @@ function dtypeGrid(rows) {
   });
   byId("grid-note").textContent =
     "Columns are the first tensor's dtype. Pick an overload to see its other arguments.";
-  byId("grid-targets").replaceChildren(...lanes.map(each => html("button", {
-    type: "button", "aria-pressed": each === lane, click: () => pick({grid: each.name}),
-  }, `${each.target} `, kindBadge(each.kind))));
+  byId("grid-targets").replaceChildren(...lanes.map(other => html("button", {
+    type: "button", "aria-pressed": other === lane, click: () => pick({grid: other.name}),
+  }, `${other.target} `, kindBadge(other.kind))));
   byId("grid").replaceChildren(gridTable("Overload", dtypes, lines));
 }
