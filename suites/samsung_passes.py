@@ -61,6 +61,7 @@ class Annotated(Interpreter):
         ]
 
     def __call__(self, *inputs: torch.Tensor) -> Any:
+        """Run the graph on `inputs` and its own weights."""
         given = iter(inputs)
         values = [next(given) if weight is None else weight for weight in self._weights]
         return self.run(*values, enable_io_processing=False)

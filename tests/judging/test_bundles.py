@@ -83,7 +83,7 @@ def edit(change):
         (lambda bundle: (bundle / "program.pte").write_text("x"), "program.pte has changed"),
         (lambda bundle: (bundle / "expected/0/0.bin").unlink(), "0.bin: No such file"),
         (lambda bundle: shutil.rmtree(bundle.parent / "outputs"), "outputs is not a folder"),
-        (edit(lambda manifest: manifest.update(format=2)), "Upgrade etconform"),
+        (edit(lambda manifest: manifest.update(format=3)), "Upgrade etconform"),
         (edit(lambda manifest: manifest.update(sets=[])), "sets"),
         (edit(lambda manifest: manifest.update(tosa_rule=None)), "go together"),
         (edit(lambda manifest: manifest["rules"][0].update(name="lax")), "no rule 'lax'"),
