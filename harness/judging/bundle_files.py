@@ -5,7 +5,7 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal, Self
+from typing import Final, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -18,7 +18,7 @@ from harness.core.values import Spec, Value, Values
 from harness.judging.bundle import Bundle, InputSet, OutputRule, Provenance, Reference
 from harness.judging.rules import Bounded, QuantizedRule, rule_named
 
-FORMAT = 2
+FORMAT: Final = 2
 MANIFEST = "bundle.json"
 PROGRAM = "program.pte"
 _OWNER = "a file of a bundle, as it was saved"
