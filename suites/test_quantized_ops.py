@@ -211,13 +211,16 @@ PRODUCTS = [
         "conv1d", "conv1d", lambda: nn.Conv1d(3, 5, 3, padding=1), Input((2, 3, 21)), tier="full"
     ),
     layer(
-        "conv1d_same_even", "conv1d", lambda: nn.Conv1d(3, 5, 6, padding="same"), Input((2, 3, 21))
+        "conv1d_same_even",
+        "conv1d same_padding",
+        lambda: nn.Conv1d(3, 5, 6, padding="same"),
+        Input((2, 3, 21)),
     ),
     layer("conv2d", "conv2d", conv_block(), IMAGE, on_variants=True),
     layer("conv2d_nhwc", "conv2d", conv_block(), NHWC_IMAGE, tier="full"),
     layer(
         "conv2d_same_even",
-        "conv2d",
+        "conv2d same_padding",
         lambda: nn.Conv2d(6, 4, (2, 4), padding="same"),
         IMAGE,
         tier="full",
@@ -260,7 +263,7 @@ PRODUCTS = [
     layer("transposed", "conv_transpose2d", lambda: nn.ConvTranspose2d(6, 4, 2, stride=2), IMAGE),
     layer(
         "transposed_multiplier",
-        "conv_transpose2d",
+        "conv_transpose2d grouped_transposed",
         lambda: nn.ConvTranspose2d(3, 6, 3, 2, 1, groups=3),
         Input((1, 3, 5, 6)),
         per_channel=True,

@@ -36,20 +36,22 @@ XNNPACK = _lacks_all_but(
     relu reshape rsqrt sigmoid silu slice softmax sqrt sub tanh upsample_bilinear2d
     _softmax addmm ceil clone constant_pad_nd convolution cos floor max max_pool2d_with_indices mm
     pow sin unsqueeze view
-    dtype_float16 dtype_float32 one_channel_groups per_tensor_weights wide_stride
+    dtype_float16 dtype_float32 grouped_transposed one_channel_groups per_tensor_weights
+    same_padding wide_stride
     """,
     "XNNPACK's partitioner does not take {}",
 )
 XNNPACK_INT8 = _lacks_all_but(
     """
     add batch_norm cat conv1d conv2d conv_transpose2d linear mul relu
-    one_channel_groups per_tensor_weights prequantized wide_stride
+    one_channel_groups per_tensor_weights prequantized same_padding wide_stride
     """,
     "XNNPACK's quantizer has no static int8 pattern for {}",
 )
 # Its quantizer skips a convolution whose groups have one input channel, such as a depthwise one.
 XNNPACK_DYNAMIC = _lacks_all_but(
-    "conv2d linear relu wide_stride", "XNNPACK's quantizer has no dynamic pattern for {}"
+    "conv2d linear relu same_padding wide_stride",
+    "XNNPACK's quantizer has no dynamic pattern for {}",
 )
 TOSA_INT = U85 = _ARM.get
 TOSA_FP = (
@@ -66,8 +68,16 @@ _U55 = (
 )
 U55 = _U55.get
 U55_A16W8 = (_U55 | {"bmm": "The Ethos-U55 multiplies two activations only in int8"}).get
-EXYNOS = (
+_EXYNOS = (
     _CPU_KERNEL
     | _lacks_all("abs elu eq erf expm1 ge gt reciprocal where", "Samsung has no builder for {}")
     | _lacks_all("dtype_bfloat16 dtype_float64", "Samsung's graphs have no {}")
+)
+EXYNOS = _EXYNOS.get
+EXYNOS_INT8 = (
+    _EXYNOS
+    | _lacks_all(
+        "amax conv_transpose2d exp log maximum minimum neg same_padding",
+        "Samsung's quantizer has no annotator for {}",
+    )
 ).get

@@ -112,11 +112,12 @@ def _exynos(name: str, lab: Path | None, *, quantized: bool) -> Target:
         ),
         [Board(boards, exynos=True)],
         {"chipset": boards.chipset},
-        lacks=capabilities.EXYNOS,
+        lacks=capabilities.EXYNOS_INT8 if quantized else capabilities.EXYNOS,
         missing=samsung_sdk.missing_passes,
         missing_compiler=samsung_sdk.missing_compiler,
         # The lowering cache cannot see the files of Samsung's compiler.
         lowered_by=() if samsung_sdk.missing_compiler() else None,
+        quantized_only_fused=("batch_norm",),
     )
 
 
