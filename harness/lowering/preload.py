@@ -1,25 +1,16 @@
 """Pays once, in this process, what each forked child would otherwise pay again."""
 
 import contextlib
-import functools
 import importlib
 import sys
 
 import torch
 
-from harness.core.heavy_imports import heavy_imports
 from harness.core.toolchain_files import is_released_wheel
 from harness.interfaces.target import Target
-from harness.lowering.toolchain_state import importing_toolchain, is_global_patched
+from harness.lowering.toolchain_state import importing_toolchain, is_global_patched, toolchain_state
 
 _warmed: set[str] = set()
-
-
-@functools.cache
-def preload_export() -> None:
-    """Load torch.export, which is all that a case needs if the cache holds it."""
-    with heavy_imports(), torch.random.fork_rng(devices=[]):
-        torch.export.export(torch.nn.Linear(1, 1), (torch.zeros(1, 1),))
 
 
 def preload_devices(target: Target) -> None:
@@ -33,7 +24,7 @@ def preload_devices(target: Target) -> None:
 def preload_toolchain(target: Target) -> bool:
     """Load a target's toolchain. Returns whether children that were forked before lack it."""
     # A module that is imported under a patch may copy it, and keep it after it is undone.
-    if target.name in _warmed or is_global_patched():
+    if target.name in _warmed or (toolchain_state().has_foreign_code and is_global_patched()):
         return False
     with importing_toolchain(), torch.random.fork_rng(devices=[]):
         backend = target.load_backend()

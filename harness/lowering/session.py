@@ -9,7 +9,7 @@ from harness.core.verdicts import Stage
 from harness.interfaces.target import Target
 from harness.lowering.cache import LoweringCache, steps_key, toolchain_key
 from harness.lowering.fingerprint import digest
-from harness.lowering.preload import preload_devices, preload_export, preload_toolchain
+from harness.lowering.preload import preload_devices, preload_toolchain
 from harness.lowering.process import LoweringProcess, run_here
 from harness.lowering.queries import ComputeReferences, DigestModel, GetArtifact
 from harness.lowering.stages import Answer, RunEager, Step
@@ -54,8 +54,6 @@ class Session:
     def begin(self) -> None:
         """Run the module eagerly, export it, and look it up in the cache. Raises Failure."""
         settings = self._settings
-        # Before the key is taken, since torch's first export sets a variable that the key holds.
-        preload_export()
         store = tools = None
         if settings.isolate:
             self._toolchain = toolchain_state(self._target.lowered_by or ())

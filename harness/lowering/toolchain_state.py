@@ -1,11 +1,14 @@
 """Identifies the toolchain as it is in this process's memory, where a test may have patched it."""
 
 import contextlib
+import functools
 import operator
 import sys
 import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+import torch
 
 from harness.core.heavy_imports import heavy_imports
 from harness.core.installed import OURS, TOOLCHAIN
@@ -76,8 +79,17 @@ class _Watcher:
 _watcher = _Watcher()
 
 
+@functools.cache
+def _preload_export() -> None:
+    """Load torch.export, which is all that a case needs if the cache holds it."""
+    with heavy_imports(), torch.random.fork_rng(devices=[]):
+        torch.export.export(torch.nn.Linear(1, 1), (torch.zeros(1, 1),))
+
+
 def toolchain_state(packages: Iterable[str] = ()) -> ToolchainState:
     """Return the state now. `packages` are a target's own, which are watched from here on."""
+    # torch's first export changes its modules, and sets a variable that a cache key holds.
+    _preload_export()
     _watcher.packages.update(name for name in packages if name not in _NEVER_WATCHED)
     snapshot = _watcher.snapshot()
     unloaded = not any(name.partition(".")[0] in TOOLCHAIN for name in _watcher.modules)
@@ -89,7 +101,7 @@ def toolchain_state(packages: Iterable[str] = ()) -> ToolchainState:
 def is_global_patched() -> bool:
     """Say whether foreign code stands under a module's own name, where an import could copy it."""
     snapshot = _watcher.snapshot()
-    return snapshot.has_foreign_code and any(
+    return any(
         snapshot.is_foreign(value)
         for module in _watcher.modules.values()
         for name, value in vars(module).items()
@@ -107,6 +119,8 @@ def importing_toolchain() -> Iterator[None]:
 
 
 def _has_code(module: object) -> bool:
-    """Leave out namespace packages, which merely looking for a submodule imports."""
-    namespace = getattr(module, "__dict__", None)
-    return namespace is not None and not ("__path__" in namespace and not namespace.get("__file__"))
+    """Leave out empty packages, which merely looking for a submodule imports."""
+    members = getattr(module, "__dict__", {}).items()
+    return any(
+        not name.startswith("__") and type(value) is not types.ModuleType for name, value in members
+    )

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 
 from harness import Case, Input, Result, Verdict
-from harness.core.heavy_imports import heavy_imports
 from harness.core.toolchain import toolchain
 from harness.core.verdicts import Failure, Stage
 from harness.graphs.fx import DELEGATE_CALL
 from harness.graphs.operator_classes import UNROUNDED
 from harness.graphs.tensors import dtype_name, leaves, with_leaves
 from harness.lowering.queries import ListOperators, PassesEdgeCheck
+from harness.lowering.toolchain_state import importing_toolchain
 from harness.suites.dtypes.calls import Call, Dtype, Index, Scalar, Tensor
 from harness.suites.dtypes.declines import Decline, find_decline
 from harness.suites.dtypes.edges import edges
@@ -68,7 +68,7 @@ class Binding:
         ]
         # oneDNN takes over by what the processor can do, and accepts other dtypes than ATen does.
         with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-            return self._operator(torch.ops.aten)(**with_leaves(self.arguments, filled))
+            return _operator(torch.ops.aten, self.overload)(**with_leaves(self.arguments, filled))
 
     @functools.cached_property
     def facts(self) -> Facts:
@@ -88,10 +88,7 @@ class Binding:
         return Facts(None, refusal, any(self._contract_allows((dtype,)) for dtype in DTYPES), False)
 
     def _contract_allows(self, results: tuple[torch.dtype, ...]) -> bool:
-        with heavy_imports():
-            from executorch.exir.dialects._ops import ops as exir_ops
-
-        schema = self._operator(exir_ops.edge.aten)._schema
+        schema = _edge_schema(self.overload)
         found = {
             name: list(map(_dtype_of, leaves([value]))) for name, value in self.arguments.items()
         }
@@ -104,9 +101,19 @@ class Binding:
             for dtypes in itertools.product(*named.values())
         )
 
-    def _operator(self, namespace: Any) -> Any:
-        name, _, overload = self.overload.partition(".")
-        return getattr(getattr(namespace, name), overload or "default")
+
+def _operator(namespace: Any, overload: str) -> Any:
+    name, _, suffix = overload.partition(".")
+    return getattr(getattr(namespace, name), suffix or "default")
+
+
+@functools.cache
+def _edge_schema(overload: str) -> Any:
+    # ExecuTorch keeps each operator that is looked up, which would look like a change to it.
+    with importing_toolchain():
+        from executorch.exir.dialects._ops import ops
+
+        return _operator(ops.edge.aten, overload)._schema
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import torch
 from harness import Tester, VerdictError, check
 from harness.lowering.snapshot import Snapshot
 from tests.modules import Call, randn
-from tests.support import ROOT
+from tests.support import BIN, ROOT, run
 
 
 def add():
@@ -151,6 +151,14 @@ with mock.patch.object(XNNPACKQuantizer, "SUPPORTED_PATTERNS", []):
     cached, changed = in_a_new_process(code, entries.parent)
     assert cached == ["pass", ["cache", "no_batch_norm_patterns"], fast[2]]
     assert changed == ["lowering_error", [], None]
+
+
+def test_the_suites_own_imports_leave_the_toolchain_untouched(tmp_path):
+    cases = "[abs-float32-cpu or [neg-int32-cpu or add_relu-xnnpack_int8"
+    done = run(BIN / "pytest", "-k", cases, f"--report={tmp_path}", cwd=ROOT)
+    assert done.returncode == 0, done.stdout
+    last = json.loads((tmp_path / "results.jsonl").read_text().splitlines()[-1])
+    assert "no_batch_norm_patterns" in last["shortcuts"]
 
 
 SOURCE = """
