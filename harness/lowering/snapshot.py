@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import hashlib
+import io
 import itertools
 import operator
 import re
@@ -108,6 +109,9 @@ class Snapshot:
             value = stack.pop()
             if type(value) in _PLAIN:
                 words.append(repr(value))
+            elif issubclass(type(value), io.IOBase):
+                # Vela keeps sys.stdout as a default argument, and pytest replaces that.
+                words.append("stream")
             elif seen := numbers.get(id(value)):
                 words.append(seen[0])
             else:
