@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from harness.core.installed import in_site_packages
 from harness.core.settings import Settings
 from harness.plugin.options import DEFAULT_TIER, Run
 from harness.plugin.remote import is_remote_worker
@@ -114,7 +115,8 @@ class ItemRecorder(Recorder):
         words = ["pytest", test]
         # Only `etconform run` has no configuration file. It takes these ids from any folder.
         if str(config.inipath) == os.devnull:
-            installed = path.is_relative_to(config.rootpath)
+            root = config.rootpath
+            installed = path.is_relative_to(root.parent if in_site_packages(str(root)) else root)
             words = ["etconform", "run", self._item.nodeid if installed else test]
         if Path(sys.prefix) == here / ".venv" and (here / "run").is_file():
             words.insert(0, "./run")

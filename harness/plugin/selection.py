@@ -2,6 +2,7 @@
 
 import sys
 from fnmatch import fnmatchcase
+from pathlib import Path
 from types import ModuleType
 
 import pytest
@@ -15,6 +16,22 @@ SUITE_MARK = "etconform_suite"
 def pytest_configure(config: pytest.Config) -> None:
     """Declare the mark that `harness.suite` puts on its tests."""
     config.addinivalue_line("markers", f"{SUITE_MARK}: a test made by harness.suite")
+
+
+def pytest_pycollect_makemodule(
+    module_path: Path, parent: pytest.Collector
+) -> pytest.Module | None:
+    """Give a vendor's installed suite ids that start with its package's name.
+
+    Installed, the root of a run is `harness` itself, so that our ids are as in a checkout. pytest
+    would name the suites of the packages beside it by their bare files.
+    """
+    root = parent.config.rootpath
+    is_beside = module_path.is_relative_to(root.parent) and not module_path.is_relative_to(root)
+    if root != Path(__file__).parents[1].resolve() or not is_beside:
+        return None
+    name = module_path.relative_to(root.parent).as_posix()
+    return pytest.Module.from_parent(parent, path=module_path, nodeid=name)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
