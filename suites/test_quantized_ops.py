@@ -163,6 +163,7 @@ ARITHMETIC = [
     full("add_rank0", "add", torch.add, ROWS, Input(())),
     full("add_nhwc", "add", torch.add, NHWC_IMAGE, NHWC_IMAGE),
     op("add_int32", "add dtype_int32", torch.add, WORDS, WORDS),
+    op("add_int8_to_float", "cpu_kernel", torch.add, BYTES, TIES),
     op("sub", "sub", torch.sub, ROWS, ROWS),
     full("sub_unequal_scales", "sub", torch.sub, FAINT, STRONG),
     op("mul_broadcast", "mul", torch.mul, IMAGE, Input((1, 6, 1, 1)), on_variants=True),
@@ -204,7 +205,14 @@ PRODUCTS = [
         tier="full",
     ),
     layer("linear_one_row", "linear", lambda: nn.Linear(64, 40), Input((1, 64)), tier="full"),
-    layer("linear_relu", "linear relu", lambda: nn.Sequential(nn.Linear(24, 17), nn.ReLU()), ROWS),
+    # With 16-bit activations zero is mid-range, so only a clamp keeps the output from going below.
+    layer(
+        "linear_relu",
+        "linear relu",
+        lambda: nn.Sequential(nn.Linear(24, 17), nn.ReLU()),
+        ROWS,
+        on_variants=True,
+    ),
     layer("linear_twice", "linear", twice(lambda: nn.Linear(8, 8)), Input((2, 8))),
     op("bmm", "bmm", torch.bmm, Input((2, 5, 12)), Input((2, 12, 7))),
     layer(
