@@ -404,6 +404,7 @@ MOVEMENT = [
         lambda x: fn.pad(x, (1, 2, 0, 1), value=0.5),
         Input((1, 3, 4, 5), channels_last=True),
     ),
+    op("to_nhwc", "cpu_kernel", lambda x: x.to(memory_format=torch.channels_last) + 1, IMAGE),
     op("permute", "permute", lambda x: x.permute(0, 3, 1, 2).contiguous(), IMAGE),
     full("reshape", "reshape", lambda x: x.reshape(2, 1, 60), ROWS),
     op(
