@@ -9,7 +9,10 @@ from torch import nn
 from torch.nn import functional as fn
 
 from harness import Case, Input, suite
+from harness.core.verdicts import Failure, Stage, Verdict
+from harness.programs.pte import read_methods
 from harness.suites.parts import Function, trained_norm
+from harness.testing.chain import Chain
 
 quantized = torch.ops.quantized_decomposed
 
@@ -113,6 +116,18 @@ def of_both_signs(operator: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, y: (operator(x, y), operator(x, -y))
 
 
+def keeping_channels_last(chain: Chain) -> None:
+    """Require the program to take its input in the layout that it was exported with.
+
+    Inputs are fed in whatever layout a program states, so its outputs cannot show a lost one.
+    """
+    program = chain.export().to_edge().partition().to_executorch().program
+    order = read_methods(program)["forward"].inputs[0].spec.dim_order
+    if order != (0, 2, 3, 1):
+        message = f"The program takes a channels-last input in the dim order {order}"
+        raise Failure(Verdict.LOWERING_ERROR, message, stage=Stage.TO_EXECUTORCH)
+
+
 QUANTIZE = [
     *(
         prequantized(
@@ -205,7 +220,6 @@ PRODUCTS = [
         tier="full",
     ),
     layer("linear_one_row", "linear", lambda: nn.Linear(64, 40), Input((1, 64)), tier="full"),
-    # With 16-bit activations zero is mid-range, so only a clamp keeps the output from going below.
     layer(
         "linear_relu",
         "linear relu",
@@ -311,6 +325,13 @@ FUSIONS = [
         ),
         IMAGE,
     ),
+    # The ReLU shares a scale with negative values, so only a clamp keeps its output above zero.
+    layer(
+        "conv_relu_cat",
+        "conv2d relu cat",
+        lambda: Function(lambda conv, x: torch.cat([conv(x), x], 1), conv_block(nn.ReLU)()),
+        IMAGE,
+    ),
     layer(
         "residual",
         "conv2d add",
@@ -404,7 +425,7 @@ MOVEMENT = [
         lambda x: fn.pad(x, (1, 2, 0, 1), value=0.5),
         Input((1, 3, 4, 5), channels_last=True),
     ),
-    op("to_nhwc", "cpu_kernel", lambda x: x.to(memory_format=torch.channels_last) + 1, IMAGE),
+    op("input_stays_nhwc", "cpu_kernel", torch.relu, NHWC_IMAGE, stages=keeping_channels_last),
     op("permute", "permute", lambda x: x.permute(0, 3, 1, 2).contiguous(), IMAGE),
     full("reshape", "reshape", lambda x: x.reshape(2, 1, 60), ROWS),
     op(
