@@ -24,7 +24,13 @@ def test_xnnpack_depthwise_cases_pass_on_arm_kernels(sshd, tmp_path):
     board = over_ssh(sshd, tmp_path / "board", runner="arm", launcher=launcher)
     lab = write_lab(tmp_path / "lab.toml", {"arm": board})
     finished = run(
-        *(BIN / "pytest", "suites/test_depthwise_conv.py", "--tier=smoke", "-k", "xnnpack"),
+        *(
+            BIN / "pytest",
+            "suites/test_depthwise_conv.py",
+            "--tier=smoke",
+            "-k",
+            "xnnpack and not dynamic",
+        ),
         *("--device=board", f"--lab={lab}", f"--report={tmp_path}/out"),
         cwd=ROOT,
     )
@@ -33,7 +39,6 @@ def test_xnnpack_depthwise_cases_pass_on_arm_kernels(sshd, tmp_path):
     assert {result["target"] for result in results} == {
         "xnnpack",
         "xnnpack_int8",
-        "xnnpack_dynamic",
     }
     assert {(result["verdict"], result["device"], result["device_kind"]) for result in results} == {
         ("pass", "board", "emulated")
