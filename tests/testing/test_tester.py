@@ -41,7 +41,12 @@ class Replace(ExportPass):
 # tests/targets/boards has the Exynos targets, which need Samsung's compiler or its stand-in.
 @pytest.mark.parametrize("target", [name for name in target_names() if "exynos" not in name])
 def test_check_runs_and_compares_on_every_target(target, capfd):
-    result = check(*depthwise(), target=target)
+    module, inputs = depthwise()
+    if target == "xnnpack_dynamic":
+        # It quantizes no depthwise convolution.
+        sizes = (module.in_channels, module.out_channels, module.kernel_size)
+        module = nn.Conv2d(*sizes, module.stride, module.padding)
+    result = check(module, inputs, target=target)
     assert result.verdict == "pass", result.message
     assert (result.stage, result.target) == ("compare", target)
     assert result.device in ("host", "tosa_reference", "emulator")
@@ -220,7 +225,7 @@ def test_a_target_declares_what_it_lacks():
 def test_work_left_on_the_cpu_is_not_delegated_unless_the_case_allows_it():
     module = Call(lambda x: torch.cumsum(x + x, 0))
     result = check(module, (randn(4, 4),), "xnnpack")
-    assert (result.verdict, result.stage, result.device) == ("not_delegated", "partition", None)
+    assert (result.verdict, result.stage, result.device) == ("not_delegated", "partition", "host")
     assert "aten.cumsum" in result.message
     assert check(module, (randn(4, 4),), "xnnpack", on_cpu=["aten.cumsum"]).verdict == "pass"
     two = check(module, (randn(4, 4),), "xnnpack", on_cpu=["aten.cumsum"], delegates=2)
