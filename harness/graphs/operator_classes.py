@@ -36,13 +36,15 @@ APPROXIMATED = {
     **dict.fromkeys(
         """
         acos acosh asin asinh atan atan2 atanh cos cosh erf exp expm1 log log10 log1p log2 pow
-        rsqrt sigmoid sin sinh sqrt tan tanh
+        rsqrt sigmoid sin sinh sqrt tan
         """.split(),  # noqa: SIM905
         0.0,
     ),
     "elu": 1.0,
     "gelu": 1.0,
     "logit": 1.0,
+    # As (1 - exp(-2x)) / (1 + exp(-2x)), which the TOSA reference model computes: near 0, 1 over 2.
+    "tanh": 0.5,
 }
 
 # Every output of these depends on a sum over many inputs, whatever its own size.

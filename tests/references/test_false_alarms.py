@@ -151,3 +151,7 @@ def test_a_stored_bundle_with_one_dynamic_scale_for_the_tensor_is_still_judged()
     assert outcome.verdict == "pass", outcome.message
     wrong = [input_set.expected[0].array * np.float32(1.03) for input_set in bundle.sets]
     assert judge(bundle, as_outputs(wrong)).verdict == "mismatch"
+
+
+def test_tanh_near_zero_may_be_computed_from_exponentials():
+    assert check(nn.Tanh(), torch.linspace(-0.01, 0.01, 200), "tosa_fp")
