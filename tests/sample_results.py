@@ -44,6 +44,6 @@ def saved_run(folder, *results, finished=True, content=None, **options):
 
 def saved(folder, *results):
     folder.mkdir(parents=True, exist_ok=True)
-    lines = "".join(each.model_dump_json() + "\n" for each in results)
+    lines = "".join(result.model_dump_json() + "\n" for result in results)
     (folder / "results.jsonl").write_text(lines, encoding="utf-8")
     return str(folder)

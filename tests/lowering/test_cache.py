@@ -70,7 +70,7 @@ def test_a_steps_arguments_are_in_its_key():
     def quantize(**arguments):
         return steps_key([Quantize(**arguments)])
 
-    keys = [quantize(calibration=each) for each in (None, [(randn(3),)], [(randn(3) + 1,)])]
+    keys = [quantize(calibration=data) for data in (None, [(randn(3),)], [(randn(3) + 1,)])]
     assert len({*keys, quantize(per_channel=False), None}) == 5
     assert quantize(quantizer=object()) is None
 
@@ -99,7 +99,7 @@ class Silent(Host):
     def run(self, job):
         outputs = super().run(job).output_sets
         return Execution(
-            tuple(tuple(Value(v.spec, bytes(len(v.data))) for v in each) for each in outputs)
+            tuple(tuple(Value(v.spec, bytes(len(v.data))) for v in values) for values in outputs)
         )
 
 
@@ -116,7 +116,7 @@ def test_a_damaged_entry_is_rebuilt(entries):
     for entry in entries.iterdir():
         entry.write_bytes(entry.read_bytes()[:-1])
     results = [check(nn.Tanh(), randn(5)) for _ in range(2)]
-    assert [(each.verdict, "cache" in each.shortcuts) for each in results] == [
+    assert [(result.verdict, "cache" in result.shortcuts) for result in results] == [
         ("pass", False),
         ("pass", True),
     ]
@@ -125,7 +125,9 @@ def test_a_damaged_entry_is_rebuilt(entries):
 def test_a_cache_that_cannot_be_written_only_costs_time(entries):
     entries.write_text("in the way")
     results = [check(nn.Tanh(), randn(5)) for _ in range(2)]
-    assert [(each.verdict, "cache" in each.shortcuts) for each in results] == [("pass", False)] * 2
+    assert [(result.verdict, "cache" in result.shortcuts) for result in results] == [
+        ("pass", False)
+    ] * 2
 
 
 def test_with_the_cache_off_it_is_neither_read_nor_written(entries):

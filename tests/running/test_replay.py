@@ -21,9 +21,11 @@ def test_saved_bundles_give_the_same_verdicts(tmp_path, capsys):
     run_pytest(make(tmp_path), "--save-bundles", "bundles")
     assert replay(tmp_path / "bundles", "--device=host", "--report", tmp_path / "out") == 1
     replayed = results(tmp_path / "out")
-    assert sorted(each["verdict"] for each in replayed) == ["mismatch"] + ["pass"] * 8
+    assert sorted(result["verdict"] for result in replayed) == ["mismatch"] + ["pass"] * 8
     assert f"[{len(CASES)}/{len(CASES)}]" in capsys.readouterr().out
-    (failure,) = [tmp_path / "out" / each["evidence"] for each in replayed if each["evidence"]]
+    (failure,) = [
+        tmp_path / "out" / result["evidence"] for result in replayed if result["evidence"]
+    ]
     assert replay(failure) == 1
     assert replay(failure, "--report", tmp_path / "out") == 2
     assert (tmp_path / "out/junit.xml").exists()
@@ -55,7 +57,7 @@ def test_an_infra_error_is_tried_twice_more(monkeypatch, tmp_path, faults, statu
     monkeypatch.setattr(Host, "run", loose)
     assert replay(V1 / "cpu-bundle", "--report", tmp_path) == status
     (result,) = results(tmp_path)
-    assert [each["verdict"] for each in result["earlier_attempts"]] == ["infra_error"] * 2
+    assert [attempt["verdict"] for attempt in result["earlier_attempts"]] == ["infra_error"] * 2
 
 
 def test_bad_input_is_refused_before_anything_runs(tmp_path, capsys, monkeypatch):

@@ -30,7 +30,7 @@ class Keeper(Recorder):
 
 def cell(name):
     overload = name.partition("-")[0]
-    return next(each for each in cells(overload, CALLS[overload]) if each.id == name)
+    return next(found for found in cells(overload, CALLS[overload]) if found.id == name)
 
 
 def test_every_overload_of_the_contract_is_called_or_left_out_with_a_reason():
@@ -40,7 +40,7 @@ def test_every_overload_of_the_contract_is_called_or_left_out_with_a_reason():
 
 @pytest.mark.parametrize("overload", CALLS)
 def test_eager_pytorch_accepts_some_cell_of_each_call(overload):
-    assert any(each.binding.facts.results for each in cells(overload, CALLS[overload]))
+    assert any(found.binding.facts.results for found in cells(overload, CALLS[overload]))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_declared_decline_that_is_delegated_is_judged(monkeypatch):
 )
 def test_lowering_tells_whether_forbidden_operands_are_cast(name, passes):
     forbidden = cell(name)
-    ones = tuple(torch.ones(each.shape, dtype=each.dtype) for each in forbidden.inputs)
+    ones = tuple(torch.ones(given.shape, dtype=given.dtype) for given in forbidden.inputs)
     assert not forbidden.binding.facts.allowed
     assert Tester(forbidden.module(), ones).export()._case_run.query(PassesEdgeCheck()) is passes
 
@@ -203,4 +203,4 @@ def test_inputs_reach_the_extremes_of_their_dtype(name, extremes):
 
 @pytest.mark.parametrize("name", ["add.Tensor-int32-int32", "_to_copy-float32-int8"])
 def test_no_extreme_is_tried_where_its_answer_is_undefined(name):
-    assert all(abs(edge) < 5 for each in cell(name).inputs for edge in each.edges)
+    assert all(abs(edge) < 5 for given in cell(name).inputs for edge in given.edges)

@@ -25,7 +25,7 @@ def test_inputs_stay_in_their_domain_and_reach_its_edges(dtype, low, high):
     *ordinary, extremes = examples(Input((200,), dtype=dtype, low=low, high=high))
     assert set(extremes.arguments[0].tolist()) == {low, 0, high}
     assert not torch.equal(ordinary[0].arguments[0], ordinary[1].arguments[0])
-    for (tensor,) in (each.arguments for each in ordinary):
+    for (tensor,) in (example.arguments for example in ordinary):
         assert tensor.dtype == dtype
         assert low <= tensor.min() < tensor.max() <= high
 
@@ -47,12 +47,12 @@ def test_a_faulty_case_is_refused(make, message):
 def test_the_depthwise_cover_holds_every_pair():
     rows = [
         {
-            **vars(each),
-            "batch": each.shape[0],
-            "channels": each.shape[1],
-            "multiplier": each.multipliers[0],
+            **vars(conv),
+            "batch": conv.shape[0],
+            "channels": conv.shape[1],
+            "multiplier": conv.multipliers[0],
         }
-        for each in depthwise.PAIRWISE
+        for conv in depthwise.PAIRWISE
     ]
     for first, second in itertools.combinations(depthwise.FACTORS, 2):
         wanted = set(itertools.product(depthwise.FACTORS[first], depthwise.FACTORS[second]))
