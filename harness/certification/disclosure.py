@@ -18,6 +18,7 @@ COPIED_FIELDS = frozenset(
         *("device", "device_kind", "verdict", "stage", "link", "differs_from", "expected"),
         *("program_sha256", "program_bytes", "operators", "delegates", "left_on_cpu", "shortcuts"),
         *("rules", "errors", "error_map", "timings", "counters", "evidence"),
+        *("layers", "first_departure", "accuracy", "memory", "estimates", "estimated_layer_cycles"),
     }
 )
 WITHHELD_MESSAGE = "The message is left out, since a tool or a device may have written it"

@@ -9,6 +9,8 @@ class Verdict(StrEnum):
     Attributes:
         PASS: The program ran, and every output met its rule.
         MISMATCH: The program ran, and an output did not meet its rule.
+        INCONCLUSIVE: A deep network ran, and its outputs neither clear the device nor accuse it.
+        DOES_NOT_FIT: The program needs more memory than the device has, or the lab file allows.
         NOT_DELEGATED: Work that the back end should have taken stayed on the CPU.
         LOWERING_ERROR: A stage of the toolchain refused the model.
         RUNTIME_ERROR: The runtime refused to load or run the program.
@@ -22,6 +24,8 @@ class Verdict(StrEnum):
 
     PASS = "pass"
     MISMATCH = "mismatch"
+    INCONCLUSIVE = "inconclusive"
+    DOES_NOT_FIT = "does_not_fit"
     NOT_DELEGATED = "not_delegated"
     LOWERING_ERROR = "lowering_error"
     RUNTIME_ERROR = "runtime_error"

@@ -19,6 +19,20 @@ class DeviceKind(StrEnum):
 
 
 @dataclass(frozen=True)
+class JobCall:
+    """How one of a job's input sets is run.
+
+    Attributes:
+        method: The name of the method to call.
+        continues: Whether the call finds the state that the call before it left. If not, the
+            program is loaded afresh for it, which starts a new scenario.
+    """
+
+    method: str = "forward"
+    continues: bool = False
+
+
+@dataclass(frozen=True)
 class Job:
     """A program and its inputs, as `Device.run` receives them.
 
@@ -26,11 +40,14 @@ class Job:
 
     Attributes:
         program: The bytes of the .pte file.
-        input_sets: For each run, the inputs of `forward`, flattened and in the program's dim order.
+        input_sets: For each run, the method's inputs, flattened and in the program's dim order.
         output_specs: For each input set, the spec that each output should have. It serves devices
             that return bytes without saying what they are.
         seed: A seed for anything that the device does at random.
         deadline: The seconds allowed for each run. The device must enforce it.
+        calls: For each input set, its method and whether it continues a scenario. It is empty
+            where each set is one call of `forward` on a freshly loaded program.
+        data: The .ptd files that hold the program's weights, by name without the suffix.
     """
 
     program: bytes
@@ -38,6 +55,8 @@ class Job:
     output_specs: tuple[tuple[Spec, ...], ...]
     seed: int
     deadline: float
+    calls: tuple[JobCall, ...] = ()
+    data: Mapping[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -79,11 +98,15 @@ class Device(ABC):
         name: The name that `--device` selects.
         link: The form of the model that is blamed when this device's outputs are wrong.
         on_request: Whether the device runs only when `--device` names it.
+        runs_scenarios: Whether `run` follows `Job.calls`. If not, a job with any is `unsupported`.
+        loads_data: Whether `run` loads `Job.data`. If not, a job with any is `unsupported`.
     """
 
     name: str
     link = Link.DEVICE
     on_request = False
+    runs_scenarios = False
+    loads_data = False
 
     @property
     @abstractmethod

@@ -9,6 +9,8 @@ from harness.core.values import Values
 from harness.judging.compare import QParams
 from harness.judging.rules import Rule, rule_named
 
+FORWARD = "forward"
+
 
 class Reference(StrEnum):
     """What a bundle may hold beside the expected outputs."""
@@ -35,6 +37,9 @@ class InputSet:
     # What a faultless device returns: the outputs of the last link before it.
     expected: Values
     references: Mapping[Reference, Values] = field(default_factory=dict)
+    method: str = FORWARD
+    # Whether the call finds the state that the set before it left, or a freshly loaded program.
+    continues: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class Bundle:
 
     program: bytes
     sets: tuple[InputSet, ...]
-    # One for each output.
+    # One for each output of `forward`.
     rules: tuple[OutputRule, ...]
     provenance: Provenance
     # The rule between the device and the TOSA graph, where the expected outputs are that graph's.
@@ -73,6 +78,14 @@ class Bundle:
     delegation_problem: str | None = None
     # Rules to judge by in place of the table's, such as an older must-pass list's. Never saved.
     rule_overrides: Mapping[str, Rule] = field(default_factory=dict)
+    # The rules of the other methods that the sets call.
+    method_rules: Mapping[str, tuple[OutputRule, ...]] = field(default_factory=dict)
+    # The .ptd files that hold the program's weights, by name without the suffix.
+    data: Mapping[str, bytes] = field(default_factory=dict)
+
+    def rules_of(self, method: str) -> tuple[OutputRule, ...]:
+        """Return the rule for each output of `method`."""
+        return self.rules if method == FORWARD else self.method_rules[method]
 
     def rule(self, name: str) -> Rule:
         """Return the rule that this bundle's outputs are held to under `name`."""

@@ -11,6 +11,27 @@ from harness.interfaces.device import DeviceKind
 from harness.judging.error_map import ErrorMap
 
 
+class Layer(Record):
+    """How one layer of a network fared, on the inputs that the device itself gave it.
+
+    Attributes:
+        module: The path of its module, such as `layer3.1.conv2`.
+        operator: What it computes, such as `conv2d`.
+        rule: The name of the rule that it was held to.
+        passed: Whether it met that rule.
+        error: The figures of its comparison, under the names that `Result.errors` uses.
+        noise: The RMS of the quantized graph's distance from the float model here, over the RMS
+            of the float model's values. None on a float target.
+    """
+
+    module: str
+    operator: str
+    rule: str
+    passed: bool
+    error: dict[str, int | float | None] = {}
+    noise: float | None = None
+
+
 class Result(Record):
     """The verdict on one case, on one target and device, with the facts behind it.
 
@@ -18,7 +39,7 @@ class Result(Record):
     comparison cannot be made.
     """
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     id: str
     suite: str
     case: str
@@ -53,6 +74,17 @@ class Result(Record):
     errors: dict[str, list[dict[str, int | float | None]]] = {}
     # Where the errors of a mismatch lie.
     error_map: ErrorMap | None = None
+    # Of a network that was judged layer by layer, and the module path of the first that failed.
+    layers: tuple[Layer, ...] = ()
+    first_departure: str | None = None
+    # The metric on held-out data, for `float_model`, `quantized_graph` and `device`.
+    accuracy: dict[str, float] = {}
+    # Bytes, read from the program: `constants`, `planned`, `scratch` and `fast_scratch`.
+    memory: dict[str, int] = {}
+    # The compiler's figures, such as `cycles`. They are never measurements.
+    estimates: dict[str, int | float] = {}
+    # The compiler's estimate of the cycles for each module path, in the order of execution.
+    estimated_layer_cycles: dict[str, int] = {}
     # What a suite adds of its own, such as what the dtype contract says.
     facts: dict[str, str | bool] = {}
     # Seconds for each stage.

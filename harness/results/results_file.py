@@ -17,7 +17,7 @@ from harness.results.result import Result
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 RESULTS_FILE = "results.jsonl"
 # Up to this length a line is parsed the quick way, which checks no limit.
 _USUAL_LINE_BYTES = 64 * limits.KIB

@@ -6,7 +6,7 @@ import traceback
 from harness.core.logs import shortened
 from harness.core.settings import mixed_seed
 from harness.core.verdicts import Failure, Verdict
-from harness.interfaces.device import Device, Execution, Job
+from harness.interfaces.device import Device, Execution, Job, JobCall
 from harness.judging.bundle import Bundle, Reference
 
 _MAX_MESSAGE_LENGTH = 16_384
@@ -19,13 +19,17 @@ def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
         Failure: Whatever went wrong in the device, even in a vendor's own code.
         MemoryError: This process has too little memory, which says nothing of the device.
     """
+    calls = tuple(JobCall(input_set.method, input_set.continues) for input_set in bundle.sets)
     job = Job(
         bundle.program,
         tuple(input_set.inputs for input_set in bundle.sets),
         tuple(tuple(value.spec for value in input_set.expected) for input_set in bundle.sets),
         mixed_seed(bundle.provenance.seed, bundle.program_sha256),
         deadline,
+        calls if any(call != JobCall() for call in calls) else (),
+        bundle.data,
     )
+    _require_abilities(job, device)
     try:
         if absent := device.missing():
             raise Failure(Verdict.NOT_RUN, f"The device '{device.name}' is not ready: {absent}")
@@ -41,6 +45,16 @@ def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
         message = f"The device '{device.name}' failed with {type(error).__name__}: {error}"
         message = shortened(message, _MAX_MESSAGE_LENGTH)
         raise Failure(Verdict.INFRA_ERROR, message, shortened(traceback.format_exc())) from error
+
+
+def _require_abilities(job: Job, device: Device) -> None:
+    if job.calls and not device.runs_scenarios:
+        lack = "makes one call of `forward` for each load, so it cannot run this case's calls"
+    elif job.data and not device.loads_data:
+        lack = "cannot load weights from a .ptd file"
+    else:
+        return
+    raise Failure(Verdict.UNSUPPORTED, f"The device '{device.name}' {lack}")
 
 
 def with_tosa_outputs(
