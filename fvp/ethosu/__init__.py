@@ -1,4 +1,4 @@
-"""An emulator of the Ethos-U55 and Ethos-U85 that executes the command streams Vela compiles.
+"""An emulator of the Ethos-U55, U65 and U85 that executes the command streams Vela compiles.
 
 `stream` decodes the commands into `operations`, and `machine` runs those with the arithmetic in
 `units`. `delegate` wraps both as ExecuTorch's back end does. As in Arm's manuals, the IFM and the

@@ -130,7 +130,7 @@ def _scale(scale: op.Scale | op.ChannelScales) -> str:
     if isinstance(scale, op.Scale):
         factor = f"{scale.multiplier} >> {scale.shift}"
     else:
-        factor = f"per channel with bias, {_span(scale.records)}"
+        factor = f"per channel with bias, {', '.join(map(_span, scale.records))}"
     point = f" {scale.double_rounding_point} bits lower" if scale.double_rounding_point else ""
     return f"{factor}, rounding {scale.rounding.name.lower()}{point}"
 

@@ -1,4 +1,4 @@
-"""What a command stream asks for, as plain data in which the two NPUs no longer differ."""
+"""What a command stream asks for, as plain data in which the NPUs no longer differ."""
 
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
@@ -106,7 +106,7 @@ UNIT_SCALE = Scale()
 class ChannelScales(NamedTuple):
     """One record of bias, multiplier and shift for each output channel."""
 
-    records: Span
+    records: tuple[Span, ...]  # for each core
     bias_bytes: int
     multiplier_bits: int
     rounding: Rounding
@@ -214,6 +214,7 @@ class WeightLayout(NamedTuple):
     microblock_depth: int
     sparse: bool
     fast: bool
+    cores: int
 
 
 class EncodedWeights(NamedTuple):

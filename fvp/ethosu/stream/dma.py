@@ -1,6 +1,6 @@
 """Decodes DMA transfers."""
 
-from fvp.ethosu.errors import StreamError
+from fvp.ethosu.errors import NotModelledError, StreamError
 from fvp.ethosu.operations import ON_CHIP, Dma, DmaIndices, DmaSide
 from fvp.ethosu.stream import fields
 from fvp.ethosu.stream.isa import Register
@@ -13,6 +13,10 @@ _INDEX_BYTES = 4
 
 def dma(registers: Registers, _parameter: int) -> Dma:
     """Decode the transfer that `registers` describe."""
+    if registers.npu.family == "u65" and (
+        registers[fields.DMA_DIMENSIONS_M1] or registers[fields.U65_DMA_DESTINATION_DIMENSIONS_M1]
+    ):
+        raise NotModelledError("the U65's strided transfers are not modelled")
     modes = _U85_DIMENSIONS if registers.is_u85 else _U55_DIMENSIONS
     dimensions = registers.choice(fields.DMA_DIMENSIONS_M1, modes, "DMA stride mode")
     source = _side(registers, fields.DMA_SOURCE, dimensions)

@@ -81,7 +81,11 @@ WEIGHT_STREAMS = tuple(
     for stream in range(4)
 )
 SCALE_REGION = Field(Register.SCALE_REGION, 0, 3)
-SCALE_LENGTH = Field(Register.SCALE_LENGTH, PAYLOAD, 20)
+SCALE_STREAMS = (
+    (Register.SCALE_BASE, Field(Register.SCALE_LENGTH, PAYLOAD, 20)),
+    (Register.WEIGHT2_BASE, Field(Register.WEIGHT2_LENGTH, PAYLOAD, 20)),
+)
+U65_CORES_M1 = Field(Register.PARALLEL_MODE, 0, 1)
 
 
 class KernelAxisFields(NamedTuple):
@@ -219,6 +223,7 @@ def _dma_port(name: str) -> DmaPort:
 DMA_SOURCE = _dma_port("SOURCE")
 DMA_DESTINATION = _dma_port("DESTINATION")
 DMA_DIMENSIONS_M1 = Field(Register.DMA_SOURCE_REGION, 9, 2)
+U65_DMA_DESTINATION_DIMENSIONS_M1 = Field(Register.DMA_DESTINATION_REGION, 9, 2)
 DMA_ROWS = Field(Register.DMA_ROWS)
 DMA_PLANES = Field(Register.DMA_PLANES)
 DMA_INDEX_REGION = Field(Register.DMA_INDEX_REGION, 0, 3)

@@ -1,4 +1,4 @@
-"""The opcodes of both NPUs. A code is the low half of a command's first word."""
+"""The opcodes of the NPUs. A code is the low half of a command's first word."""
 
 from enum import IntEnum
 
@@ -55,6 +55,7 @@ class Register(IntEnum):
     KERNEL_WIDTH_M1 = 0x120
     KERNEL_HEIGHT_M1 = 0x121
     KERNEL_STRIDE = 0x122
+    PARALLEL_MODE = 0x123
     ACCUMULATOR_FORMAT = 0x124
     ACTIVATION = 0x125
     ACTIVATION_MIN = 0x126
@@ -123,7 +124,7 @@ class Register(IntEnum):
     IFM2_STRIDE_C = LONG | 0x86
     WEIGHT1_BASE = LONG | 0x90
     WEIGHT1_LENGTH = LONG | 0x91
-    WEIGHT2_BASE = LONG | 0x92
+    WEIGHT2_BASE = LONG | 0x92  # on the U65, this pair locates the second core's scales
     WEIGHT2_LENGTH = LONG | 0x93
     WEIGHT3_BASE = LONG | 0x94
     WEIGHT3_LENGTH = LONG | 0x95
@@ -131,7 +132,14 @@ class Register(IntEnum):
     RESIZE_Y_STEP = LONG | 0x97
 
 
-_U55_ONLY = {Register.IFM_BUFFER_END, Register.IFM2_BUFFER_START, Register.IFM2_SCALAR}
+_U55_AND_U65_ONLY = {Register.IFM_BUFFER_END, Register.IFM2_BUFFER_START, Register.IFM2_SCALAR}
+_U65_ONLY = {Register.PARALLEL_MODE}
+_SECOND_CORE = {
+    Register.WEIGHT1_BASE,
+    Register.WEIGHT1_LENGTH,
+    Register.WEIGHT2_BASE,
+    Register.WEIGHT2_LENGTH,
+}
 _U85_ONLY = {
     Opcode.RESIZE,
     Opcode.BRANCH,
@@ -149,16 +157,13 @@ _U85_ONLY = {
     Register.DMA_INDEX,
     Register.DMA_INDEX_MAX,
     Register.DMA_INDEX_SKIP,
-    Register.WEIGHT1_BASE,
-    Register.WEIGHT1_LENGTH,
-    Register.WEIGHT2_BASE,
-    Register.WEIGHT2_LENGTH,
     Register.WEIGHT3_BASE,
     Register.WEIGHT3_LENGTH,
 }
 _ALL: list[Opcode | Register] = [*Opcode, *Register]
 
 COMMANDS: dict[str, dict[int, Opcode | Register]] = {
-    "u55": {int(code): code for code in _ALL if code not in _U85_ONLY},
-    "u85": {int(code): code for code in _ALL if code not in _U55_ONLY},
+    "u55": {int(code): code for code in _ALL if code not in _U85_ONLY | _U65_ONLY | _SECOND_CORE},
+    "u65": {int(code): code for code in _ALL if code not in _U85_ONLY},
+    "u85": {int(code): code for code in _ALL if code not in _U55_AND_U65_ONLY | _U65_ONLY},
 }

@@ -13,7 +13,6 @@ from fvp.ethosu.operations import (
     Pool,
     PoolMode,
     Shape,
-    Span,
     Start,
     Traversal,
     Upscale,
@@ -154,12 +153,10 @@ def _encoded_weights(
         microblock_depth=_microblock_depth(registers),
         sparse=sparse,
         fast=fast,
+        cores=registers.cores,
     )
-    region = registers[fields.WEIGHT_REGION]
-    streams = tuple(
-        Span(region, registers.address(base) if registers[length] else 0, registers[length])
-        for base, length in fields.WEIGHT_STREAMS[: 1 if fast else registers.npu.weight_decoders]
-    )
+    count = 1 if fast else layout.cores * registers.npu.weight_decoders
+    streams = registers.spans(fields.WEIGHT_REGION, fields.WEIGHT_STREAMS[:count])
     return EncodedWeights(streams, layout)
 
 

@@ -16,13 +16,11 @@ from fvp.ethosu.operations import (
     Rounding,
     Scale,
     Shape,
-    Span,
     Table,
 )
 from fvp.ethosu.stream import fields
 from fvp.ethosu.stream.feature_maps import feature_map
 from fvp.ethosu.stream.fields import ScaleFields
-from fvp.ethosu.stream.isa import Register
 from fvp.ethosu.stream.registers import Registers, meaning_of
 from fvp.ethosu.units.tables import table_bytes
 
@@ -93,11 +91,7 @@ def accumulator_scale(registers: Registers, accumulator_bits: int) -> Scale | Ch
     ofm_scale = fields.U85_OFM_SCALE if registers.is_u85 else fields.U55_OFM_SCALE
     if registers[fields.OFM_USES_SCALE_REGISTER]:
         return scale(registers, ofm_scale)
-    records = Span(
-        registers[fields.SCALE_REGION],
-        registers.address(Register.SCALE_BASE),
-        registers[fields.SCALE_LENGTH],
-    )
+    records = registers.spans(fields.SCALE_REGION, fields.SCALE_STREAMS[: registers.cores])
     mode = rounding(registers, ofm_scale)
     if not registers.is_u85:
         return ChannelScales(records, 5, 32, mode, 0)

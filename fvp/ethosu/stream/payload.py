@@ -4,13 +4,15 @@ import struct
 from enum import IntEnum
 
 from fvp.ethosu.errors import NotModelledError, StreamError
-from fvp.ethosu.npu import U55_SHARED_RAM_KIB, U85_WEIGHT_DECODERS, Npu
+from fvp.ethosu.npu import MAC_COUNTS, Family, Npu
 
 WORD_BYTES = 4
 
 _COP2_HEADER_WORDS = 7
 _COP2_VERSION = 1
 _COP2_COMMAND_ENTRY = 1
+# By the product code in the configuration word.
+_FAMILIES: dict[int, Family] = {0: "u55", 1: "u65", 2: "u85"}
 
 
 class Tag(IntEnum):
@@ -19,14 +21,6 @@ class Tag(IntEnum):
     CONFIGURATION = 1
     COMMANDS = 2
     FILLER = 5
-
-
-class Product(IntEnum):
-    """The configuration word's codes for the NPU families."""
-
-    U55 = 0
-    U65 = 1
-    U85 = 2
 
 
 def unpack_payload(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
@@ -82,11 +76,7 @@ def _words(payload: bytes, position: int, count: int, what: str) -> tuple[int, .
 
 
 def _configured_npu(word: int) -> Npu:
-    product, macs = word >> 28, 1 << (word & 0xF)
-    if product == Product.U55 and macs in U55_SHARED_RAM_KIB:
-        return Npu("u55", macs)
-    if product == Product.U85 and macs in U85_WEIGHT_DECODERS:
-        return Npu("u85", macs)
-    if product == Product.U65:
-        raise NotModelledError("the stream is for an Ethos-U65, which is not modelled")
-    raise StreamError(f"the configuration word {word:#010x} names no Ethos-U55 or Ethos-U85")
+    family, macs = _FAMILIES.get(word >> 28), 1 << (word & 0xF)
+    if family is None or macs not in MAC_COUNTS[family]:
+        raise StreamError(f"the configuration word {word:#010x} names no Ethos-U55, U65 or U85")
+    return Npu(family, macs)

@@ -1,11 +1,12 @@
 """The register file, as it stands when an operation starts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from fvp.ethosu.errors import NotModelledError, StreamError
 from fvp.ethosu.npu import Npu
-from fvp.ethosu.stream.fields import PAYLOAD, Field
+from fvp.ethosu.operations import Span
+from fvp.ethosu.stream.fields import PAYLOAD, U65_CORES_M1, Field
 from fvp.ethosu.stream.isa import Register
 
 Meaning = TypeVar("Meaning")
@@ -42,6 +43,14 @@ class Registers:
         self.is_u85 = npu.is_u85
         self.values = _Values()
 
+    @property
+    def cores(self) -> int:
+        """Return the number of cores that the stream has turned on."""
+        cores = self[U65_CORES_M1] + 1 if self.npu.family == "u65" else 1
+        if cores > self.npu.cores:
+            raise StreamError(f"the stream uses {cores} cores, and an {self.npu} has one")
+        return cores
+
     def enter_branch_target(self) -> None:
         """Forget everything, as Vela does, so that an operation means the same on every path."""
         self.values.clear()
@@ -63,6 +72,13 @@ class Registers:
         """Return the address in `register`: the payload, with the parameter's low byte above."""
         value = self.values[register]
         return value >> PAYLOAD | (value & 0xFF) << 32
+
+    def spans(self, region: Field, streams: Sequence[tuple[Register, Field]]) -> tuple[Span, ...]:
+        """Return where `streams` lie, each a base and a length. An empty one needs no base."""
+        return tuple(
+            Span(self[region], self.address(base) if self[length] else 0, self[length])
+            for base, length in streams
+        )
 
     def stride(self, register: Register) -> int:
         """Return the signed distance in bytes that `register` holds."""

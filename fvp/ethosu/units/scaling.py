@@ -24,13 +24,14 @@ def apply_scale(values: Values, scale: Scale) -> Values:
 
 def apply_channel_scales(values: Values, scales: ChannelScales, memory: Memory) -> Values:
     """Add each channel's bias to `values` and scale it, by the records `scales` in `memory`."""
-    channels = values.shape[2]
-    if scales.records.length < channels * RECORD_BYTES:
-        raise StreamError(
-            f"{scales.records.length} bytes of scales are too few for {channels} channels"
-        )
-    data = np.frombuffer(memory.read(scales.records), np.uint8, channels * RECORD_BYTES)
-    records = data.reshape(channels, RECORD_BYTES).astype(np.int64)
+    records = np.empty((values.shape[2], RECORD_BYTES), np.int64)
+    for core, span in enumerate(scales.records):
+        share = records[core :: len(scales.records)]
+        if span.length < share.size:
+            raise StreamError(
+                f"{span.length} bytes of scales are too few for {len(share)} channels"
+            )
+        share[...] = np.frombuffer(memory.read(span), np.uint8, share.size).reshape(share.shape)
     shift_byte = scales.bias_bytes + (scales.multiplier_bits + 7) // 8
     bias = wrap(_little_endian(records[:, : scales.bias_bytes]), 8 * scales.bias_bytes)
     multiplier = _little_endian(records[:, scales.bias_bytes : shift_byte])

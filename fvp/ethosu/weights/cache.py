@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fvp.ethosu import limits
-from fvp.ethosu.errors import StreamError
+from fvp.ethosu.errors import NotModelledError, StreamError
 from fvp.ethosu.npu import Npu
 from fvp.ethosu.operations import Traversal, WeightLayout
 from fvp.ethosu.weights.fast import decode_fast
@@ -45,6 +45,16 @@ def decode_weights(npu: Npu, streams: tuple[bytes, ...], layout: WeightLayout) -
     _require_within_limits(layout)
     shape = (layout.output_channels, layout.y.taps, layout.x.taps, layout.input_channels)
     weights = np.empty(shape, np.int16)
+    if layout.cores > 1:
+        if layout.block_depth % layout.cores:
+            raise NotModelledError("an odd block depth on two cores is not modelled")
+        for core, stream in enumerate(streams[: layout.output_channels]):
+            share = weights[core :: layout.cores]
+            alone = layout._replace(
+                output_channels=len(share), block_depth=layout.block_depth // layout.cores, cores=1
+            )
+            share[...] = decode_weights(npu, (stream,), alone)
+        return weights
     blocks = [
         weights[start : start + layout.block_depth]
         for start in range(0, layout.output_channels, layout.block_depth)

@@ -7,7 +7,7 @@ import numpy as np
 from fvp.ethosu import execute
 from fvp.ethosu.stream.isa import LONG, Opcode, Register
 
-CONFIGURATION_WORDS = {"u55": 0x00001807, "u85": 0x20000117}
+CONFIGURATION_WORDS = {"u55": 0x00001807, "u65": 0x10003008, "u85": 0x20000117}
 SCRATCH = 1
 ON_CHIP_FLAG = 1 << 8
 GLOBAL_SCALE = 1 << 8

@@ -246,4 +246,4 @@ ON_U85 = [
     gather,
     scatter,
 ]
-LAYERS = {"u55": ON_BOTH, "u85": ON_BOTH + ON_U85}
+LAYERS = {"u55": ON_BOTH, "u65": ON_BOTH, "u85": ON_BOTH + ON_U85}

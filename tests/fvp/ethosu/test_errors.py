@@ -61,6 +61,7 @@ FAULTS = [
     ("u55", {**WEIGHTS, "ifm_precision": 1 | 2 << 2}, CONVOLUTION, "cannot take int32 input"),
     ("u85", {**U85_WEIGHTS, "accumulator_format": 5 << 8}, CONVOLUTION, "has no microblock"),
     ("u85", {**WEIGHTS, "weight_format": 1}, (Opcode.DEPTHWISE, 0), "neither sparse nor"),
+    ("u65", {**WEIGHTS, "parallel_mode": 1}, CONVOLUTION, "an ethos-u65-256 has one"),
     ("u85", {**SCALES, "scale_length": 32}, MAX_POOL, "too few for 4 channels"),
 ]
 BEYOND_THE_EMULATOR = [
@@ -210,7 +211,9 @@ U55_WORD = CONFIGURATION_WORDS["u55"]
         (b"COP2" + struct.pack("<6I", 1, 16, 0, 1, 8, 36), "lengths in the COP2 header"),
         (b"COP1" + struct.pack("<I", 9), "undefined tag 9"),
         (b"COP1" + struct.pack("<2I", 2 | 1 << 16, 0), "no configuration"),
-        (pack_payload([0], 0x70000007), "names no Ethos-U55 or Ethos-U85"),
+        (pack_payload([0], 0x70000007), "names no Ethos-U55, U65 or U85"),
+        (pack_payload([0], 0x10003007), "names no Ethos-U55, U65 or U85"),
+        (pack_payload([Register.PARALLEL_MODE, 0], U55_WORD), "not a command of the ethos-u55"),
         (pack_payload([0, 0], U55_WORD)[:-1], "the command stream ends at 40"),
         (pack_payload([], U55_WORD), "offset 0x0000, end of stream: .* before its stop"),
         (pack_payload([Opcode.DMA_WAIT], U55_WORD), "offset 0x0004, end of stream"),
@@ -225,13 +228,14 @@ def test_faulty_payload(payload, message):
         execute(payload, {})
 
 
-@pytest.mark.parametrize(
-    ("payload", "message"),
-    [(b"COP2" + bytes(60), "COP2 version"), (pack_payload([0], 0x10003008), "U65")],
-)
-def test_payload_that_is_not_modelled(payload, message):
-    with pytest.raises(NotModelledError, match=message):
-        execute(payload, {})
+def test_payload_that_is_not_modelled():
+    with pytest.raises(NotModelledError, match="COP2 version"):
+        execute(b"COP2" + bytes(60), {})
+
+
+def test_strided_transfer_on_the_u65():
+    with pytest.raises(NotModelledError, match="DMA_START: the U65's strided transfers"):
+        Stream("u65").copy((SCRATCH, 0), (SCRATCH | 1 << 9, 16), 4).run()
 
 
 def test_public_names():

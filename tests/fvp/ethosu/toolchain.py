@@ -13,13 +13,17 @@ from ethosu.vela import vela
 from packaging.version import Version
 
 from fvp.ethosu.delegate import Delegate
+from fvp.ethosu.npu import MAC_COUNTS
 from tests.fvp.ethosu.blobs import delegate_blocks, pack_blob
 
 VELA_VERSION = Version(version("ethos-u-vela"))
 VELA_5_1 = VELA_VERSION.release[:2] == (5, 1)
-MAC_COUNTS = {"u55": (32, 64, 128, 256), "u85": (128, 256, 512, 1024, 2048)}
 MEMORY_MODES = ("Shared_Sram", "Sram_Only", "Dedicated_Sram")
-SYSTEMS = {"u55": "Ethos_U55_High_End_Embedded", "u85": "Ethos_U85_SYS_DRAM_Mid"}
+SYSTEMS = {
+    "u55": "Ethos_U55_High_End_Embedded",
+    "u65": "Ethos_U65_High_End",
+    "u85": "Ethos_U85_SYS_DRAM_Mid",
+}
 
 
 class Configuration(NamedTuple):
@@ -47,7 +51,7 @@ class Refused(Exception):
 def vela_arguments(configuration):
     system = SYSTEMS[configuration.family]
     if (configuration.family, configuration.memory_mode) == ("u55", "Dedicated_Sram"):
-        system = "Ethos_U65_High_End"  # the mode needs DRAM, which Vela's U55 systems lack
+        system = SYSTEMS["u65"]  # the mode needs DRAM, which Vela's U55 systems lack
     return [
         f"--accelerator-config=ethos-{configuration.family}-{configuration.macs}",
         "--config=Arm/vela.ini",
