@@ -84,5 +84,5 @@ test_quantizer = suite(
         parameters("linear_relu_per_tensor", "linear relu", linear_relu, (40, 24), False),
         parameters("conv_per_channel", "conv2d", lambda: nn.Conv2d(6, 8, 3), (1, 6, 13, 14), True),
     ],
-    targets=["xnnpack_int8", "tosa_int", "u55", "u85"],
+    targets=["xnnpack_int8", "tosa_int", "u55", "u65", "u85"],
 )

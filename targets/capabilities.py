@@ -29,6 +29,15 @@ def _lacks_all_but(features: str, reason: str) -> Lacks:
     return lambda feature: None if feature in offered else reason.format(feature)
 
 
+def _u55_subset(npu: str) -> dict[str, str]:
+    """Return the limits that Arm's partitioner sets for the U55 and the U65 alike."""
+    return (
+        _ARM
+        | _lacks_all("embedding eq ge gt upsample_bilinear2d where", f"The {npu} has no {{}}")
+        | {"wide_stride": f"The {npu} takes a stride above 3 only without padding and dilation"}
+    )
+
+
 XNNPACK = _lacks_all_but(
     """
     abs add avg_pool2d batch_norm bmm cat clamp conv1d conv2d conv_transpose2d div elu exp gelu
@@ -61,12 +70,9 @@ TOSA_FP = (
     )
     | {"narrow_integer_arithmetic": "TOSA 1.0 FP only moves and casts 8-bit and 16-bit integers"}
 ).get
-_U55 = (
-    _ARM
-    | _lacks_all("embedding eq ge gt upsample_bilinear2d where", "The Ethos-U55 has no {}")
-    | {"wide_stride": "The Ethos-U55 takes a stride above 3 only without padding and dilation"}
-)
+_U55 = _u55_subset("Ethos-U55")
 U55 = _U55.get
+U65 = _u55_subset("Ethos-U65").get
 U55_A16W8 = (_U55 | {"bmm": "The Ethos-U55 multiplies two activations only in int8"}).get
 _EXYNOS = (
     _CPU_KERNEL

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fvp.corstone.boards import BOARDS
 from harness.interfaces.backend import Backend
 from harness.interfaces.device import Device
 from harness.interfaces.target import Target
@@ -86,7 +87,7 @@ def _ethos_u(
     return Target(
         name,
         _backend("harness.targets.backends.arm", "EthosU", npu=npu, wide_activations=wide),
-        [Fvp(npu, configured.fvp), Emulator()],
+        [Fvp(npu, configured.fvp), Emulator()] if family in BOARDS else [Emulator()],
         {
             "npu": npu.accelerator,
             "memory_mode": npu.memory_mode,
@@ -131,6 +132,7 @@ xnnpack_dynamic = functools.partial(
 tosa_fp = functools.partial(_tosa, "tosa_fp", integer=False)
 tosa_int = functools.partial(_tosa, "tosa_int", integer=True)
 u55 = functools.partial(_ethos_u, "u55", "u55", capabilities.U55)
+u65 = functools.partial(_ethos_u, "u65", "u65", capabilities.U65)
 u85 = functools.partial(_ethos_u, "u85", "u85", capabilities.U85)
 u55_a16w8 = functools.partial(_ethos_u, "u55_a16w8", "u55", capabilities.U55_A16W8, wide=True)
 u85_a16w8 = functools.partial(_ethos_u, "u85_a16w8", "u85", capabilities.U85, wide=True)

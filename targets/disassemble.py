@@ -27,7 +27,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     if not starts:
         if not _PTE_MAGIC.match(program):
             raise UsageError(f"{path} is not an ExecuTorch program. Name a .pte file")
-        raise UsageError(f"{path} has no Ethos-U delegate. Lower it for a U55 or U85 target")
+        raise UsageError(f"{path} has no Ethos-U delegate. Lower it for the target u55, u65 or u85")
     for number, (start, end) in enumerate(itertools.pairwise([*starts, len(program)])):
         print(f"Delegate {number + 1} of {len(starts)}, at byte {start} of the file")
         try:

@@ -8,7 +8,6 @@ from typing import Literal
 
 from pydantic import StrictBool, StrictInt, field_validator
 
-from fvp.corstone.boards import BOARDS
 from harness.core.errors import UsageError, choices
 from harness.core.limits import LAB_FILE
 from harness.core.stored import Record, read_toml, validated
@@ -16,20 +15,45 @@ from harness.targets.boards.settings import BoardLab, BoardTable, ExynosTable, P
 
 FORMAT = 1
 
-_SYSTEM_CONFIGS = {
-    "u55": ("Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded"),
-    "u85": (
-        "Ethos_U85_SYS_DRAM_Mid",
-        "Ethos_U85_SYS_DRAM_Low",
-        "Ethos_U85_SYS_DRAM_High",
-        "Ethos_U85_SYS_Flash_Low",
-        "Ethos_U85_SYS_Flash_High",
+_SRAM_MODES = ("Shared_Sram", "Sram_Only")
+_DEDICATED_MODES = tuple(f"Dedicated_Sram{size}" for size in ("", "_256KB", "_384KB", "_512KB"))
+# Its other memory is flash, which cannot hold the scratch area.
+_U65_WITHOUT_DRAM = "Ethos_U65_Embedded"
+
+
+@dataclass(frozen=True)
+class _NpuChoices:
+    """What an `[npu.FAMILY]` table may say. The first system config is the default."""
+
+    mac_counts: tuple[int, ...]
+    memory_modes: tuple[str, ...]
+    system_configs: tuple[str, ...]
+    default_macs: int = 128
+    default_memory_mode: str = "Shared_Sram"
+
+
+_FAMILIES = {
+    "u55": _NpuChoices(
+        (32, 64, 128, 256), _SRAM_MODES, ("Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded")
     ),
-}
-_DEDICATED = ("", "_256KB", "_384KB", "_512KB")
-_MEMORY_MODES = {
-    "u55": ("Shared_Sram", "Sram_Only"),
-    "u85": ("Shared_Sram", "Sram_Only", *(f"Dedicated_Sram{size}" for size in _DEDICATED)),
+    "u65": _NpuChoices(
+        (256, 512),
+        _SRAM_MODES + _DEDICATED_MODES,
+        ("Ethos_U65_High_End", "Ethos_U65_Mid_End", "Ethos_U65_Client_Server", _U65_WITHOUT_DRAM),
+        default_macs=256,
+        default_memory_mode="Dedicated_Sram_384KB",
+    ),
+    "u85": _NpuChoices(
+        (128, 256, 512, 1024, 2048),
+        _SRAM_MODES + _DEDICATED_MODES,
+        (
+            "Ethos_U85_SYS_DRAM_Mid",
+            "Ethos_U85_SYS_DRAM_Low",
+            "Ethos_U85_SYS_DRAM_High",
+            "Ethos_U85_SYS_Flash_Low",
+            "Ethos_U85_SYS_Flash_High",
+        ),
+    ),
 }
 
 
@@ -68,8 +92,8 @@ class EthosLab:
 
 
 class _NpuSettings(Record):
-    macs: StrictInt = 128
-    memory_mode: str = "Shared_Sram"
+    macs: StrictInt | None = None
+    memory_mode: str | None = None
     system_config: str | None = None
 
 
@@ -114,8 +138,9 @@ def _read(path: Path | None) -> tuple[dict[str, EthosLab], BoardLab]:
 
 
 def _ethos_labs(file: _LabFile, folder: Path) -> dict[str, EthosLab]:
-    npus = {_known_name(f"npu.{key}", key, list(BOARDS)): table for key, table in file.npu.items()}
-    fvps = {_known_name(f"fvp.{key}", key, list(BOARDS)): table for key, table in file.fvp.items()}
+    families = list(_FAMILIES)
+    npus = {_known_name(f"npu.{key}", key, families): table for key, table in file.npu.items()}
+    fvps = {_known_name(f"fvp.{key}", key, families): table for key, table in file.fvp.items()}
     if len(npus) < len(file.npu) or len(fvps) < len(file.fvp):
         raise UsageError("a table is there twice, in different letter case. Remove one")
     return {
@@ -123,18 +148,26 @@ def _ethos_labs(file: _LabFile, folder: Path) -> dict[str, EthosLab]:
             _npu(family, npus.get(family, _NpuSettings())),
             _fvp(family, fvps.get(family, FvpSettings()), folder),
         )
-        for family in BOARDS
+        for family in families
     }
 
 
 def _npu(family: str, given: _NpuSettings) -> NpuConfig:
-    key, configs = f"npu.{family}", _SYSTEM_CONFIGS[family]
-    return NpuConfig(
+    key, known = f"npu.{family}", _FAMILIES[family]
+    configs = known.system_configs
+    mode = known.default_memory_mode if given.memory_mode is None else given.memory_mode
+    npu = NpuConfig(
         family,
-        _macs(f"{key}.macs", given.macs, family),
-        _known_name(f"{key}.memory_mode", given.memory_mode, _MEMORY_MODES[family]),
+        known.default_macs if given.macs is None else _macs(f"{key}.macs", given.macs, family),
+        _known_name(f"{key}.memory_mode", mode, known.memory_modes),
         _known_name(f"{key}.system_config", given.system_config or configs[0], configs),
     )
+    if npu.system_config == _U65_WITHOUT_DRAM and npu.memory_mode in _DEDICATED_MODES:
+        raise UsageError(
+            f"{key}: {npu.memory_mode} needs DRAM, and {npu.system_config} has none. "
+            f"Set memory_mode to {' or '.join(_SRAM_MODES)}"
+        )
+    return npu
 
 
 def _fvp(family: str, given: FvpSettings, folder: Path) -> FvpSettings:
@@ -148,12 +181,12 @@ def _fvp(family: str, given: FvpSettings, folder: Path) -> FvpSettings:
         _macs(f"{key}.firmware_macs", given.firmware_macs, family)
     if (mode := given.firmware_memory_mode) is not None:
         name = "firmware_memory_mode"
-        changes[name] = _known_name(f"{key}.{name}", mode, _MEMORY_MODES[family])
+        changes[name] = _known_name(f"{key}.{name}", mode, _FAMILIES[family].memory_modes)
     return given.model_copy(update=changes)
 
 
 def _macs(key: str, macs: int, family: str) -> int:
-    counts = BOARDS[family].mac_counts
+    counts = _FAMILIES[family].mac_counts
     if macs not in counts:
         known = ", ".join(map(str, counts))
         raise UsageError(f"{key}: no {family.upper()} has {macs} MACs. Choose from: {known}")

@@ -17,9 +17,10 @@ fast = false
 WANTED = NpuConfig("u85", 512, "Dedicated_Sram_384KB", "Ethos_U85_SYS_DRAM_Mid")
 
 
-def test_without_a_file_both_npus_have_128_macs_and_shared_sram():
+def test_without_a_file_each_npu_has_its_defaults():
     assert [(lab.npu.accelerator, lab.npu.memory_mode) for lab in read_lab(None).values()] == [
         ("ethos-u55-128", "Shared_Sram"),
+        ("ethos-u65-256", "Dedicated_Sram_384KB"),
         ("ethos-u85-128", "Shared_Sram"),
     ]
 
@@ -47,7 +48,9 @@ def test_it_reads_as_people_save_it(saved, tmp_path):
         ("[npu.u55]\nmacs = 512", "npu.u55.macs: no U55 has 512 MACs. Choose from: 32, 64"),
         ("[npu.u85]\nmac = 256", "npu.u85.mac: unknown key"),
         ('[npu.u85]\nmacs = "many"', "npu.u85.macs: Input should be a valid integer"),
-        ("[npu.u65]", "npu.u65: 'u65' is unknown"),
+        ("[npu.u75]", "npu.u75: 'u75' is unknown"),
+        ("[npu.u65]\nmacs = 128", "no U65 has 128 MACs. Choose from: 256, 512"),
+        ('[npu.u65]\nsystem_config = "Ethos_U65_Embedded"', "Set memory_mode to Shared_Sram or"),
         ('[npu.u85]\nmemory_mode = "SharedSram"', "Did you mean 'Shared_Sram'?"),
         ("[fvp.u85]\nfirmware_macs = 1", "fvp.u85.firmware_macs"),
         ("[npu.u85]\n[npu.U85]", "there twice"),
