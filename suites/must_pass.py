@@ -211,7 +211,7 @@ def _delegates(target: str) -> bool:
 
 
 def current_list(known: list[Entry]) -> dict[str, Any]:
-    """As it would be stored. It keeps whatever still holds of the `known` entries."""
+    """Return today's list as it would be stored, keeping what still holds of `known` entries."""
     built_in = distribution("etconform").entry_points.select(group="etconform.targets").names
     targets = [load_target(name, None) for name in sorted(built_in)]
     by_name = {(entry["test"], entry["case"]): entry for entry in known}

@@ -20,7 +20,7 @@ _MOBILENET_STAGES = (
 
 
 def settled(network: nn.Module, batch: torch.Tensor) -> nn.Module:
-    """Gives batch norms the statistics of real activations, as training would.
+    """Return `network` with its batch norms' statistics taken from `batch`, as in training.
 
     With their defaults the signal dies away within a few layers, and the outputs are the last bias.
     """
@@ -45,7 +45,7 @@ def _unit(
 
 
 def ds_cnn(channels: int = 64, words: int = 12) -> nn.Module:
-    """Keyword spotting on 49 frames of 10 coefficients."""
+    """Build DS-CNN, which spots one of `words` keywords in 49 frames of 10 coefficients."""
     layers = [nn.Conv2d(1, channels, (10, 4), 2, (5, 1)), nn.BatchNorm2d(channels), nn.ReLU()]
     for _ in range(4):
         layers += [*_unit(channels, channels, 3, groups=channels), nn.ReLU()]
@@ -82,7 +82,10 @@ def _inverted_residual(inputs: int, outputs: int, expansion: int, stride: int) -
 
 
 class TransformerBlock(nn.Module):
-    """Token and position embeddings, then one pre-norm block of attention and a GELU layer."""
+    """Token and position embeddings, then one pre-norm block of attention and a GELU layer.
+
+    It takes `length` tokens below `vocabulary`, and gives `width` features for each.
+    """
 
     def __init__(self, vocabulary: int, length: int, width: int = 32, heads: int = 4) -> None:
         super().__init__()

@@ -21,7 +21,10 @@ class Function(nn.Module):
 
 
 def trained_norm(norm: nn.Module) -> nn.Module:
-    """A new norm layer scales by one and adds zero, which would hide a wrong use of either."""
+    """Give `norm` random weights and statistics, and return it.
+
+    A new norm layer scales by one and adds zero, which would hide a wrong use of either.
+    """
     with torch.no_grad():
         for name, tensor in norm.state_dict().items():
             if name in ("weight", "running_var"):

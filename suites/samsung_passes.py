@@ -37,7 +37,7 @@ def quantize(module: nn.Module, samples: Iterable[Arguments], *, per_channel: bo
 
 
 def preprocess(module: nn.Module, sample: Arguments) -> tuple[ExportedProgram, GraphModule]:
-    """The edge program, and its graph after every pass that precedes Samsung's builders."""
+    """Return the edge program of `module`, and its graph as Samsung's builders would get it."""
     # A pass manager keeps the passes that it has run, so each transform gets a new one.
     exported = EnnPassManager().transform_for_export_pass(torch.export.export(module, sample))
     config = EdgeCompileConfig(_skip_dim_order=True, _check_ir_validity=False)
@@ -46,7 +46,7 @@ def preprocess(module: nn.Module, sample: Arguments) -> tuple[ExportedProgram, G
 
 
 class Annotated(Interpreter):
-    """Every value stays a float, on the grid that its node is annotated with."""
+    """Runs `graph` on `program`'s weights, in floats rounded as each node's annotation says."""
 
     def __init__(self, program: ExportedProgram, graph: GraphModule) -> None:
         super().__init__(graph)

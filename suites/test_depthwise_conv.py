@@ -65,7 +65,7 @@ class Depthwise:
         return nn.Sequential(*layers)
 
     def case(self, tier: str = "standard", *, on_variants: bool = True) -> Case:
-        """Make the case for `tier`."""
+        """Make the case for `tier`. Unless `on_variants`, variant targets take it only in full."""
         inputs = [Input(self.shape, channels_last=self.channels_last)]
         wide_stride = self.stride > 3 and (self.padding > 0 or self.dilation > 1)
         return Case(

@@ -36,12 +36,15 @@ def lookup(name: str, make: Callable[[], nn.Module], *inputs: Input, **options: 
 
 
 def tied() -> nn.Module:
-    """A language model's first and last layers share one table."""
+    """Build a lookup and a linear layer that share one table, as a language model's ends do."""
     return Function(lambda shared, x: fn.linear(shared(x), shared.weight), table())
 
 
 def packed(name: str, bits: torch.dtype, group: int, index_dtype: torch.dtype) -> Case:
-    """The table is stored in groups of integers, and one fused kernel looks them up."""
+    """Make a case whose table holds `bits` integers, with a scale for each `group` of them.
+
+    One fused kernel looks them up, by indices of `index_dtype`.
+    """
 
     def module() -> nn.Module:
         from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_

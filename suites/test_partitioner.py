@@ -29,7 +29,10 @@ def network() -> nn.Module:
 
 
 def mode(name: str, delegates: int, left: Mapping[str, int] | None = None, **options: Any) -> Case:
-    """`name` picks the partitioner. `left` counts the operators that must stay on the CPU."""
+    """Make a case for the partitioner `name` of `MODES`, which must make `delegates` calls.
+
+    `left` counts the operators that must stay on the CPU, and `options` go to the Case.
+    """
     counts = dict.fromkeys([*LINEARS, *SIGMOID, *ADD], 0) | dict(left or {})
 
     def stages(chain: Chain) -> None:
@@ -51,7 +54,7 @@ def mode(name: str, delegates: int, left: Mapping[str, int] | None = None, **opt
 
 
 def route(name: str, *, legacy: bool) -> Case:
-    """Make a case that checks which route of lowering draws the partitioner's warning."""
+    """Make a case that requires the partitioner to warn on the `legacy` route, and only there."""
 
     def stages(chain: Chain) -> None:
         chain.export().to_edge().partition(legacy_to_backend=legacy)

@@ -55,7 +55,7 @@ def embedding(dialect: str, shape: tuple[int, ...]) -> Case:
 
 
 class Twins(nn.Module):
-    """Eager PyTorch, and so the reference, gets one; export, and so the program, gets the other."""
+    """Calls `reference` in eager PyTorch, and `subject` under export and so in the program."""
 
     def __init__(self, reference: nn.Module, subject: Callable[..., Any]) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ class Twins(nn.Module):
 
 
 def check_insert_qdq(graph: GraphModule, inputs: Sequence[str], pairs: int) -> None:
-    """Require quantize steps at the graph's edges, and `pairs` changes of scale within."""
+    """Require quantize steps at the named `inputs`, at the outputs, and in `pairs` within."""
 
     def kind(node: Node) -> str:
         return family(node).partition("_")[0]
@@ -94,7 +94,11 @@ def insert_qdq(
     per_channel: bool | None = True,
     pairs: int = 0,
 ) -> Case:
-    """With `per_channel` None, the module holds its own quantize steps."""
+    """Make a case that runs Samsung's passes on the module that `make` builds.
+
+    They must leave `pairs` changes of scale. With `per_channel` None, the module holds its own
+    quantize steps.
+    """
 
     def module() -> nn.Module:
         if importlib.util.find_spec("executorch.backends.samsung._passes.enn_pass_manager") is None:
@@ -122,7 +126,7 @@ def depthwise(*after: nn.Module) -> nn.Module:
 
 
 def widening(x: torch.Tensor) -> Any:
-    """Between two operators, the values move from 8 bits to 16."""
+    """Return the sigmoid of the tanh of `x`, with a move from 8 bits to 16 between the two."""
 
     def on_grid(value: torch.Tensor, scale: float, dtype: torch.dtype) -> Any:
         grid = (scale, 0, torch.iinfo(dtype).min, torch.iinfo(dtype).max, dtype)

@@ -37,12 +37,12 @@ def layer(
 
 
 def op(name: str, needs: str, function: Callable[..., Any], *inputs: Input, **options: Any) -> Case:
-    """Make a case of a function without weights."""
+    """Make a case as `layer` does, of a `function` without weights."""
     return layer(name, needs, lambda: Function(function), *inputs, **options)
 
 
 def full(*arguments: Any, **options: Any) -> Case:
-    """Make the same, for the full tier only."""
+    """Make a case as `op` does, for the full tier only."""
     return op(*arguments, tier="full", **options)
 
 
@@ -69,7 +69,7 @@ def per_channel(
 def prequantized(
     name: str, needs: str, function: Callable[..., Any], *inputs: Input, **options: Any
 ) -> Case:
-    """The module holds its own quantize steps, and has integers at its edges."""
+    """Make a case as `op` does, of a `function` that holds its own quantize steps."""
     return op(
         name,
         needs,
@@ -87,7 +87,7 @@ def requantize_per_channel(x: torch.Tensor) -> Any:
 
 
 def add_integers(x: torch.Tensor, y: torch.Tensor) -> Any:
-    """Some of the sums saturate, and half of them are ties."""
+    """Return the quantized sum of `x` and `y`. Some sums saturate, and half of them are ties."""
     return quantize(dequantize(x, 0.25, 3) + dequantize(y, 0.125, -5), 0.25, 0)
 
 

@@ -67,7 +67,7 @@ class Archive:
         self.repeated = [name for name, n in Counter(e.filename for e in files).items() if n > 1]
 
     def read(self, name: str, limit: SizeLimit = PACKAGE_MEMBER) -> bytes:
-        """Unpack one file into memory. Raises UsageError if it is damaged or over `limit`."""
+        """Return the content of the file `name`. Raises UsageError if damaged or over `limit`."""
         limit.check(self.sizes[name], self.path / name)
         try:
             with self._zip.open(name) as file:

@@ -55,6 +55,12 @@ class Assessor:
     """Judges listed cases from their files, under the list's own limits.
 
     It takes each attempt's folder once. Those that no result names are left in `unclaimed`.
+
+    Args:
+        must_pass: The list.
+        sizes: The bytes of each file, by its path in the package.
+        read: Returns the content of one of those files.
+        waivers: The vendor's.
     """
 
     def __init__(
@@ -73,7 +79,7 @@ class Assessor:
                 self.unclaimed[found[1]][found[2]] = size
 
     def assess(self, listed: Listed, result: Result) -> Assessment:
-        """Decide how `result` counts. Raises UsageError if its files are past a size limit."""
+        """Return how `result` counts for the case `listed`. Raises UsageError past a size limit."""
         found = Assessment()
         for attempt in result.earlier_attempts:
             if attempt.verdict is not Verdict.INFRA_ERROR or attempt.earlier_attempts:

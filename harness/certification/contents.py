@@ -47,7 +47,7 @@ def require_a_package(archive: Archive) -> None:
 
 
 def file_problems(archive: Archive) -> Iterator[str]:
-    """Yield each file that is changed, missing, repeated or extra."""
+    """Yield each file that is changed, missing, repeated or extra. Raises UsageError on damage."""
     yield from (f"repeated: {name}" for name in archive.repeated)
     if CHECKSUMS not in archive.sizes:
         yield f"missing: {CHECKSUMS}"
@@ -84,7 +84,7 @@ def read_manifest(archive: Archive) -> Manifest:
 
 
 def require_small_manifest(data: bytes, where: str) -> None:
-    """Raise UsageError if the package's or a bundle's manifest has too many values."""
+    """Raise UsageError if the JSON `data` of the manifest at `where` has too many values."""
     _require_at_most(_value_count(data), limits.MAX_PACKAGE_MANIFEST_VALUES, "values", where)
 
 

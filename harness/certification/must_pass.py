@@ -100,7 +100,12 @@ def newest(target: str, tier: str) -> MustPass:
 
 
 def must_pass(version: int, target: str, tier: str) -> MustPass:
-    """Read one list's cases for `target`, up to `tier`. Raises UnlistedTarget if it has none."""
+    """Read the cases of the list `version` for `target`, up to `tier`.
+
+    Raises:
+        UnlistedTarget: It has none.
+        UsageError: The list is damaged or too new.
+    """
     stored = read_stored(version)
     known = {name for entry in stored["cases"] for name in entry["on"]}
     if target not in known:

@@ -54,7 +54,7 @@ class Submission:
 
 
 def pack(submission: Submission, folder: Path, package: Path) -> None:
-    """Write the package of the run in `folder`, with only what `disclosure` lets out.
+    """Zip the run of `submission` in `folder` as `package`, with what `disclosure` lets out.
 
     Raises:
         UsageError: Something has the name `package`. It is left alone, and so is the run.

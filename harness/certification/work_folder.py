@@ -49,7 +49,7 @@ def attempt_files(work: Path) -> dict[str, str]:
 
 
 def remove(work: Path) -> None:
-    """Delete the run's own files, and the folders that this leaves empty."""
+    """Delete the run's own files in `work`, and the folders that this leaves empty."""
     for name in [*attempt_files(work), *_RUN_FILES]:
         if not (work / name).is_symlink():
             (work / name).unlink(missing_ok=True)
@@ -62,7 +62,7 @@ def remove(work: Path) -> None:
 
 
 def keep(work: Path, package: Path) -> Path:
-    """Move the run to a new folder beside `package` that only its owner can read, and return it."""
+    """Move `work` to a new folder beside `package` that only its owner can read, and return it."""
     kept = Path(tempfile.mkdtemp(prefix=f"{package.name}.logs-", dir=package.parent))
     work.chmod(0o700)
     return work.replace(kept)

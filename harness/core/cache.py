@@ -110,6 +110,10 @@ class Store:
 
     Each entry starts with a checksum of its key and content. That shows damage, and tells our
     entries from any other file in the folder, which is never deleted.
+
+    Args:
+        folder: Where the entries lie.
+        limit: The most bytes to keep. The entries that were used longest ago go first.
     """
 
     def __init__(self, folder: Path, limit: int) -> None:

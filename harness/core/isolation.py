@@ -74,7 +74,7 @@ class Worker(Generic[State]):
         return self._stop.alive and not self._pipe.poll()
 
     def call(self, action: Callable[[State], Answer], deadline: float) -> Answer:
-        """Apply `action`, which must pickle, to the state, within `deadline` seconds.
+        """Return what `action`, which must pickle, makes of the state within `deadline` seconds.
 
         Raises:
             Failure: The action raised one, or the child died, hung or printed without end.

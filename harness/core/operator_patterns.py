@@ -7,7 +7,10 @@ _EDGE_CODE_PREFIX = "executorch_exir_dialects_edge__ops_"
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Match whole words: `aten.add` matches `aten.add.Tensor`, but not `aten.addmm.default`."""
+    """Return whether `pattern` matches whole words of the operator's `name`.
+
+    So `aten.add` matches `aten.add.Tensor`, but not `aten.addmm.default`.
+    """
     if pattern.startswith(_EDGE_CODE_PREFIX):
         spelled = pattern.removeprefix(_EDGE_CODE_PREFIX).rstrip("_")
         return f"{name.replace('.', '_')}_".startswith(f"{spelled}_")

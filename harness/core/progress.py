@@ -35,7 +35,7 @@ def progress_bar(total: int, what: str, unit: str) -> Iterator[Progress]:
 
 
 def with_progress(items: Collection[Item], what: str, unit: str) -> Iterator[Item]:
-    """Yield `items`, and show a `progress_bar` that counts them."""
+    """Yield `items`, and show a `progress_bar` labelled `what` that counts each as one `unit`."""
     with progress_bar(len(items), what, unit) as advance:
         for item in items:
             yield item

@@ -65,7 +65,11 @@ def write_atomically(path: Path, content: bytes | Iterable[str]) -> None:
 
 
 def decode(data: bytes, path: Path) -> str:
-    """Read UTF-8 text, with or without a byte-order mark, and with any kind of line end."""
+    """Decode `data` from UTF-8, with or without a byte-order mark, and with any line ends.
+
+    Raises:
+        UsageError: It is not UTF-8. The message names `path`.
+    """
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeError:
@@ -125,7 +129,7 @@ def _check_structure(text: str, path: Path, max_values: int) -> None:
 
 
 def refuse_newer(content: object, path: Path, newest_format: int) -> None:
-    """Raise UsageError if `content` was stored by a later release."""
+    """Raise UsageError if `content`, read from `path`, has a format above `newest_format`."""
     version = content.get("format") if isinstance(content, Mapping) else None
     if isinstance(version, int) and version > newest_format:
         raise UsageError(
@@ -135,7 +139,11 @@ def refuse_newer(content: object, path: Path, newest_format: int) -> None:
 
 
 def validated(model: type[Model], content: object, path: Path, newest_format: int) -> Model:
-    """Build `model` from a file's content. Raises UsageError, which names the first wrong keys."""
+    """Build `model` from the parsed `content` of the file `path`.
+
+    Raises:
+        UsageError: Its format is above `newest_format`, or it has wrong keys, which are named.
+    """
     refuse_newer(content, path, newest_format)
     _refuse_countless_errors(model, content, path)
     try:

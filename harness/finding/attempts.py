@@ -55,7 +55,7 @@ class ModelAttempt:
 
 
 class AttemptRecorder(Recorder):
-    """Supplies the settings, and keeps the latest result with its evidence in `kept`."""
+    """Supplies `settings` and any `identity`, and keeps the latest attempt in `kept`."""
 
     def __init__(self, settings: Settings, identity: Identity | None = None) -> None:
         # No model here is seen twice, so it would only fill the cache.
@@ -79,7 +79,7 @@ class AttemptRecorder(Recorder):
 
 
 def attempt(model: Model, setup: TargetSetup) -> ModelAttempt:
-    """Lower `model` through the Tester, run it and judge it. No verdict is raised."""
+    """Lower, run and judge `model` as `setup` says. Return the result, whatever its verdict."""
     recorder = AttemptRecorder(setup.settings)
     with recording(recorder), contextlib.suppress(VerdictError):
         tester = Tester(

@@ -59,7 +59,7 @@ def shrink_model(loaded: LoadedModel, setup: TargetSetup, minutes: float, out: P
 
 
 def shrink_case(found: SuiteCase, setup: TargetSetup, minutes: float, out: Path) -> bool:
-    """Shrink a suite's case, under its own settings, as `shrink_model` does a user's model."""
+    """Shrink the case `found` under its own settings. All else is as for `shrink_model`."""
     require_folder(out)
     case = found.case
     original = found.run(setup.target, setup.settings)

@@ -39,14 +39,14 @@ def package_digests() -> Content:
 
 
 def content_now(recorded: Content, root: Path) -> Content:
-    """Digest again what a run recorded. A package that it did not record gets None."""
+    """Digest again what a run `recorded`, under `root`. A package that it lacks gets None."""
     files = {name: _digest(root / name) for name in recorded if not name.startswith(PACKAGE_PREFIX)}
     packages = package_digests().items()
     return files | {name: digest if name in recorded else None for name, digest in packages}
 
 
 class ProjectFiles:
-    """Finds the files of the user's project that the tests depend on, and digests each once."""
+    """Finds the user's files that the tests depend on, and digests each once, by path in `root`."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

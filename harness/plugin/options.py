@@ -114,7 +114,7 @@ def any_given(config: pytest.Config) -> bool:
 
 
 def join_paths(config: pytest.Config, args: list[str]) -> list[str]:
-    """Rewrite `--report DIR` as `--report=DIR` wherever the value is a path, or soon will be."""
+    """Return `args` with `--report DIR` as `--report=DIR`, for each value that is a path."""
     registered = config.stash.get(_REGISTERED, [])
     ours = {f"--{name}" for name in registered if "metavar" in _OPTIONS[name]}
     joined: list[str] = []
@@ -165,7 +165,11 @@ def read(config: pytest.Config) -> Run:
 
 
 def recorded_options(config: pytest.Config, run: Run) -> dict[str, Any]:
-    """Return the options that decide a run's results, which `--resume` must find unchanged."""
+    """Return the options that decide a run's results, which `--resume` must find unchanged.
+
+    Raises:
+        UsageError: The lab file cannot be read.
+    """
     settings, here = run.settings, config.invocation_params.dir
     lab = settings.lab and hashlib.sha256(read_limited(settings.lab, LAB_FILE))
     return {

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @functools.cache
 def expectations_for(folder: Path) -> list["Expectation"]:
-    """Return the expectations for the tests in `folder`, reading their files only once."""
+    """Return `load_expectations(folder)`, reading the files only once. Raises UsageError."""
     from harness.results.expectations import load_expectations
 
     return load_expectations(folder)
@@ -71,7 +71,11 @@ class ItemRecorder(Recorder):
         return result
 
     def record_retried(self, result: "Result", evidence: Evidence) -> "Result":
-        """Save an attempt's files, or queue them if the report is written on another machine."""
+        """Save an attempt's files, or queue them if the report is written on another machine.
+
+        Returns:
+            The result, with its command to repeat it and any folder of evidence.
+        """
         result = result.model_copy(update={"repeat": self._repeat_command()})
         files = ResultFiles.of(result, evidence, self._run)
         if is_remote_worker(self._item.config):

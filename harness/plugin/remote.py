@@ -160,9 +160,15 @@ def check_worker(
 ) -> dict[str, Any]:
     """Check, on a worker, that the targets and devices are ready, and change to the tests' folder.
 
+    Args:
+        folder: pytest's root there, or None for the folder above the built-in suites.
+        targets: Those that the command line names.
+        devices: Likewise.
+        lab: The lab file's path there.
+        saves_bundles: Whether bundles are saved, so that an unnamed device need not be ready.
+
     Returns:
-        A `problem` in words, or else the `root` folder and the `setup` to compare. Without a
-        `folder`, the root is the one above the built-in suites.
+        A `problem` in words, or else the `root` folder and the `setup` to compare.
     """
     given = {"devices": devices} | ({"lab": Path(lab)} if lab else {})
     run = Run(targets, "", None, given, bundles=Path() if saves_bundles else None)

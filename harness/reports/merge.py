@@ -41,8 +41,10 @@ def merge_runs(
 ) -> Iterator[Result]:
     """Yield each result as it goes into the empty `folder` with its evidence, then write run.json.
 
+    `reader` reads the `runs`, and so learns their gaps. `progress` is told of the bytes read.
+
     Raises:
-        UsageError: Two runs have a result for the same case and device.
+        UsageError: A run is damaged, or two have a result for the same case and device.
     """
     seen: dict[tuple[str, str, str, str | None], list[_Origin]] = defaultdict(list)
     count = 0

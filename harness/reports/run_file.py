@@ -71,7 +71,11 @@ def read_run(folder: Path) -> RunFile | None:
 
 
 def read_journal(folder: Path) -> Iterator[EndedTest]:
-    """Yield the tests that have ended, leaving out a last line that a kill cut off."""
+    """Yield the tests that have ended, leaving out a last line that a kill cut off.
+
+    Raises:
+        UsageError: The journal is damaged, newer, too large, or a link out of the folder.
+    """
     path = file_within(folder, JOURNAL_FILE)
     for where, line in numbered_lines(path) if path else ():
         if line.endswith(b"\n"):

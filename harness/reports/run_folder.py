@@ -103,6 +103,13 @@ class RunFolder:
     A kill at any moment must leave a run that says it is unfinished and can be resumed. So
     run.json is marked finished last, and a test's line in the journal, which gives the number of
     its results, is written before them. `resume` keeps the tests whose results are all there.
+
+    Args:
+        path: The folder, which is made if it is absent.
+        options: Those that decide the results. `resume` must find them unchanged.
+
+    Raises:
+        UsageError: The folder holds someone else's files under our names, or another run has it.
     """
 
     def __init__(self, path: Path, options: Mapping[str, Any]) -> None:
@@ -191,7 +198,10 @@ class RunFolder:
         self._written += len(results)
 
     def close(self, *, finished: bool, gaps: Sequence[str] = ()) -> None:
-        """Write the reports and release the folder. `gaps` says what else the run lacks."""
+        """Write the reports and release the folder.
+
+        `finished` says whether every test has ended, and `gaps` what else the run lacks.
+        """
         with self._lock:
             self._save(finished=finished, results=self._written, gaps=tuple(gaps))
             shard = self._run.options.get("--shard")

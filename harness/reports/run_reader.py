@@ -76,7 +76,10 @@ class RunReader:
         return {str(part.options["--tier"]) for part in self._parts if "--tier" in part.options}
 
     def read(self, run: Path, progress: Progress | None = None) -> Iterator[Result]:
-        """Yield the results of a run, which counts towards `gaps` once the last is taken."""
+        """Yield the results of a run, which counts towards `gaps` once the last is taken.
+
+        `progress` is told of the bytes read. Raises UsageError if the run is absent or damaged.
+        """
         folder, stored = results_path(run).parent, run_file_of(run)
         seeds, kinds, count = set(), defaultdict(set), 0
         unfinished = stored is not None and not stored.finished and not stored.parts
@@ -155,7 +158,7 @@ class RunReader:
 
 
 def run_file_of(run: Path) -> RunFile | None:
-    """Read the run.json that describes a run's results. A copy under another name has none."""
+    """Return `read_run` for the folder of a run's results. A copy under another name has None."""
     path = results_path(run)
     return read_run(path.parent) if path.name == RESULTS_FILE else None
 

@@ -52,7 +52,7 @@ def markdown_table(heads: list[str], rows: list[list[str]]) -> str:
 
 
 def some_of(names: Iterable[str], most: int = 5) -> str:
-    """List the first few names, and say how many more there are."""
+    """List the first `most` of `names`, and say how many more there are."""
     listed = list(names)
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more

@@ -29,7 +29,7 @@ def is_worth_keeping(result: Result, evidence: Evidence) -> bool:
 
 
 def folder_name(result: Result, *, with_device: bool = True) -> str:
-    """Return a safe and unique folder name for a result's case, target and perhaps device."""
+    """Return a safe, unique folder name for a result's case, target and, `with_device`, device."""
     device = f"-{result.device or 'lowering'}" if with_device else ""
     case, where = (
         re.sub(r"[^\w.-]+", "_", text, flags=re.ASCII)

@@ -160,7 +160,7 @@ class _ExpectationFile(Record):
 
 
 def load_expectations(test_folder: Path) -> list[Expectation]:
-    """Read the expectations for the tests in a folder."""
+    """Read the expectations for the tests in a folder. Raises as `read_expectations` does."""
     return [entry for path in expectation_files(test_folder) for entry in read_expectations(path)]
 
 
@@ -204,7 +204,7 @@ def _require_known_names(expectation: Expectation, where: str) -> None:
 
 
 def apply_expectations(result: Result, expectations: Sequence[Expectation]) -> Result:
-    """Note on a result the expectation that covers it, if one does, and whether it was met."""
+    """Return `result` with the expectation that covers it, if any, and whether that was met."""
     covering = [expectation for expectation in expectations if expectation.covers(result)]
     # Where nothing ran, nothing was confirmed and nothing refuted.
     if not covering or result.verdict.is_skip:

@@ -40,7 +40,7 @@ def file_within(folder: Path, name: str) -> Path | None:
 
 
 def results_path(run: Path) -> Path:
-    """Find the results of a run, which is named by its folder or by the file itself."""
+    """Find the results of a run, named by its folder or the file. Raises UsageError if absent."""
     path = file_within(run, RESULTS_FILE) if run.is_dir() else run
     if path is None or not path.exists():
         raise UsageError(
@@ -51,6 +51,8 @@ def results_path(run: Path) -> Path:
 
 def numbered_lines(path: Path, progress: Progress | None = None) -> Iterator[tuple[str, bytes]]:
     """Yield each line that is not blank, after the words that name it in an error.
+
+    `progress` is told of the bytes that are read.
 
     Raises:
         UsageError: The file cannot be read, or it or a line is over its limit.
@@ -73,7 +75,11 @@ def numbered_lines(path: Path, progress: Progress | None = None) -> Iterator[tup
 
 
 def reading_progress(runs: Sequence[Path]) -> contextlib.AbstractContextManager[Progress]:
-    """Return a progress bar for reading `runs`. It gives the `progress` for `read_results`."""
+    """Return a progress bar for reading `runs`. It gives the `progress` for `read_results`.
+
+    Raises:
+        UsageError: One of them has no results.
+    """
     return progress_bar(sum(results_path(run).stat().st_size for run in runs), "Reading", "B")
 
 

@@ -199,7 +199,7 @@ class Cell(Case):
 
 
 def cells(overload: str, call: Call) -> Iterator[Cell]:
-    """Yield a cell for each combination of dtypes that the arguments in `call` can take."""
+    """Yield a cell of `overload` for each combination of dtypes that `call` can take."""
     slots = leaves(call)
     family = overload.partition(".")[0].removesuffix("_copy")
     for chosen in _combinations(slots):

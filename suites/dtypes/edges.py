@@ -20,7 +20,10 @@ _DEFINED_AT_EXTREMES = {
 
 
 def edges(slot: Tensor, dtype: torch.dtype, family: str, *, mixed: bool) -> tuple[float, ...]:
-    """Return the values worth trying in `slot`, for `dtype` and the operator `family`."""
+    """Return the values worth trying in `slot`, for `dtype` and the operator `family`.
+
+    `mixed` says whether the cell's operands differ in dtype.
+    """
     found: list[float] = []
     if dtype.is_floating_point:
         found += [*(tie for tie in _TIES if slot.low < tie < slot.high), *_SPECIAL.get(family, ())]

@@ -25,7 +25,10 @@ class PartitionReport:
 
 
 def examine_partition(tester: Tester, setup: TargetSetup) -> PartitionReport:
-    """Partition the tester's model again, in a child process that listens to the logs."""
+    """Partition the tester's model again in a child process, and return what its logs say.
+
+    The report is empty if that fails.
+    """
     with contextlib.closing(Worker("The partitioner", tester)) as worker:
         try:
             return worker.call(_examine, 4 * setup.settings.deadline)

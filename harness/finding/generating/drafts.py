@@ -20,8 +20,13 @@ class DoesNotFit(Exception):
 class Draft:
     """A graph under construction, whose every choice is drawn through Hypothesis.
 
-    Each call is run eagerly as it is added, so PyTorch works out the shapes. `offers` says whether
-    the target has a feature. A method raises DoesNotFit where it has no valid choice.
+    Each call is run eagerly as it is added, so PyTorch works out the shapes. A method that adds a
+    leaf or a call returns a Ref to it. Any method raises DoesNotFit where it has no valid choice.
+
+    Args:
+        draw: Hypothesis's function.
+        offers: Says whether the target has a feature.
+        dtype: That of every leaf.
     """
 
     def __init__(self, draw: st.DrawFn, offers: Callable[[str], bool], dtype: torch.dtype) -> None:
@@ -105,7 +110,7 @@ class Draft:
         return f"{stem}_{len(self._values)}"
 
     def graph(self, last: Ref, seed: int) -> Graph:
-        """Finish the graph, with `last` as its last output and `seed` for its values."""
+        """Return the finished graph, with `last` as its last output and `seed` for its values."""
         outputs = dict.fromkeys([*self.outputs, last.name])
         return Graph(tuple(self._leaves), tuple(self.calls), (), seed).edited(outputs=outputs)
 

@@ -71,7 +71,10 @@ class Source:
         return _block("def example():", [*lines, returned])
 
     def values(self, name: str, tensor: torch.Tensor, channels_last: bool) -> str:
-        """Write an expression for a tensor. Its values are spelled out only if none is private."""
+        """Write an expression for `tensor`, laid out as `channels_last` says.
+
+        If its values are private or many, they go into `data` under `name`.
+        """
         plain = tensor.dtype in (torch.float32, torch.int64, torch.int32, torch.bool)
         if plain and 0 < tensor.numel() <= _MOST_LITERALS and not self._graph.has_stored_values:
             dtype = "" if tensor.dtype is torch.float32 else f", dtype={tensor.dtype}"

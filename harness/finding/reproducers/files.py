@@ -51,7 +51,7 @@ def save_failure(folder: Path, graph: Graph, failure: ModelAttempt) -> None:
 
 
 def write_source(path: Path, text: str, source: Source) -> None:
-    """Write `text` to `path`, and add the tensors that it reads to the data file beside it."""
+    """Write `text` to `path`, and add the tensors of its `source` to the data file beside it."""
     path.write_text(text, encoding="utf-8")
     if source.data:
         data_file = path.with_name(DATA_FILE)

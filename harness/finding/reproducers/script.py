@@ -128,7 +128,10 @@ def make_script(graph: Graph, failure: ModelAttempt, setup: TargetSetup) -> Scri
 
 
 def reproduces(path: Path, result: Result, settings: Settings) -> bool:
-    """Run the script in a folder of its own, and say whether it fails as `result` did."""
+    """Run the script `path` in a folder of its own, and say whether it fails as `result` did.
+
+    `settings` gives it the lab file and the deadline.
+    """
     lab = {LAB_VARIABLE: str(settings.lab.resolve())} if settings.lab else {}
     with tempfile.TemporaryDirectory() as folder:
         try:
