@@ -1,6 +1,6 @@
-"""What differs between the Corstone-300 and the Corstone-320."""
+"""What differs between Arm's simulated platforms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 # The simulator cuts the guest's command line at about 256 characters.
@@ -19,6 +19,8 @@ class Corstone:
     binary: str
     mac_counts: tuple[int, ...]
     default_macs: int
+    # The SRAM that the NPU shares with the CPU.
+    sram_bytes: int
     # What comes before `ethosu.` and `cpu0.` in a parameter's name.
     subsystem: str
     # Parameters that turn the displays off and send the UART to standard output.
@@ -47,6 +49,7 @@ CORSTONE_300 = Corstone(
     binary="FVP_Corstone_SSE-300_Ethos-U55",
     mac_counts=(32, 64, 128, 256),
     default_macs=128,
+    sram_bytes=2 << 20,
     subsystem="",
     console=(
         "mps3_board.visualisation.disable-visualisation=1",
@@ -56,12 +59,22 @@ CORSTONE_300 = Corstone(
     ),
 )
 
+CORSTONE_300_U65 = replace(
+    CORSTONE_300,
+    name="corstone-300-u65",
+    npu="u65",
+    binary="FVP_Corstone_SSE-300_Ethos-U65",
+    mac_counts=(256, 512),
+    default_macs=512,
+)
+
 CORSTONE_320 = Corstone(
     name="corstone-320",
     npu="u85",
     binary="FVP_Corstone_SSE-320",
     mac_counts=(128, 256, 512, 1024, 2048),
     default_macs=256,
+    sram_bytes=4 << 20,
     subsystem="mps4_board.subsystem.",
     console=(
         "mps4_board.visualisation.disable-visualisation=1",

@@ -88,6 +88,25 @@ class Unit:
     faulty: bool = False
 
 
+@dataclass(frozen=True)
+class DeviceMemory:
+    """The sizes of a device's memories, in bytes. None stands for a size that is not known.
+
+    Attributes:
+        sram: All the SRAM that the board's NPU can reach.
+        fast_scratch: The part of it that the firmware reserves for a `Dedicated_Sram` program.
+        scratch_pool: The firmware's pool for a delegate's scratch, and for kernels' temporaries.
+        method_pool: The firmware's pool for planned tensors and the runtime's own structures.
+        program_pool: The room for the .pte file.
+    """
+
+    sram: int | None = None
+    fast_scratch: int | None = None
+    scratch_pool: int | None = None
+    method_pool: int | None = None
+    program_pool: int | None = None
+
+
 class Device(ABC):
     """Something that runs a program and returns its outputs, such as a board or a simulator.
 
@@ -122,6 +141,11 @@ class Device(ABC):
     def identity(self) -> Mapping[str, str]:
         """What the unit that took the latest job says of itself, such as its serial number."""
         return {}
+
+    @property
+    def memory(self) -> DeviceMemory:
+        """The sizes of the device's memories, as far as they are known."""
+        return DeviceMemory()
 
     @abstractmethod
     def missing(self) -> str | None:

@@ -32,7 +32,11 @@ VERDICTS = {
     Fault.BEYOND_FIRMWARE: Verdict.UNSUPPORTED,
 }
 # What ExecuTorch's setup_testing.sh builds its firmware for.
-_TEST_FIRMWARE = {"u55": (128, "Shared_Sram"), "u85": (128, "Dedicated_Sram_384KB")}
+_TEST_FIRMWARE = {
+    "u55": (128, "Shared_Sram"),
+    "u65": (256, "Dedicated_Sram_384KB"),
+    "u85": (128, "Dedicated_Sram_384KB"),
+}
 
 
 class Fvp(Device):
