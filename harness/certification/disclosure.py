@@ -17,7 +17,7 @@ COPIED_FIELDS = frozenset(
         *("format", "id", "suite", "case", "target", "seed", "settings", "toolchain", "facts"),
         *("device", "device_kind", "verdict", "stage", "link", "differs_from", "expected"),
         *("program_sha256", "program_bytes", "operators", "delegates", "left_on_cpu", "shortcuts"),
-        *("rules", "errors", "error_map", "timings", "counters", "evidence"),
+        *("rules", "errors", "error_map", "timings", "counters", "evidence", "delegated"),
         *("layers", "first_departure", "accuracy", "memory", "estimates", "estimated_layer_cycles"),
     }
 )

@@ -1,12 +1,15 @@
 """Reads FX graphs: which operators they hold, and what was left on the CPU."""
 
 import operator
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 from torch.fx import GraphModule, Node
+
+from harness.interfaces.backend import Rejection
 
 DELEGATE_CALL = "higher_order.executorch_call_delegate"
 
@@ -26,11 +29,22 @@ _QUANTIZER_STEPS = (*_ENTRY, *_EXIT, "quantized_decomposed.choose_qparams")
 
 
 @dataclass(frozen=True)
+class CpuCall:
+    """One operator call that stayed on the CPU, with any reasons that the partitioner gave."""
+
+    operator: str
+    module: str
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Delegation:
-    """How many delegate calls a lowered graph makes, and which operators it left on the CPU."""
+    """What a lowered graph delegates, and what it left on the CPU. These are fields of `Result`."""
 
     delegates: int
+    delegated: dict[str, int]
     left_on_cpu: tuple[str, ...]
+    why_on_cpu: tuple[CpuCall, ...]
 
 
 def operator_name(target: object) -> str:
@@ -73,10 +87,35 @@ def own_operators(module: GraphModule) -> tuple[str, ...]:
     return tuple(sorted({family(node) for node in own or calls(module)}))
 
 
-def delegation(module: GraphModule) -> Delegation:
-    """Count a lowered graph's delegate calls, and list the work that is outside them."""
-    left = [operator_name(node.target) for node in calls(module) if _is_work(node)]
-    return Delegation(operators(module).count(DELEGATE_CALL), tuple(left))
+def source_call(node: Node) -> tuple[str, str]:
+    """Return the module path and the name of the call that a node came from, or empty strings.
+
+    Both outlast decomposition, which gives the node another name and another operator.
+    """
+    path, _ = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
+    return path, (node.meta.get("torch_fn") or ("",))[0]
+
+
+def delegation(module: GraphModule, rejections: Iterable[Rejection] = ()) -> Delegation:
+    """Count the work in a lowered graph's delegates, and match the rest with `rejections`."""
+    by_source = defaultdict(list)
+    for rejection in dict.fromkeys(rejections):
+        by_source[rejection.source].append(rejection)
+    left = [
+        _cpu_call(node, by_source[source_call(node)]) for node in calls(module) if _is_work(node)
+    ]
+    delegated = Counter(
+        name
+        for delegate in lowered_modules(module)
+        for name in operators(delegate.original_module.graph_module)
+        if not name.startswith((*_BOOKKEEPING, *_QUANTIZER_STEPS))
+    )
+    return Delegation(
+        delegates=operators(module).count(DELEGATE_CALL),
+        delegated=dict(delegated),
+        left_on_cpu=tuple(call.operator for call in left),
+        why_on_cpu=tuple(left),
+    )
 
 
 def lowered_modules(module: GraphModule) -> list[Any]:
@@ -88,6 +127,15 @@ def computes_with_floats(module: GraphModule) -> bool:
     """Return whether any tensor in the graph is of a floating-point dtype."""
     values = (node.meta.get("val") for node in module.graph.nodes)
     return any(isinstance(value, Tensor) and value.is_floating_point() for value in values)
+
+
+def _cpu_call(node: Node, rejections: list[Rejection]) -> CpuCall:
+    name, (path, call) = operator_name(node.target), source_call(node)
+    reasons = [rejection.reason for rejection in rejections if rejection.operator == name]
+    if call and not reasons:
+        # An operator that is rejected is decomposed, so its parts have other names.
+        reasons = [f"{rejection.operator}: {rejection.reason}" for rejection in rejections]
+    return CpuCall(name, path, tuple(reasons))
 
 
 def _is_work(node: Node) -> bool:

@@ -18,6 +18,17 @@ class TosaGraphs:
     rule: str
 
 
+@dataclass(frozen=True)
+class Rejection:
+    """A partitioner's reason for not taking one node of a graph."""
+
+    # As in `aten.convolution.default`.
+    operator: str
+    # The call in the user's module that the node came from: its module's path, and its own name.
+    source: tuple[str, str]
+    reason: str
+
+
 class Backend:
     """The ExecuTorch objects that lower a model for one target.
 
@@ -77,6 +88,10 @@ class Backend:
     def partitioning(self) -> contextlib.AbstractContextManager[object]:
         """Return a context manager that is held while the delegates are compiled."""
         return contextlib.nullcontext()
+
+    def rejections(self) -> Sequence[Rejection]:
+        """Return the reasons that the partitioner gave during `partitioning`."""
+        return ()
 
     def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
         """Return the settings that the lowered modules `delegates` were really compiled for."""

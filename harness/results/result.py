@@ -32,6 +32,20 @@ class Layer(Record):
     noise: float | None = None
 
 
+class CpuWork(Record):
+    """One operator call that no back end took.
+
+    Attributes:
+        operator: Its name, as in `Result.left_on_cpu`.
+        module: The path of the module that makes the call. Empty for the model's own `forward`.
+        reasons: What the partitioner said, in its own words. Empty if it gave no reason.
+    """
+
+    operator: str
+    module: str
+    reasons: tuple[str, ...] = ()
+
+
 class Result(Record):
     """The verdict on one case, on one target and device, with the facts behind it.
 
@@ -63,6 +77,9 @@ class Result(Record):
     # The program's delegate calls, and the work that is outside them.
     delegates: int | None = None
     left_on_cpu: tuple[str, ...] = ()
+    # How many calls of each operator the delegates took, and why each of the others was left.
+    delegated: dict[str, int] = {}
+    why_on_cpu: tuple[CpuWork, ...] = ()
     # The savings that were made in lowering, such as `cache`.
     shortcuts: tuple[str, ...] = ()
     # The first link that broke, of a mismatch.

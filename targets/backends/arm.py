@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
@@ -18,7 +18,8 @@ from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from fvp.ethosu import EmulatorError
 from fvp.ethosu.blob import Blob
 from fvp.ethosu.stream.payload import unpack_payload
-from harness.interfaces.backend import Backend, TosaGraphs, joined_settings
+from harness.graphs.rejections import RejectionListener
+from harness.interfaces.backend import Backend, Rejection, TosaGraphs, joined_settings
 from harness.judging.rules import EXACT
 from harness.targets.backends import sources
 from harness.targets.backends.vela_inputs import VelaInputs
@@ -26,12 +27,28 @@ from harness.targets.devices.tosa_reference import TosaReference
 from harness.targets.lab import NpuConfig
 
 
-class Tosa(Backend):
-    """Lowers to TOSA graphs, in the integer or the floating-point profile."""
+class _ArmBackend(Backend):
+    """What Arm's back ends share, since Ethos-U's partitioner is built on TOSA's."""
 
     delegates = True
 
+    def __init__(self) -> None:
+        self._listener = RejectionListener(TOSAPartitioner.__module__)
+
+    def partitioning(self) -> contextlib.AbstractContextManager[object]:
+        """Return a context that collects the partitioner's reasons."""
+        return self._listener.listening()
+
+    def rejections(self) -> Sequence[Rejection]:
+        """Return the partitioner's first reason for each node that it rejected."""
+        return self._listener.rejections
+
+
+class Tosa(_ArmBackend):
+    """Lowers to TOSA graphs, in the integer or the floating-point profile."""
+
     def __init__(self, *, integer: bool) -> None:
+        super().__init__()
         self._integer = integer
         self._spec = TosaCompileSpec(f"TOSA-1.0+{'INT' if integer else 'FP'}")
 
@@ -48,12 +65,11 @@ class Tosa(Backend):
         return sources.tosa(integer=self._integer, per_channel=per_channel)
 
 
-class EthosU(Backend):
+class EthosU(_ArmBackend):
     """Lowers for `npu` through Vela, with int16 activations if `wide_activations` is set."""
 
-    delegates = True
-
     def __init__(self, npu: NpuConfig, *, wide_activations: bool) -> None:
+        super().__init__()
         self._npu = npu
         self._wide_activations = wide_activations
         self._spec = EthosUCompileSpec(
@@ -74,9 +90,11 @@ class EthosU(Backend):
         wide = self._wide_activations
         return sources.ethos_u(self._npu, wide_activations=wide, per_channel=per_channel)
 
-    def partitioning(self) -> contextlib.AbstractContextManager[object]:
-        """Return a context that records the TOSA graph which Vela gets for each delegate."""
-        return self._vela_inputs.watching()
+    @contextlib.contextmanager
+    def partitioning(self) -> Iterator[None]:
+        """Also record the TOSA graph which Vela gets for each delegate."""
+        with super().partitioning(), self._vela_inputs.watching():
+            yield
 
     def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
         """Return the NPU, memory mode and system config that `delegates` were compiled for."""

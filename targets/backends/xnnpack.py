@@ -1,6 +1,7 @@
 """XNNPACK in float, in static int8 and in dynamic int8."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
@@ -10,7 +11,8 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     get_symmetric_quantization_config,
 )
 
-from harness.interfaces.backend import Backend
+from harness.graphs.rejections import RejectionListener
+from harness.interfaces.backend import Backend, Rejection
 from harness.targets.backends import sources
 
 
@@ -22,6 +24,7 @@ class Xnnpack(Backend):
     def __init__(self, *, quantized: bool = False, dynamic: bool = False) -> None:
         self._quantized = quantized
         self._dynamic = dynamic
+        self._listener = RejectionListener("executorch.backends.xnnpack.partition")
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
         """Return the symmetric int8 quantizer, or None for float."""
@@ -48,6 +51,14 @@ class Xnnpack(Backend):
     def partitioner(self) -> Any:
         """Return XNNPACK's default partitioner."""
         return XnnpackPartitioner()
+
+    def partitioning(self) -> contextlib.AbstractContextManager[object]:
+        """Return a context that collects the partitioner's reasons."""
+        return self._listener.listening()
+
+    def rejections(self) -> Sequence[Rejection]:
+        """Return the partitioner's reasons. It gives none for an operator that it lacks."""
+        return self._listener.rejections
 
     def source(self, per_channel: bool | None) -> str:
         """Return this set-up as Python source."""
