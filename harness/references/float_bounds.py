@@ -45,10 +45,18 @@ class FloatBounds(Interpreter):
         super().__init__(self._program.graph_module)
         self._generator = torch.Generator().manual_seed(0)
 
-    def evaluate(self, arguments: tuple[Any, ...]) -> list[Traced]:
-        """Run the program on `arguments`, and return each output with its bound."""
+    def evaluate(
+        self, arguments: tuple[Any, ...], state: dict[str, Traced] | None = None
+    ) -> list[Traced]:
+        """Run the program on `arguments`, and return each output with its bound.
+
+        Args:
+            arguments: The module's arguments.
+            state: The buffers that earlier calls changed, by name. This call updates it.
+        """
+        state = {} if state is None else state
         signature = self._program.graph_signature
-        stored = {**self._program.state_dict, **self._program.constants}
+        stored = {**self._program.state_dict, **self._program.constants, **state}
         given = iter(leaves(cloned(arguments)))
         inputs = [
             next(given) if spec.target is None else stored[spec.target]
@@ -57,6 +65,9 @@ class FloatBounds(Interpreter):
         self._precision = None
         with torch.no_grad():
             outputs = self.run(*map(self._given, inputs), enable_io_processing=False)
+        for spec, output in zip(signature.output_specs, outputs, strict=True):
+            if spec.kind.name == "BUFFER_MUTATION":
+                state[str(spec.target)] = output
         return [
             output if isinstance(output, Traced) else without_error(output)
             for spec, output in zip(signature.output_specs, outputs, strict=True)
@@ -110,6 +121,8 @@ class FloatBounds(Interpreter):
         )
 
     def _given(self, value: Any) -> Traced:
+        if isinstance(value, Traced):
+            return value
         exact = without_error(value)
         if not self._in_half:
             return exact
