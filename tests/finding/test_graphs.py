@@ -7,11 +7,13 @@ import torch
 from torch import nn
 
 from harness import UsageError
-from harness.finding.attempts import Model
+from harness.core.settings import Settings
+from harness.finding.attempts import Model, TargetSetup
 from harness.finding.generating.generator import generate
 from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.source import build, pinned, runs_eagerly
 from harness.finding.graph_form.traits import traits
+from harness.finding.reproducers.case_file import features
 from harness.finding.shrinking.cuts import cuts
 from harness.finding.shrinking.simplifications import plainer, smaller
 from harness.graphs.tensors import cloned, leaves
@@ -108,3 +110,20 @@ def test_with_every_edit_kept_a_convolution_becomes_the_least_one(editor):
         assert traits(graph) == set()
     else:
         assert graph.elements == 3
+
+
+@pytest.mark.parametrize(
+    ("layer", "per_channel", "needs"),
+    [
+        (nn.Conv2d(4, 4, 3, groups=2), True, "conv2d"),
+        (nn.Conv2d(4, 8, 3, groups=4), False, "conv2d one_channel_groups per_tensor_weights"),
+        (nn.Conv2d(4, 4, 3, padding="same"), None, "conv2d same_padding"),
+        (nn.Conv2d(4, 4, 3, stride=4), None, "conv2d"),
+        (nn.Conv2d(4, 4, 3, stride=4, padding=1), None, "conv2d wide_stride"),
+        (nn.ConvTranspose2d(4, 4, 3), None, "conv_transpose2d"),
+        (nn.ConvTranspose2d(4, 4, 3, groups=4), None, "conv_transpose2d grouped_transposed"),
+    ],
+)
+def test_a_written_case_needs_what_the_suites_own_would(layer, per_channel, needs):
+    graph = capture(Model(layer, (torch.randn(1, 4, 9, 9),)))
+    assert features(graph, TargetSetup("u85", Settings(), per_channel)) == set(needs.split())

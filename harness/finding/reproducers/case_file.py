@@ -2,15 +2,17 @@
 
 import re
 import textwrap
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from harness.finding.attempts import ModelAttempt, TargetSetup
-from harness.finding.graph_form.graph import Graph, Leaf
-from harness.finding.graph_form.source import Source, literal
-from harness.finding.graph_form.traits import traits
+from harness.finding.graph_form.graph import Graph, GraphCall, Leaf
+from harness.finding.graph_form.source import Source, literal, pinned
+from harness.finding.graph_form.traits import has_wide_stride, traits
 from harness.finding.loading.models import import_file
 from harness.finding.loading.suite_cases import cases_in
 from harness.finding.reproducers.files import write_source
@@ -51,11 +53,33 @@ def write_case(
     return path, 0
 
 
+def features(graph: Graph, setup: TargetSetup) -> set[str]:
+    """Name what a target must offer to take `graph` as `setup` quantizes it, as suites do."""
+    found = {f"dtype_{dtype_name(leaf.dtype)}" for leaf in graph.inputs} - {"dtype_float32"}
+    if setup.per_channel is False:
+        found.add("per_tensor_weights")
+    if not setup.quantize and any(name.startswith("dequantize") for name in graph.operators):
+        found.add("prequantized")
+    values = pinned(graph).values()
+    return found.union(graph.operators, *(_call_features(call, values) for call in graph.calls))
+
+
+def _call_features(call: GraphCall, values: dict[str, Any]) -> Iterator[str]:
+    arguments = call.arguments
+    if call.family in ("conv1d", "conv2d") and values[arguments["weight"].name].shape[1] == 1:
+        yield "one_channel_groups"
+    if call.family == "conv_transpose2d" and "groups" in call.options:
+        yield "grouped_transposed"
+    if arguments.get("padding") == "same":
+        yield "same_padding"
+    if has_wide_stride(call) and {"padding", "dilation"} & set(call.options):
+        yield "wide_stride"
+
+
 def _case(graph: Graph, failure: ModelAttempt, setup: TargetSetup) -> str:
     lacks = setup.load_target().lacks
-    dtypes = {f"dtype_{dtype_name(leaf.dtype)}" for leaf in graph.inputs} - {"dtype_float32"}
     options = {
-        "needs": [name for name in sorted(graph.operators | dtypes) if lacks(name) is None],
+        "needs": [name for name in sorted(features(graph, setup)) if lacks(name) is None],
         "per_channel": setup.per_channel,
         "rule": setup.rule,
         "on_cpu": cpu_allowance(setup, failure.result),
