@@ -1,9 +1,21 @@
-"""Checks that come before a write, so that only files which etconform made are replaced."""
+"""Finds where it is safe to write, so that only files which etconform made are replaced."""
 
+import contextlib
+import itertools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from harness.core.errors import UsageError
+
+
+def new_folder(parent: Path, prefix: str = "") -> Path:
+    """Make and return the folder `prefix` + N in `parent`, for the first N that nothing has."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        with contextlib.suppress(FileExistsError):
+            (folder := parent / f"{prefix}{number}").mkdir()
+            break
+    return folder
 
 
 def require_replaceable(

@@ -13,13 +13,14 @@ from tqdm import tqdm
 
 from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
+from harness.core.ownership import new_folder
 from harness.core.verdicts import Verdict
 from harness.finding.attempts import TargetSetup, attempt, describe_rigs_fault, is_rigs_fault
 from harness.finding.diagnosing.causes import Causes
 from harness.finding.diagnosing.known import KnownDefects
 from harness.finding.generating.generator import GeneratedCase, generate
 from harness.finding.graph_form.source import build
-from harness.finding.reproducers.files import command_for, new_folder, require_folder, save_failure
+from harness.finding.reproducers.files import command_for, require_folder, save_failure
 from harness.finding.symptoms import Symptom
 from harness.results.result import Result
 
@@ -118,7 +119,7 @@ class _Exploration:
         elif result.verdict is Verdict.INVALID_CASE:
             self._invalid[result.message.partition("\n")[0].partition(". ")[0]] += 1
         elif result.verdict.is_failure and (cause := self.causes.add(case.graph, tried, setup)):
-            self._folders.append(new_folder(self._out, setup.target))
+            self._folders.append(new_folder(self._out, f"{setup.target}-"))
             save_failure(self._folders[-1], cause.graph, cause.failure)
             tqdm.write(f"Case {self._verdicts.total()} is new: {cause}: {cause.symptom}")
             sys.stdout.flush()

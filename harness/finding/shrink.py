@@ -10,6 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from harness.core.errors import UsageError
+from harness.core.ownership import new_folder
 from harness.core.verdicts import Verdict
 from harness.finding.attempts import (
     Model,
@@ -29,7 +30,6 @@ from harness.finding.reproducers.case_file import SEEDS, write_case
 from harness.finding.reproducers.files import (
     MODEL_FILE,
     command_for,
-    new_folder,
     require_folder,
     save_failure,
     write_source,
@@ -104,7 +104,7 @@ def _shrink(
             if shrinker.rig_failed:
                 ending = "The rig stopped working, so it may shrink further."
     print(f"To {_size(shrinker.graph)}, in {shrinker.trials} trials. {ending}".rstrip(), flush=True)
-    _write(new_folder(out, f"{setup.target}-shrunk"), shrinker.graph, shrinker.failure, setup)
+    _write(new_folder(out, f"{setup.target}-shrunk-"), shrinker.graph, shrinker.failure, setup)
     return True
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.core.errors import UsageError
+from harness.core.ownership import new_folder
 from harness.core.progress import Progress
 from harness.core.verdicts import Verdict
 from harness.reports.run_file import RUN_FILE
 from harness.reports.run_reader import RunReader, run_file_of, shard_in
-from harness.results.evidence import FAILURES_FOLDER, folder_name, new_attempt_folder
+from harness.results.evidence import FAILURES_FOLDER, folder_name
 from harness.results.result import Result
 from harness.results.results_file import RESULTS_FILE, results_path
 
@@ -101,7 +102,7 @@ def _copy_evidence(result: Result, source: Path, folder: Path) -> str | None:
         return None
     if source / FAILURES_FOLDER not in found.parents or not found.is_dir():
         return None
-    place = new_attempt_folder(folder / FAILURES_FOLDER / folder_name(result))
+    place = new_folder(folder / FAILURES_FOLDER / folder_name(result))
     _copy_plain_files(found, place)
     return place.relative_to(folder).as_posix()
 

@@ -1,12 +1,11 @@
 """Saves what it takes to look into an attempt: its log, its bundle and the device's outputs."""
 
-import contextlib
 import hashlib
-import itertools
 import logging
 import re
 from pathlib import Path
 
+from harness.core.ownership import new_folder
 from harness.core.values import Value
 from harness.core.verdicts import Verdict
 from harness.judging.bundle_files import PROGRAM, Files, bundle_files, value_files, write_files
@@ -59,19 +58,9 @@ def save_evidence(result: Result, evidence: Evidence, parent: Path) -> Path:
 
 def save_attempt(files: Files, parent: Path) -> Path:
     """Write one attempt's files into a new folder within `parent`, and return that folder."""
-    folder = new_attempt_folder(parent)
+    folder = new_folder(parent)
     logger.info("Saving the evidence in %s", folder)
     write_files(files, folder)
-    return folder
-
-
-def new_attempt_folder(parent: Path) -> Path:
-    """Make the first numbered folder that `parent` lacks, even beside other processes."""
-    parent.mkdir(parents=True, exist_ok=True)
-    for number in itertools.count(1):
-        with contextlib.suppress(FileExistsError):
-            (folder := parent / str(number)).mkdir()
-            break
     return folder
 
 

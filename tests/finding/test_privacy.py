@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from harness.core.isolation import Worker
+from harness.core.ownership import new_folder
 from harness.core.settings import Settings
 from harness.core.verdicts import Stage, Verdict
 from harness.finding.attempts import Model, ModelAttempt, TargetSetup, attempt
@@ -21,7 +22,7 @@ from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.graph import Leaf
 from harness.finding.graph_form.source import build
 from harness.finding.reproducers.bug_report import bug_report
-from harness.finding.reproducers.files import new_folder, write_source
+from harness.finding.reproducers.files import write_source
 from harness.finding.reproducers.redaction import without_paths
 from harness.finding.reproducers.script import make_script, through_etconform
 from harness.results.recording import Evidence
@@ -130,7 +131,7 @@ def test_findings_go_into_a_new_folder_past_whatever_has_their_name():
     Path("cpu-1").mkdir()
     Path("cpu-2").write_text("mine")
     Path("cpu-3").symlink_to("elsewhere")
-    assert new_folder(Path(), "cpu") == Path("cpu-4")
+    assert new_folder(Path(), "cpu-") == Path("cpu-4")
     assert not Path("elsewhere").exists()
 
 

@@ -1,6 +1,5 @@
 """Saves what was found, never over anything that is there."""
 
-import itertools
 import os
 import shlex
 from pathlib import Path
@@ -23,18 +22,6 @@ def require_folder(path: Path) -> None:
     nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise UsageError(f"{nearest} is not a folder that you can write in. Choose another --out")
-
-
-def new_folder(parent: Path, stem: str) -> Path:
-    """Make the folder `STEM-N`, with the first number that nothing in `parent` has taken."""
-    parent.mkdir(parents=True, exist_ok=True)
-    for number in itertools.count(1):
-        try:
-            (folder := parent / f"{stem}-{number}").mkdir()
-        except FileExistsError:
-            continue
-        break
-    return folder
 
 
 def save_failure(folder: Path, graph: Graph, failure: ModelAttempt) -> None:
