@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from harness.core.verdicts import Failure, Stage, Verdict
+
 
 class Function(nn.Module):
     """A function of the inputs. Any layers are passed to it first."""
@@ -32,3 +34,16 @@ def trained_norm(norm: nn.Module) -> nn.Module:
             elif name in ("bias", "running_mean"):
                 tensor.uniform_(-0.5, 0.5)
     return norm
+
+
+def checker(where: str, stage: Stage) -> Callable[[bool, str], None]:
+    """Return `require(holds, what)`, which gives a `lowering_error` at `stage` unless `holds`.
+
+    Its message is `where`, followed by `what` is wrong.
+    """
+
+    def require(holds: bool, what: str) -> None:
+        if not holds:
+            raise Failure(Verdict.LOWERING_ERROR, f"{where}, {what}", stage=stage)
+
+    return require

@@ -13,16 +13,12 @@ from harness import Case, Input, suite
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.fx import calls, family
 from harness.lowering.blame import stage_failure
-from harness.suites.parts import Function
+from harness.suites.parts import Function, checker
 from harness.testing.chain import Chain
 
 IMAGE = Input((1, 4, 8, 8))
 
-
-def require(holds: bool, what: str) -> None:
-    """Raise a `lowering_error` that says `what` is wrong, unless the condition `holds`."""
-    if not holds:
-        raise Failure(Verdict.LOWERING_ERROR, f"After the pass, {what}", stage=Stage.TO_EDGE)
+require = checker("After the pass", Stage.TO_EDGE)
 
 
 def decompose_embedding(graph: GraphModule) -> PassResult:

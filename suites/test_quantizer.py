@@ -13,23 +13,23 @@ from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
 
 from harness import Case, Input, suite
-from harness.core.verdicts import Failure, Stage, Verdict
+from harness.core.verdicts import Stage
 from harness.graphs.fx import calls, family
+from harness.suites.parts import checker
 from harness.testing.chain import Chain
 
 LOW, HIGH = -2.0, 3.0
 # A histogram observer may cut off a little at either end of what it saw.
 RANGE_TOLERANCE = 0.02 * (HIGH - LOW)
 
-
-def require(holds: bool, what: str) -> None:
-    """Raise a `lowering_error` that says `what` is wrong, unless the condition `holds`."""
-    if not holds:
-        raise Failure(Verdict.LOWERING_ERROR, f"In the quantized graph, {what}", stage=Stage.EXPORT)
+require = checker("In the quantized graph", Stage.EXPORT)
 
 
 def check_activations(steps: list[Node], *, ends_in_relu: bool) -> None:
-    """`steps` quantize the input and the output, and nothing between them."""
+    """Require `steps` to quantize only the input and the output, and to waste no range.
+
+    If the model `ends_in_relu`, its output must have no room for negative values.
+    """
     require(len(steps) == 2, f"{len(steps)} activations are quantized, not the input and output")
     (scale, zero, least, most), (_, last_zero, last_least, _) = (
         [float(str(number)) for number in step.args[1:5]] for step in steps
@@ -42,7 +42,7 @@ def check_activations(steps: list[Node], *, ends_in_relu: bool) -> None:
 
 
 def check_weight(program: ExportedProgram, *, per_channel: bool) -> None:
-    """The largest weight, of each channel or of all, uses the whole range."""
+    """Require the largest weight, of each channel if `per_channel`, to use the whole range."""
     name = next(name for name, value in program.state_dict.items() if value.dtype is torch.int8)
     peaks = program.state_dict[name].flatten(1).int().abs().amax(1)
     peak = int(peaks.min() if per_channel else peaks.max())
@@ -54,7 +54,10 @@ def check_weight(program: ExportedProgram, *, per_channel: bool) -> None:
 def parameters(
     name: str, needs: str, make: Callable[[], nn.Module], shape: tuple[int, ...], per_channel: bool
 ) -> Case:
-    """A case whose one layer, with any ReLU after it, is checked and then run."""
+    """Make a case that checks the scales of the layer that `make` builds, and then runs it.
+
+    `needs` lists features, with spaces between, and `shape` is the input's.
+    """
 
     class CheckParameters:
         def __init__(self, program: ExportedProgram) -> None:
