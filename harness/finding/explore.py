@@ -117,7 +117,7 @@ class _Exploration:
             symptom = Symptom.of(tried)
             self._left_on_cpu.update(symptom.left_on_cpu or [symptom.detail])
         elif result.verdict is Verdict.INVALID_CASE:
-            self._invalid[result.message.partition("\n")[0].partition(". ")[0]] += 1
+            self._invalid[result.main_line] += 1
         elif result.verdict.is_failure and (cause := self.causes.add(case.graph, tried, setup)):
             self._folders.append(new_folder(self._out, f"{setup.target}-"))
             save_failure(self._folders[-1], cause.graph, cause.failure)

@@ -19,7 +19,6 @@ _WRONG_VALUES, _SLIGHTLY_WRONG_VALUES = "wrong values", "slightly wrong values"
 # What differs between two errors of one cause, and what stands in for it.
 _PARTICULARS = (
     (r"\b[A-Z] [\d:.]+ executorch:([\w.]+):\d+\]", r"\1:"),
-    (r" with status \w+ \(", " ("),
     (r"(?<![\w.])/[\w./-]+", "PATH"),
     (r"[\[(][\d\s,.+-]*[\])]", "[]"),
     (r"(?<=[a-z])_\d+\b", ""),

@@ -34,23 +34,21 @@ def stage_failure(stage: Stage, error: BaseException) -> Failure:
     cause = error
     while cause.__cause__ is not None:
         cause = cause.__cause__
-    message = (
-        _describe(error) if cause is error else f"{_describe(error)}\nCause: {_describe(cause)}"
-    )
+    wrapped = None if cause is error else _describe(cause)
+    message = _describe(error) + (f"\nCause: {wrapped}" if wrapped else "")
     verdict = _VERDICTS.get(stage, Verdict.LOWERING_ERROR)
     if stage is Stage.REFERENCE:
         message = f"etconform could not work out the expected outputs. {message}"
     if isinstance(cause, MemoryError):
         verdict = Verdict.INFRA_ERROR
     if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
-        verdict = Verdict.INFRA_ERROR
+        verdict, wrapped = Verdict.INFRA_ERROR, None
         message = (
             f"Cannot write a temporary file: {cause.strerror}. "
             "Free some space, set TMPDIR, or raise the limit on the size of files (ulimit -f)"
         )
     failure = Failure(verdict, message, "".join(traceback.format_exception(error)), stage)
-    if cause is not error:
-        failure.cause = _describe(cause)
+    failure.cause = wrapped
     return failure
 
 

@@ -66,6 +66,8 @@ class Result(Record):
     verdict: Verdict
     stage: Stage
     message: str
+    # The error beneath, where the message begins with a wrapper's, such as a pass manager's.
+    cause: str | None = None
     # Whether an expectation matched. It never changes the verdict.
     expected: bool = False
     expectation: str | None = None
@@ -131,10 +133,10 @@ class Result(Record):
             for comparison, outputs in errors.items()
         }
 
-    @field_validator("message")
+    @field_validator("message", "cause")
     @classmethod
-    def _encodable(cls, message: str) -> str:
-        return message.encode(errors="backslashreplace").decode()
+    def _encodable(cls, text: str | None) -> str | None:
+        return text and text.encode(errors="backslashreplace").decode()
 
     @model_validator(mode="after")
     def _a_pass_ran_and_was_compared(self) -> Self:
@@ -148,6 +150,11 @@ class Result(Record):
     def is_clean_pass(self) -> bool:
         """Whether it is a pass on which every device agreed."""
         return self.verdict is Verdict.PASS and not self.differs_from
+
+    @property
+    def main_line(self) -> str:
+        """The line that sums it up: the first of its cause, or else of its message."""
+        return (self.cause or self.message).strip().partition("\n")[0].strip()
 
     def __bool__(self) -> bool:
         """Return `is_clean_pass`."""

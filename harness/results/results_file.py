@@ -116,12 +116,21 @@ def _is_torn(line: bytes) -> bool:
 
 
 def parse_result(line: bytes, where: str) -> Result:
-    """Parse one line of results.jsonl. `where` names the line in an error."""
+    """Parse one line of results.jsonl. Raises UsageError, which names the line as `where`."""
     if len(line) <= _USUAL_LINE_BYTES:
         with contextlib.suppress(ValidationError):
             result = Result.model_validate_json(line)
             # Only attempts within attempts can nest without end.
             if not any(attempt.earlier_attempts for attempt in result.earlier_attempts):
-                return result
+                return _migrated(result)
     content = parse_json(line, Path(where), "Restore the file, or run again")
-    return validated(Result, content, Path(where), FORMAT)
+    return _migrated(validated(Result, content, Path(where), FORMAT))
+
+
+def _migrated(result: Result) -> Result:
+    """Give a result of format 1 its `cause`, which that format kept within the message."""
+    if result.format != 1:
+        return result
+    cause = result.message.partition("\nCause: ")[2] or None
+    earlier = tuple(map(_migrated, result.earlier_attempts))
+    return result.model_copy(update={"cause": cause, "earlier_attempts": earlier})

@@ -136,6 +136,6 @@ def test_a_devices_identity_says_what_it_is_and_not_where_or_whose():
 
 def test_each_field_of_a_result_is_known_to_be_safe_or_is_withheld():
     """A new field belongs in COPIED_FIELDS if no tool, device or lab file can write to it."""
-    withheld = {"message", "device_identity", "repeat", "earlier_attempts", "expectation"}
+    withheld = {"cause", "message", "device_identity", "repeat", "earlier_attempts", "expectation"}
     withheld |= {"why_on_cpu"}
     assert Result.model_fields.keys() - disclosure.COPIED_FIELDS == withheld

@@ -10,6 +10,7 @@ from harness.interfaces.registry import load_target, pick_devices
 from harness.judging.bundle_files import load_bundle
 from harness.reports.run_reader import RunReader
 from harness.results.expectations import load_expectations
+from harness.results.results_file import parse_result
 from harness.running.engine import run_bundle
 from harness.targets.lab import read_lab
 from tests.support import ROOT
@@ -30,6 +31,15 @@ def test_a_format_2_bundle_keeps_its_delegation_problem():
     (outcome,) = run_bundle(load_bundle(folder), devices, 120)
     assert (outcome.verdict, "aten.erf" in outcome.message) == ("not_delegated", True)
     assert main(["judge", str(folder), str(folder / "expected")]) == 1
+
+
+@pytest.mark.parametrize(("format", "line"), [(1, "ValueError: No rank"), (2, "A pass failed")])
+def test_only_format_1_takes_its_cause_from_the_message(format, line):
+    stored = json.loads((V1 / "results.jsonl").read_text().splitlines()[1])
+    stored |= {"format": format, "message": "A pass failed\nCause: ValueError: No rank\nMore"}
+    result = parse_result(json.dumps(stored | {"earlier_attempts": [stored]}).encode(), "line 1")
+    assert [result.main_line, result.earlier_attempts[0].main_line] == [line, line]
+    assert result.message == stored["message"]
 
 
 def test_results_lose_nothing():
