@@ -7,29 +7,24 @@ from harness.certification.must_pass import Listed
 from harness.core.verdicts import Stage, Verdict
 from harness.judging.bundle import Bundle
 from harness.judging.judge import Judgement
+from harness.programs.delegates import ETHOS_U, EXYNOS, TOSA, XNNPACK
 from harness.programs.flatbuffer import FormatError
-from harness.programs.pte import Method, read_methods
+from harness.programs.program import Delegate, Program
+from harness.programs.ptd import data_problems, read_data_file
+from harness.programs.pte import read_program
 from harness.results.result import Result
 
 # The back end that a listed target delegates to, by the part of its name before any underscore.
 BACKEND_IDS = {
     "cpu": None,
-    "exynos": "EnnBackend",
-    "tosa": "TOSABackend",
-    "u55": "EthosUBackend",
-    "u85": "EthosUBackend",
-    "xnnpack": "XnnpackBackend",
+    "exynos": EXYNOS,
+    "portable": None,
+    "tosa": TOSA,
+    "u55": ETHOS_U,
+    "u65": ETHOS_U,
+    "u85": ETHOS_U,
+    "xnnpack": XNNPACK,
 }
-# Kernels that a result need not count as work left on the CPU: they convert or keep books.
-_UNCOUNTED_KERNELS = (
-    "quantized_decomposed::quantize_",
-    "quantized_decomposed::dequantize_",
-    "dim_order_ops::",
-    "executorch_prim::",
-    "aten::sym_",
-    "aten::_local_scalar_dense",
-    "aten::copy_",
-)
 # The figures that mean the same under every list.
 _LARGEST_ERRORS = ("max_steps", "max_abs", "max_share_of_bound")
 
@@ -47,15 +42,16 @@ def contradictions(listed: Listed, result: Result, bundle: Bundle) -> Iterator[s
     if result.program_bytes != len(bundle.program):
         yield f"its program has {len(bundle.program)} bytes, not {result.program_bytes}"
     try:
-        method = read_methods(bundle.program).get("forward")
+        program = read_program(bundle.program)
     except FormatError as error:
         yield f"its program.pte is no ExecuTorch program: {error}"
         return
-    if method is None:
-        yield "its program has no method 'forward'"
-        return
-    yield from _signature_contradictions(method, bundle)
-    yield from _call_contradictions(method, result, backend)
+    yield from _signature_contradictions(program, bundle)
+    yield from _call_contradictions(program, result, backend)
+    for delegate in program.delegate_calls():
+        if delegate.backend == backend:
+            yield from _setting_contradictions(delegate, result)
+    yield from _data_contradictions(program, bundle)
 
 
 def figure_contradictions(result: Result, judgement: Judgement) -> Iterator[str]:
@@ -86,8 +82,11 @@ def _field_contradictions(result: Result) -> Iterator[str]:
         yield f"its facts give the verdict {observed}"
 
 
-def _signature_contradictions(method: Method, bundle: Bundle) -> Iterator[str]:
+def _signature_contradictions(program: Program, bundle: Bundle) -> Iterator[str]:
     for input_set in bundle.sets:
+        if (method := program.methods.get(input_set.method)) is None:
+            yield f"its program has no method '{input_set.method}'"
+            continue
         for side, declared, values in (
             ("input", method.inputs, input_set.inputs),
             ("output", method.outputs, input_set.expected),
@@ -100,15 +99,40 @@ def _signature_contradictions(method: Method, bundle: Bundle) -> Iterator[str]:
                     yield f"its program's {side} {number} is {own.spec}, not {value.spec}"
 
 
-def _call_contradictions(method: Method, result: Result, backend: str | None) -> Iterator[str]:
-    if len(method.delegate_calls) != result.delegates:
-        yield f"its program has {len(method.delegate_calls)} delegate calls, not {result.delegates}"
-    for call in method.delegate_calls:
+def _call_contradictions(program: Program, result: Result, backend: str | None) -> Iterator[str]:
+    calls = list(program.delegate_calls())
+    if len(calls) != result.delegates:
+        yield f"its program has {len(calls)} delegate calls, not {result.delegates}"
+    for call in calls:
         if call.backend != backend:
             yield f"its program calls {call.backend}, which is not {result.target}'s back end"
         if not call.blob_bytes:
             yield "a delegate of its program is empty"
     # Names cannot be matched one to one, since to_executorch fuses operators and adds copies.
-    kernels = sorted(name for name in method.kernels if not name.startswith(_UNCOUNTED_KERNELS))
-    if kernels and not result.left_on_cpu:
+    if (kernels := sorted(program.work_on_cpu)) and not result.left_on_cpu:
         yield f"its program runs {kernels[0]} on the CPU, where the result says that nothing runs"
+
+
+def _setting_contradictions(delegate: Delegate, result: Result) -> Iterator[str]:
+    """Compare what a delegate was compiled for with the result's target and its settings."""
+    family, _, precision = result.target.partition("_")
+    for name, compiled in delegate.settings.items():
+        if compiled.lower() != str(stated := result.settings.get(name)).lower():
+            yield f"its program was compiled with the {name} {compiled}, not {stated}"
+    if delegate.backend == ETHOS_U:
+        if delegate.scratch_bytes is None:
+            yield "a delegate of its program is no output of Vela's"
+        if not delegate.settings.get("npu", "").startswith(f"ethos-{family}-"):
+            yield f"its program was not compiled for an Ethos-{family.upper()}"
+    if delegate.backend == TOSA and bool(delegate.arithmetic) != (precision == "int"):
+        yield f"its program was compiled for another TOSA profile than {result.target}'s"
+
+
+def _data_contradictions(program: Program, bundle: Bundle) -> Iterator[str]:
+    try:
+        files = {f"{name}.ptd": read_data_file(data) for name, data in bundle.data.items()}
+    except FormatError as error:
+        yield f"one of its .ptd files is no data file: {error}"
+        return
+    for problem in data_problems(program, files):
+        yield f"its program's weights are not all there: {problem}"

@@ -10,20 +10,36 @@ from collections.abc import Iterator
 # Offsets may all point at one long vector, so a small file could ask for endless work.
 _MAX_ITEMS_PER_BYTE, _MAX_ITEMS = 4, 10_000_000
 
+Bytes = bytes | memoryview
+
 
 class FormatError(Exception):
     """The bytes are not what the schema describes."""
 
 
+class CutShortError(FormatError):
+    """The bytes end before something that they refer to."""
+
+
+class NewerFormatError(FormatError):
+    """The bytes follow a later version of the schema."""
+
+
 class Flatbuffer:
     """A buffer whose every read is checked against its bounds."""
 
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    def __init__(self, data: Bytes) -> None:
+        self._data = memoryview(data)
         self._items_left = min(_MAX_ITEMS_PER_BYTE * len(data), _MAX_ITEMS)
 
-    def root(self) -> "FlatbufferTable":
-        """Return the outermost table."""
+    def root(self, identifier: str) -> "FlatbufferTable":
+        """Return the outermost table, if the buffer has `identifier`: two letters and a version."""
+        found = bytes(self._data[4:8]).decode("latin-1")
+        if found != identifier:
+            if found[:2] != identifier[:2] or not found[2:].isdecimal():
+                raise FormatError(f"it lacks the identifier {identifier}")
+            error = NewerFormatError if found > identifier else FormatError
+            raise error(f"its format is {found}, where {identifier} can be read")
         return FlatbufferTable(self, self.follow(0))
 
     def integers(self, code: str, position: int, count: int) -> tuple[int, ...]:
@@ -38,6 +54,11 @@ class Flatbuffer:
         """Read one little-endian integer of the `struct` type `code`."""
         return self.integers(code, position, 1)[0]
 
+    def view(self, position: int, size: int) -> memoryview:
+        """Return `size` bytes at `position`, without copying them."""
+        self.require(position, size)
+        return self._data[position : position + size]
+
     def follow(self, position: int) -> int:
         """Return where the offset that is stored at `position` points."""
         return position + self.integer("I", position)
@@ -45,7 +66,7 @@ class Flatbuffer:
     def require(self, position: int, size: int) -> None:
         """Raise FormatError unless `size` bytes at `position` lie within the buffer."""
         if not 0 <= position <= len(self._data) - size:
-            raise FormatError("it refers to data beyond its end")
+            raise CutShortError(f"it refers to data beyond its {len(self._data):,} bytes")
 
 
 class FlatbufferTable:
@@ -66,13 +87,25 @@ class FlatbufferTable:
         """Read a vector of integers of the `struct` type `code`."""
         return self._buffer.integers(code, *self._vector(field, struct.calcsize(f"<{code}")))
 
+    def real(self, field: int, code: str) -> float:
+        """Read a floating-point field of the `struct` type `code`."""
+        return float(self.integer(field, code))
+
     def text(self, field: int) -> str:
         """Read a string."""
         return bytes(self.integers(field, "B")).decode(errors="replace")
 
-    def byte_count(self, field: int) -> int:
-        """Return the length of a vector of bytes, without reading it."""
-        return self._vector(field, 1)[1]
+    def view(self, field: int) -> memoryview:
+        """Return a vector of bytes, without copying it."""
+        return self._buffer.view(*self._vector(field, 1))
+
+    def count(self, field: int) -> int:
+        """Return the length of a vector of tables."""
+        return self._vector(field, 4)[1]
+
+    def has(self, field: int) -> bool:
+        """Say whether a field is present."""
+        return self._find(field) is not None
 
     def table(self, field: int) -> "FlatbufferTable":
         """Read a table that must be present."""
@@ -82,7 +115,7 @@ class FlatbufferTable:
 
     def tables(self, field: int) -> Iterator["FlatbufferTable"]:
         """Read a vector of tables."""
-        for index in range(self._vector(field, 4)[1]):
+        for index in range(self.count(field)):
             yield self.table_at(field, index)
 
     def table_at(self, field: int, index: int) -> "FlatbufferTable":

@@ -1,6 +1,5 @@
 """Arm's back ends: TOSA, and Ethos-U, which is TOSA compiled on by Vela."""
 
-import argparse
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,12 +14,11 @@ from executorch.backends.arm.quantizer import (
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 
-from fvp.ethosu import EmulatorError
-from fvp.ethosu.blob import Blob
-from fvp.ethosu.stream.payload import unpack_payload
 from harness.graphs.rejections import RejectionListener
 from harness.interfaces.backend import Backend, Rejection, TosaGraphs, joined_settings
 from harness.judging.rules import EXACT
+from harness.programs.ethos_u import read_ethos_u
+from harness.programs.program import Delegate
 from harness.targets.backends import sources
 from harness.targets.backends.vela_inputs import VelaInputs
 from harness.targets.devices.tosa_reference import TosaReference
@@ -109,18 +107,9 @@ class EthosU(_ArmBackend):
         return TosaGraphs(TosaReference(graphs), EXACT.name)
 
 
-def _vela_settings(delegate: Any) -> dict[str, str]:
-    """Read Vela's options from the compile specs, and the NPU from the command stream itself."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--accelerator-config", dest="npu")
-    parser.add_argument("--memory-mode")
-    parser.add_argument("--system-config")
-    flags = b" ".join(spec.value for spec in delegate.compile_specs if spec.key == "compile_flags")
-    settings = vars(parser.parse_known_args(flags.decode().split())[0])
-    # The device will say what is wrong with a stream that cannot be read.
-    with contextlib.suppress(EmulatorError):
-        settings["npu"] = unpack_payload(Blob(delegate.processed_bytes).block("cmd_data"))[0]
-    return {name: str(value) for name, value in settings.items()}
+def _vela_settings(lowered: Any) -> Mapping[str, str]:
+    specs = {spec.key: spec.value for spec in lowered.compile_specs}
+    return read_ethos_u(Delegate(lowered.backend_id, lowered.processed_bytes, specs), {}).settings
 
 
 def _configured(quantizer: Any, per_channel: bool | None, wide_activations: bool = False) -> Any:

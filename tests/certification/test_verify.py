@@ -170,6 +170,12 @@ def in_program(edit):
     return lambda package: package.replace_program(CONV, edit(package.program(CONV)))
 
 
+def with_npu(program, configuration):
+    """Changes the NPU that the command stream names, and leaves the compile specs alone."""
+    start = program.index(b"COP1") + 8
+    return program[:start] + configuration.to_bytes(4, "little") + program[start + 4 :]
+
+
 def program_of(target, case, **changes):
     def forge(package):
         package.replace_program(CONV, Package(V1 / f"{target}.zip").program(case))
@@ -206,7 +212,11 @@ FORGERIES = [
     ("u85", in_program(lambda data: data[:-1]), "is no ExecuTorch program"),
     ("u85", in_program(lambda data: data.replace(b"forward", b"reverse")), "no method 'forward'"),
     ("u85", in_program(lambda data: data.replace(b"EthosU", b"Others")), "calls OthersBackend"),
-    ("cpu", in_result(left_on_cpu=[]), "runs aten::convolution on the CPU"),
+    ("cpu", in_result(left_on_cpu=[]), "runs aten::convolution.out on the CPU"),
+    ("u85", in_program(lambda data: data.replace(b"DRAM_Mid", b"DRAM_Low")), "DRAM_Low, not"),
+    ("u85", in_program(lambda data: data.replace(b"vela_bin", b"some_bin")), "no output of Vela"),
+    ("u85", in_program(lambda data: with_npu(data, 0x2 << 28 | 8)), "ethos-u85-256, not"),
+    ("u85", in_program(lambda data: with_npu(data, 7)), "not compiled for an Ethos-U85"),
     ("u85", program_of("u85", "add"), "its program has 2 inputs, and its bundle 1"),
     ("u85", program_of("u85", "1d_1x3x14_k7_p3"), "input 0 is float32[1, 3, 14], not"),
     ("u85", program_of("cpu", CONV), "has 0 delegate calls, not 1"),

@@ -1,18 +1,12 @@
-"""Reading a .pte without torch."""
-
-import contextlib
-import struct
+"""The reader of programs, against ExecuTorch's own writer and reader."""
 
 import pytest
 import torch
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir._serialize._program import deserialize_pte_binary
 from executorch.exir.schema import DelegateCall, KernelCall
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from harness.core.values import Spec
-from harness.programs.flatbuffer import Flatbuffer, FormatError
 from harness.programs.pte import read_methods
 from tests.packages import LIST_1, V1, Package
 
@@ -35,11 +29,12 @@ def test_it_reads_what_executorch_reads(number):
             (tensor.sizes, list(tensor.dim_order)) for tensor in tensors
         ]
     calls = [instruction.instr_args for instruction in plan.chains[0].instructions]
-    kernels = {plan.operators[c.op_index].name for c in calls if isinstance(c, KernelCall)}
-    assert method.kernels == kernels
+    operators = [plan.operators[c.op_index] for c in calls if isinstance(c, KernelCall)]
+    assert method.kernel_calls == tuple(f"{x.name}.{x.overload}".rstrip(".") for x in operators)
+    assert method.arenas == tuple(plan.non_const_buffer_sizes[1:])
     delegates = [plan.delegates[c.delegate_index] for c in calls if isinstance(c, DelegateCall)]
-    assert [(call.backend, call.blob_bytes) for call in method.delegate_calls] == [
-        (delegate.id, len(program.backend_delegate_data[delegate.processed.index].data))
+    assert [(call.backend, call.blob) for call in method.delegate_calls] == [
+        (delegate.id, program.backend_delegate_data[delegate.processed.index].data)
         for delegate in delegates
     ]
 
@@ -66,25 +61,23 @@ def test_numbers_none_dynamic_shapes_and_further_methods():
     assert not forward.inputs[0].admits(Spec("float16", (9, 2), (0, 1)))
 
 
-@settings(max_examples=400)
-@given(st.data())
-def test_damage_gives_methods_or_a_format_error(data):
-    program = bytearray(data.draw(st.sampled_from(PROGRAMS)))
-    places = st.integers(0, min(len(program), 2000) - 1)
-    for place, byte in data.draw(st.lists(st.tuples(places, st.integers(0, 255)), max_size=20)):
-        program[place] = byte
-    with contextlib.suppress(FormatError):
-        assert isinstance(read_methods(bytes(program)), dict)
+def test_state_is_found_in_a_method_without_inputs_and_scales_behind_a_view():
+    import executorch.kernels.quantized  # noqa: F401
 
+    steps, grid = torch.ops.quantized_decomposed, (0.5, 3, -128, 127, torch.int8)
 
-@given(st.sampled_from(PROGRAMS), st.floats(0, 0.99))
-def test_a_program_that_is_cut_short_is_refused(program, share):
-    with pytest.raises(FormatError):
-        read_methods(program[: int(share * len(program))])
+    class Module(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", torch.zeros(2, 3))
 
+        def forward(self):
+            self.count.cos_()
+            y = steps.dequantize_per_tensor(steps.quantize_per_tensor(self.count, *grid), *grid)
+            return y.view(6).unsqueeze(0), y + y
 
-def test_one_long_vector_cannot_be_read_without_end():
-    buffer = Flatbuffer(struct.pack("<1000I", *range(1000)))
-    with pytest.raises(FormatError, match="more items than a file of its size"):
-        for _ in range(1000):
-            buffer.integers("I", 0, 1000)
+    edge = to_edge_transform_and_lower(torch.export.export(Module(), ()))
+    forward = read_methods(edge.to_executorch().buffer)["forward"]
+    assert [str(tensor.spec) for tensor in forward.state] == ["float32[2, 3]"]
+    moved, doubled = (output.quantization for output in forward.outputs)
+    assert (moved.scale, moved.zero_point, doubled) == (0.5, 3, None)

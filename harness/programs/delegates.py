@@ -1,0 +1,33 @@
+"""Looks inside the delegates of the back ends that etconform knows."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+
+from harness.programs.flatbuffer import Bytes, Flatbuffer, FormatError
+from harness.programs.program import Arithmetic, Delegate
+from harness.programs.xnnpack import read_xnnpack
+
+ETHOS_U, EXYNOS, TOSA, XNNPACK = "EthosUBackend", "EnnBackend", "TOSABackend", "XnnpackBackend"
+
+
+def read_delegate(delegate: Delegate, named_data: Mapping[str, Bytes]) -> Delegate:
+    """Return `delegate` with what its blob and its compile specs say.
+
+    A blob that cannot be read adds nothing. Whether it runs is for a device to say.
+    """
+    with contextlib.suppress(FormatError):
+        if delegate.backend == XNNPACK:
+            return read_xnnpack(delegate)
+        if delegate.backend == ETHOS_U:
+            # It brings the emulator's modules, which other programs need not wait for.
+            from harness.programs.ethos_u import read_ethos_u
+
+            return read_ethos_u(delegate, named_data)
+        if delegate.backend == TOSA and b"+INT" in delegate.compile_specs.get("tosa_spec", b""):
+            return dataclasses.replace(delegate, arithmetic=frozenset({Arithmetic.INT8}))
+        if delegate.backend == EXYNOS:
+            options = Flatbuffer(delegate.compile_specs.get("enn_compile_options", b""))
+            chipset = options.root("EETO").integer(0, "i")
+            return dataclasses.replace(delegate, settings={"chipset": f"E{chipset}"})
+    return delegate
