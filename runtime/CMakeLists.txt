@@ -1,4 +1,4 @@
-# The runner: loads a .pte with the real ExecuTorch runtime and executes its first method.
+# The runner: loads a .pte with the real ExecuTorch runtime and calls its methods.
 # Point CMAKE_PREFIX_PATH at the `executorch` folder of a wheel, or at an install from source.
 cmake_minimum_required(VERSION 3.28)
 project(etconform_runner LANGUAGES CXX)
@@ -8,9 +8,12 @@ find_package(executorch CONFIG REQUIRED)
 add_executable(
   etconform_runner
   src/channel.cpp
+  src/data_files.cpp
   src/forwarding.cpp
+  src/inputs.cpp
   src/linked.cpp
   src/main.cpp
+  src/plans.cpp
   src/run_once.cpp
   src/serve.cpp
   src/session.cpp
@@ -25,7 +28,7 @@ if(TARGET executorch::runtime)
                 executorch::backend_xnnpack)
 else()
   # An install from source has other names, and only the parts that it was configured with.
-  set(libraries executorch)
+  set(libraries executorch extension_flat_tensor)
   if(TARGET optimized_native_cpu_ops_lib)
     list(APPEND libraries optimized_native_cpu_ops_lib)
   else()

@@ -28,7 +28,17 @@ class Channel {
 
   Message read_message() { return read<Message>(); }
   Bytes read_bytes() { return read_array<uint8_t>(); }
+  std::string read_text() {
+    const auto bytes = read_bytes();
+    return {bytes.begin(), bytes.end()};
+  }
   std::vector<Value> read_values();
+  template <typename T>
+  T read() {
+    T number;
+    read_raw(&number, sizeof number);
+    return number;
+  }
 
   template <typename T>
   void write(T number) {
@@ -40,12 +50,6 @@ class Channel {
   void flush();
 
  private:
-  template <typename T>
-  T read() {
-    T number;
-    read_raw(&number, sizeof number);
-    return number;
-  }
   template <typename T>
   std::vector<T> read_array() {
     std::vector<T> items(read<uint64_t>() / sizeof(T));

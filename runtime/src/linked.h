@@ -10,10 +10,9 @@
 
 namespace etconform {
 
-// The back ends and kernels that the first method needs from libraries that this runner lacks.
+// The back ends and kernels that `method` needs from libraries that this runner lacks.
 //
 // Empty if a kernel is missing from a library that it has: no build could run that program.
-// `program` must be one whose first method the runtime has already tried to load.
 std::vector<std::string> unlinked_parts(const Bytes& program,
                                         const executorch::runtime::MethodMeta& method);
 

@@ -11,8 +11,9 @@ namespace {
 constexpr int kExitRefused = 1;
 constexpr int kExitUsage = 2;
 constexpr char kUsage[] =
-    "usage: etconform_runner --program FILE.pte [--input FILE [--shape N,N,...]]... --outputs DIR\n"
-    "       etconform_runner --serve\n";
+    "usage: etconform_runner --program FILE.pte [--data FILE.ptd]... CALL [--then CALL]...\n"
+    "       etconform_runner --serve\n"
+    "CALL:  [--method NAME] [--input FILE [--shape N,N,...]]... --outputs DIR\n";
 
 int fail(const std::exception& error, int status) {
   std::cerr << "etconform_runner: " << error.what() << '\n' << (status == kExitUsage ? kUsage : "");

@@ -14,7 +14,7 @@ struct UsageError : std::runtime_error {
 // Answers requests on standard input until it closes.
 int serve();
 
-// Runs one program on input files, and writes output files.
+// Loads one program, makes its calls on input files, and writes output files.
 int run_once(const std::vector<std::string>& arguments);
 
 }  // namespace etconform

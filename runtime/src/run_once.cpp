@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <set>
 #include <sstream>
 
 #include "modes.h"
@@ -21,10 +22,16 @@ struct InputFile {
   std::optional<std::vector<int32_t>> sizes;
 };
 
+struct Call {
+  std::string method;
+  std::vector<InputFile> inputs;
+  fs::path outputs;
+};
+
 struct Request {
   fs::path program;
-  fs::path outputs;
-  std::vector<InputFile> inputs;
+  std::vector<fs::path> data;
+  std::vector<Call> calls{1};
 };
 
 std::vector<int32_t> parse_shape(const std::string& text) {
@@ -41,24 +48,39 @@ std::vector<int32_t> parse_shape(const std::string& text) {
 
 Request parse_request(const std::vector<std::string>& arguments) {
   Request request;
-  for (size_t i = 0; i < arguments.size(); i += 2) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
     const auto& option = arguments[i];
-    if (i + 1 == arguments.size()) throw UsageError(option + " needs a value");
-    const auto& value = arguments[i + 1];
+    if (option == "--then") {
+      request.calls.emplace_back();
+      continue;
+    }
+    if (++i == arguments.size()) throw UsageError(option + " needs a value");
+    const auto& value = arguments[i];
+    auto& call = request.calls.back();
     if (option == "--program") {
       request.program = value;
+    } else if (option == "--data") {
+      request.data.push_back(value);
+    } else if (option == "--method") {
+      call.method = value;
     } else if (option == "--outputs") {
-      request.outputs = value;
+      call.outputs = value;
     } else if (option == "--input") {
-      request.inputs.push_back({value, {}});
-    } else if (option == "--shape" && !request.inputs.empty()) {
-      request.inputs.back().sizes = parse_shape(value);
+      call.inputs.push_back({value, {}});
+    } else if (option == "--shape" && !call.inputs.empty()) {
+      call.inputs.back().sizes = parse_shape(value);
     } else {
       throw UsageError("did not expect " + option);
     }
   }
-  if (request.program.empty() || request.outputs.empty()) {
-    throw UsageError("--program and --outputs are both needed");
+  std::set<fs::path> folders;
+  for (const auto& call : request.calls) {
+    if (request.program.empty() || call.outputs.empty()) {
+      throw UsageError("--program is needed, and so is --outputs for each call");
+    }
+    if (!folders.insert(fs::weakly_canonical(fs::absolute(call.outputs) / kRecord)).second) {
+      throw UsageError("two calls have the outputs " + call.outputs.string());
+    }
   }
   return request;
 }
@@ -133,29 +155,35 @@ void clear_outputs(const fs::path& folder) {
   for (const auto& path : earlier) fs::remove(path);
 }
 
+void make_call(Session& session, const Call& call) {
+  auto inputs = session.input_signature(call.method);
+  if (inputs.size() != call.inputs.size()) {
+    throw UsageError("the method takes " + std::to_string(inputs.size()) + " inputs, but got " +
+                     std::to_string(call.inputs.size()));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    inputs[i].data = read_file(call.inputs[i].path);
+    if (call.inputs[i].sizes) inputs[i].sizes = *call.inputs[i].sizes;
+  }
+
+  const auto outputs = session.call(call.method, std::move(inputs));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    write_file(call.outputs / (std::to_string(i) + ".bin"), outputs[i].data);
+  }
+  // The record is written last, so that its presence means this call finished.
+  write_file(call.outputs / kRecord, json_record(outputs));
+}
+
 }  // namespace
 
 int run_once(const std::vector<std::string>& arguments) {
   const auto request = parse_request(arguments);
-  clear_outputs(request.outputs);
+  for (const auto& call : request.calls) clear_outputs(call.outputs);
 
-  const Session session(read_file(request.program));
-  auto inputs = session.input_signature();
-  if (inputs.size() != request.inputs.size()) {
-    throw UsageError("the program takes " + std::to_string(inputs.size()) + " inputs, but got " +
-                     std::to_string(request.inputs.size()));
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    inputs[i].data = read_file(request.inputs[i].path);
-    if (request.inputs[i].sizes) inputs[i].sizes = *request.inputs[i].sizes;
-  }
-
-  const auto outputs = session.run(std::move(inputs));
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    write_file(request.outputs / (std::to_string(i) + ".bin"), outputs[i].data);
-  }
-  // The record is written last, so that its presence means this run finished.
-  write_file(request.outputs / kRecord, json_record(outputs));
+  std::vector<DataFile> files;
+  for (const auto& path : request.data) files.push_back({path.filename(), read_file(path)});
+  Session session(read_file(request.program), std::move(files));
+  for (const auto& call : request.calls) make_call(session, call);
   return 0;
 }
 

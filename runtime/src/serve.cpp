@@ -15,14 +15,21 @@ namespace {
 
 std::vector<Value> answer(Channel& channel, std::unique_ptr<Session>& session) {
   switch (channel.read_message()) {
-    case Message::kLoad:
+    case Message::kLoad: {
       session.reset();
-      session = std::make_unique<Session>(channel.read_bytes());
-      return session->input_signature();
+      auto program = channel.read_bytes();
+      std::vector<DataFile> files(channel.read<uint32_t>());
+      for (auto& file : files) file = {channel.read_text(), channel.read_bytes()};
+      session = std::make_unique<Session>(std::move(program), std::move(files));
+      return session->input_signature("");
+    }
     case Message::kRun: {
+      const auto method = channel.read_text();
+      const bool continues = channel.read<uint8_t>();
       auto inputs = channel.read_values();
       if (!session) throw Refusal("No program is loaded");
-      return session->run(std::move(inputs));
+      if (!continues) session->restart();
+      return session->call(method, std::move(inputs));
     }
     default:
       throw UsageError("--serve got a request that it does not know");

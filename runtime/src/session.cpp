@@ -1,153 +1,149 @@
 #include "session.h"
 
 #include <executorch/extension/memory_allocator/malloc_memory_allocator.h>
-#include <executorch/runtime/core/exec_aten/util/dim_order_util.h>
 #include <executorch/runtime/executor/method.h>
 
-#include <cstdio>
-#include <cstring>
-#include <deque>
+#include <algorithm>
 
+#include "inputs.h"
 #include "linked.h"
+#include "plans.h"
 
 namespace etconform {
 namespace {
 
 namespace rt = executorch::runtime;
-using executorch::aten::ScalarType;
 
 // Memory starts as this, not as zeros, so that an output nobody wrote looks wrong.
 constexpr uint8_t kUnwritten = 0x6B;
-// XNNPACK's kernels may read a little past the end of a tensor.
-constexpr size_t kOverreadBytes = 128;
 
-void require(rt::Error error, const std::string& action) {
-  if (error == rt::Error::Ok) return;
-  char code[16];
-  std::snprintf(code, sizeof code, "0x%02x", static_cast<unsigned>(error));
-  throw Refusal(action + " failed with status " + code + " (" + rt::to_string(error) + ")");
+std::string joined(const std::vector<std::string>& words) {
+  std::string text;
+  for (const auto& word : words) text += (text.empty() ? "" : ", ") + word;
+  return text;
 }
 
-template <typename T>
-T unwrap(rt::Result<T> result, const std::string& action) {
-  require(result.error(), action);
-  return std::move(result.get());
+size_t arena_size(const rt::MethodMeta& method, size_t arena) {
+  return unwrap(method.memory_planned_buffer_size(arena), "Reading the memory plan");
 }
-
-template <typename T>
-rt::EValue scalar_from(const Bytes& data) {
-  T number;
-  std::memcpy(&number, data.data(), sizeof number);
-  return rt::EValue(number);
-}
-
-// Lends Values to the runtime, and owns the bookkeeping that tensors point to.
-class InputViews {
- public:
-  rt::EValue view(Value& value, const std::string& name) {
-    if (value.data.size() != value.expected_bytes()) {
-      throw Refusal(name + " has " + std::to_string(value.data.size()) + " bytes, but needs " +
-                    std::to_string(value.expected_bytes()));
-    }
-    if (value.kind == ValueKind::kScalar) {
-      if (value.dtype == ScalarType::Long) return scalar_from<int64_t>(value.data);
-      if (value.dtype == ScalarType::Double) return scalar_from<double>(value.data);
-      return rt::EValue(value.data.at(0) != 0);
-    }
-    const size_t rank = value.sizes.size();
-    if (value.dim_order.size() != rank) throw Refusal(name + " has the wrong rank");
-    auto& strides = strides_.emplace_back(rank);
-    require(
-        rt::dim_order_to_stride(value.sizes.data(), value.dim_order.data(), rank, strides.data()),
-        "Reading the dim order of " + name);
-    value.data.resize(value.data.size() + kOverreadBytes);
-    auto& tensor = tensors_.emplace_back(value.dtype, rank, value.sizes.data(), value.data.data(),
-                                         value.dim_order.data(), strides.data());
-    return rt::EValue(executorch::aten::Tensor(&tensor));
-  }
-
- private:
-  std::deque<std::vector<int32_t>> strides_;
-  std::deque<executorch::aten::TensorImpl> tensors_;
-};
 
 }  // namespace
 
-Session::Session(Bytes program)
-    : bytes_(std::move(program)), loader_(bytes_.data(), bytes_.size()) {
+struct Session::LoadedMethod {
+  explicit LoadedMethod(std::vector<Arena> spans)
+      : arenas(std::move(spans)),
+        planned({arenas.data(), arenas.size()}),
+        memory(&lasting, &planned, &temporary) {}
+
+  std::vector<Arena> arenas;
+  rt::HierarchicalAllocator planned;
+  executorch::extension::MallocMemoryAllocator lasting, temporary;
+  rt::MemoryManager memory;
+  std::optional<rt::Method> method;
+};
+
+Session::Session(Bytes program, std::vector<DataFile> data)
+    : bytes_(std::move(program)), loader_(bytes_.data(), bytes_.size()), data_(std::move(data)) {
   program_.emplace(
       unwrap(rt::Program::load(&loader_, rt::Program::Verification::InternalConsistency),
              "Loading the program"));
-  method_name_ = unwrap(program_->get_method_name(0), "Finding the first method");
-}
-
-rt::MethodMeta Session::meta() const {
-  return unwrap(program_->method_meta(method_name_.c_str()), "Reading the method's metadata");
-}
-
-void Session::require_linked(rt::Error load_error) const {
-  if (load_error != rt::Error::OperatorMissing && load_error != rt::Error::NotFound) return;
-  std::string parts;
-  for (const auto& part : unlinked_parts(bytes_, meta())) {
-    parts += (parts.empty() ? "" : ", ") + part;
+  for (size_t i = 0; i < program_->num_methods(); ++i) {
+    method_names_.push_back(unwrap(program_->get_method_name(i), "Reading a method's name"));
   }
+  if (method_names_.empty()) throw Refusal("The program has no method");
+  try {
+    shares_state_ = shares_state(bytes_);
+  } catch (const std::out_of_range&) {
+    throw Refusal("The program is damaged: its memory plan points outside the file");
+  }
+}
+
+Session::~Session() = default;
+
+rt::MethodMeta Session::meta(const std::string& method) const {
+  auto name =
+      std::find(method_names_.begin(), method_names_.end(), method.empty() ? "forward" : method);
+  if (name == method_names_.end()) {
+    if (!method.empty()) {
+      throw Refusal("The program has no method '" + method + "'. It has " + joined(method_names_));
+    }
+    name = method_names_.begin();
+  }
+  return unwrap(program_->method_meta(name->c_str()), "Reading the method's metadata");
+}
+
+std::vector<Value> Session::input_signature(const std::string& method) const {
+  return signature_of(meta(method));
+}
+
+Session::Arena Session::allocate(size_t size) {
+  if (size > Bytes().max_size() - kOverreadBytes) throw Refusal("The memory plan is damaged");
+  return {buffers_.emplace_back(size + kOverreadBytes, kUnwritten).data(), size};
+}
+
+void Session::restart() {
+  methods_.clear();
+  buffers_.clear();
+}
+
+// `arenas` are the shared ones. The method gets new memory for each that it needs beyond them.
+void Session::load(const std::string& method, std::vector<Arena> arenas) {
+  const auto info = meta(method);
+  for (size_t i = arenas.size(); i < info.num_memory_planned_buffers(); ++i) {
+    arenas.push_back(allocate(arena_size(info, i)));
+  }
+  auto loaded = std::make_unique<LoadedMethod>(std::move(arenas));
+  data_.last_request.clear();
+  auto result = program_->load_method(method.c_str(), &loaded->memory, nullptr, &data_);
+  if (!result.ok()) explain(method, result.error());
+  loaded->method.emplace(unwrap(std::move(result), "Loading the method"));
+  methods_[method] = std::move(loaded);
+}
+
+// Shares both arenas, each at the largest size that any method needs, as ExecuTorch's Module does.
+// Loading a method writes its buffers' initial values, so all are loaded before the first call.
+void Session::load_with_shared_arenas() {
+  std::vector<size_t> sizes;
+  for (const auto& name : method_names_) {
+    const auto info = meta(name);
+    sizes.resize(std::max(sizes.size(), info.num_memory_planned_buffers()));
+    for (size_t i = 0; i < info.num_memory_planned_buffers(); ++i) {
+      sizes[i] = std::max(sizes[i], arena_size(info, i));
+    }
+  }
+  std::vector<Arena> arenas;
+  for (size_t size : sizes) arenas.push_back(allocate(size));
+  for (const auto& name : method_names_) load(name, arenas);
+}
+
+void Session::explain(const std::string& method, rt::Error load_error) const {
+  const std::string key = data_.last_request, holder = data_.holder_of(key);
+  const std::string remedy = ". Give the .ptd files that were exported with the program";
+  const auto own_data = program_->get_named_data_map();
+  if (!key.empty() && holder.empty() && !(own_data.ok() && (*own_data)->get_data(key).ok())) {
+    throw Refusal("The program needs '" + key + "' from a data file, but " +
+                  (data_.names().empty() ? "none was given" : "it is not in " + data_.names()) +
+                  remedy);
+  }
+  if (!holder.empty() && load_error == rt::Error::InvalidExternalData) {
+    throw Refusal("'" + key + "' in " + holder + " is not the tensor that the program needs" +
+                  remedy);
+  }
+  if (load_error != rt::Error::OperatorMissing && load_error != rt::Error::NotFound) return;
+  const auto parts = unlinked_parts(bytes_, meta(method));
   if (parts.empty()) return;
-  throw Unequipped("etconform's runner was built without " + parts +
+  throw Unequipped("etconform's runner was built without " + joined(parts) +
                    ", so the program was not run and may be sound. Use a device whose firmware "
                    "or runner is built with them, or lower the model without them");
 }
 
-std::vector<Value> Session::input_signature() const {
-  const auto method = meta();
-  std::vector<Value> inputs(method.num_inputs());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto tag = unwrap(method.input_tag(i), "Reading an input's type");
-    if (tag == rt::Tag::Tensor) {
-      const auto info = unwrap(method.input_tensor_meta(i), "Reading an input's shape");
-      inputs[i] = {ValueKind::kTensor,
-                   info.scalar_type(),
-                   {info.sizes().begin(), info.sizes().end()},
-                   {info.dim_order().begin(), info.dim_order().end()},
-                   {}};
-    } else if (tag == rt::Tag::Int || tag == rt::Tag::Double || tag == rt::Tag::Bool) {
-      inputs[i].kind = ValueKind::kScalar;
-      inputs[i].dtype = tag == rt::Tag::Int      ? ScalarType::Long
-                        : tag == rt::Tag::Double ? ScalarType::Double
-                                                 : ScalarType::Bool;
-    }
-  }
-  return inputs;
-}
+std::vector<Value> Session::call(const std::string& name, std::vector<Value> inputs) {
+  const auto info = meta(name);
+  if (shares_state_ && methods_.empty()) load_with_shared_arenas();
+  if (!methods_.count(info.name())) load(info.name(), {});
+  auto& method = *methods_.at(info.name())->method;
 
-std::vector<Value> Session::run(std::vector<Value> inputs) const {
-  const auto info = meta();
-  if (inputs.size() != info.num_inputs()) {
-    throw Refusal("The method takes " + std::to_string(info.num_inputs()) + " inputs, but got " +
-                  std::to_string(inputs.size()));
-  }
-
-  std::deque<Bytes> buffers;
-  const auto allocate = [&buffers](size_t size) {
-    return rt::Span<uint8_t>(buffers.emplace_back(size + kOverreadBytes, kUnwritten).data(), size);
-  };
-  std::vector<rt::Span<uint8_t>> arenas;
-  for (size_t i = 0; i < info.num_memory_planned_buffers(); ++i) {
-    arenas.push_back(allocate(unwrap(info.memory_planned_buffer_size(i), "Reading the plan")));
-  }
-  rt::HierarchicalAllocator planned({arenas.data(), arenas.size()});
-  executorch::extension::MallocMemoryAllocator lasting, temporary;
-  rt::MemoryManager memory(&lasting, &planned, &temporary);
-  InputViews views;
-  auto loaded = program_->load_method(method_name_.c_str(), &memory);
-  require_linked(loaded.error());
-  auto method = unwrap(std::move(loaded), "Loading the method");
-
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const std::string name = "input " + std::to_string(i);
-    const rt::EValue input =
-        inputs[i].kind == ValueKind::kOther ? method.get_input(i) : views.view(inputs[i], name);
-    require(method.set_input(input, i), "Setting " + name);
-  }
+  const BoundInputs bound(method, std::move(inputs));
   for (size_t i = 0; i < info.num_outputs(); ++i) {
     const auto& output = method.get_output(i);
     if (!output.isTensor() || output.toTensor().const_data_ptr() != nullptr) continue;

@@ -10,6 +10,9 @@ namespace etconform {
 
 using Bytes = std::vector<uint8_t>;
 
+// XNNPACK's kernels may read a little past the end of a tensor.
+inline constexpr size_t kOverreadBytes = 128;
+
 // kOther is any value without a raw form, such as None or a string. As an input it stands for
 // the value that the program was exported with.
 enum class ValueKind : uint8_t { kOther = 0, kTensor = 1, kScalar = 2 };

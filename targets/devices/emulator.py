@@ -28,10 +28,13 @@ class Emulator(Host):
         return "etconform's Ethos-U emulator; not Arm's model, and no evidence about hardware"
 
     def run(self, job: Job) -> Execution:
-        """Run `job`, with a new emulated NPU for each input set. Raises Failure."""
+        """Run `job`, with a new emulated NPU for each scenario. Raises Failure."""
         from harness.targets.devices.ethosu_delegate import EmulatedNpu
 
-        npus: list[DelegateHandler] = [EmulatedNpu(job.seed) for _ in job.input_sets]
+        npus: list[DelegateHandler] = []
+        for number in range(len(job.input_sets)):
+            continues = npus and job.calls and job.calls[number].continues
+            npus.append(npus[-1] if continues else EmulatedNpu(job.seed))
         worker = _shared_worker()
         try:
             worker.call(functools.partial(_replace, npus), job.deadline)

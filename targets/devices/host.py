@@ -19,6 +19,8 @@ class Host(Device):
     """Runs a program with ExecuTorch's C++ runtime on this machine."""
 
     name = "host"
+    runs_scenarios = True
+    loads_data = True
 
     @property
     def kind(self) -> DeviceKind:
@@ -65,11 +67,12 @@ def run_with_worker(job: Job, worker: Worker[list[DelegateHandler]]) -> Executio
 def run_on_host(job: Job, handlers: Sequence[DelegateHandler | None]) -> Execution:
     """Run `job` in this thread's runner, with one of `handlers` for each input set."""
     runner = _shared_runner()
-    runner.load(job.program, job.deadline)
+    runner.load(job.program, job.deadline, job.data)
     output_sets = []
     for number, (inputs, handler) in enumerate(zip(job.input_sets, handlers, strict=True)):
+        call = job.calls[number] if job.calls else None
         try:
-            output_sets.append(runner.run(inputs, handler, job.deadline))
+            output_sets.append(runner.run(inputs, handler, job.deadline, call))
         except Failure as failure:
             failure.note_input_set(number)
             raise

@@ -8,8 +8,8 @@ import subprocess
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +18,8 @@ from harness.core.isolation import died, overran
 from harness.core.logs import TooMuchOutputError, read_log, wait_for_child
 from harness.core.values import NO_DATA, Spec, Value, Values
 from harness.core.verdicts import Failure, Verdict
-from harness.targets.runner.wire import Message, Reader, pack_bytes, pack_values
+from harness.interfaces.device import JobCall
+from harness.targets.runner.wire import Message, Reader, pack_load, pack_run, pack_values
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +31,15 @@ _CHUNK_BYTES = 1 << 20
 class DelegateCall:
     """The runtime's request to execute a delegate whose back end is not linked into the runner."""
 
-    # Tells apart the delegates of one run, which may hold equal blobs and different state.
+    # Tells apart the delegates of one scenario, which may hold equal blobs and different state.
     instance: int
     backend: str
     blob: bytes
     # The inputs, then the outputs. Only the blob knows where the inputs end.
     arguments: Values
+    # The entries of the program and its data files whose keys the blob mentions.
+    named_data: Mapping[str, bytes] = field(default_factory=dict)
+    compile_specs: Mapping[str, bytes] = field(default_factory=dict)
 
 
 # Returns the bytes of each output, or raises Failure.
@@ -81,22 +85,47 @@ class Runner:
         """Return what the runtime has printed since the program was loaded."""
         return read_log(self._log)
 
-    def load(self, program: bytes, deadline: float) -> tuple[Spec, ...]:
-        """Load `program` within `deadline` seconds, and return its first method's input specs."""
+    def load(
+        self, program: bytes, deadline: float, data: Mapping[str, bytes] | None = None
+    ) -> tuple[Spec, ...]:
+        """Load `program` and its `data` files, named as in `Job.data`, within `deadline` seconds.
+
+        Returns:
+            The input specs of the default method, which is `forward` or else the first.
+
+        Raises:
+            Failure: The runtime refused the program or a data file.
+        """
         if self._has_loaded:
             # The runner shares this position, so it too goes back to the start.
             self._log.seek(0)
             self._log.truncate()
         self._has_loaded = True
-        inputs = self._exchange(Message.LOAD + pack_bytes(program), _no_delegate, deadline)
+        inputs = self._exchange(pack_load(program, data or {}), _no_delegate, deadline)
         return tuple(value.spec for value in inputs)
 
-    def run(self, inputs: Values, handler: DelegateHandler | None, deadline: float) -> Values:
-        """Run the loaded program on `inputs` within `deadline` seconds, and return its outputs.
+    def run(
+        self,
+        inputs: Values,
+        handler: DelegateHandler | None,
+        deadline: float,
+        call: JobCall | None = None,
+    ) -> Values:
+        """Call a method of the loaded program on `inputs`, and return its outputs.
 
-        `handler` answers the delegate calls, and its time is not counted. Raises Failure.
+        Args:
+            inputs: The method's inputs.
+            handler: Answers the delegate calls. Its time is not counted.
+            deadline: The seconds allowed.
+            call: The method, and whether it continues a scenario. Without it, the default method
+                is loaded afresh.
+
+        Raises:
+            Failure: The call did not finish.
         """
-        return self._exchange(Message.RUN + pack_values(inputs), handler or _no_delegate, deadline)
+        call = call or JobCall(method="")
+        request = pack_run(call.method, call.continues, inputs)
+        return self._exchange(request, handler or _no_delegate, deadline)
 
     def close(self) -> None:
         """End the process and wait for it."""
@@ -133,7 +162,14 @@ class Runner:
 
     def _answer_delegate(self, handler: DelegateHandler) -> None:
         reader = self._reader
-        call = DelegateCall(reader.number(), reader.text(), reader.data(), reader.values())
+        call = DelegateCall(
+            instance=reader.number(),
+            backend=reader.text(),
+            blob=reader.data(),
+            arguments=reader.values(),
+            named_data=reader.entries(),
+            compile_specs=reader.entries(),
+        )
         # The handler has a deadline of its own, so its time is not held against the runner.
         started = time.monotonic()
         outputs = [Value(NO_DATA.spec, data) for data in handler(call)]

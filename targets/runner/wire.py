@@ -1,7 +1,7 @@
 """The messages on the runner's pipe. runtime/src/channel.h is the other end."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import Literal
 
@@ -42,6 +42,20 @@ def pack_values(values: Sequence[Value]) -> bytes:
     return b"".join(parts)
 
 
+def pack_load(program: bytes, data: Mapping[str, bytes]) -> bytes:
+    """Return the request to load `program`, with `data` files that are named without a suffix."""
+    # One join, since a program and its data may take gigabytes.
+    parts = [Message.LOAD, struct.pack("<Q", len(program)), program, struct.pack("<I", len(data))]
+    for name, content in data.items():
+        parts += [pack_bytes(f"{name}.ptd".encode()), struct.pack("<Q", len(content)), content]
+    return b"".join(parts)
+
+
+def pack_run(method: str, continues: bool, inputs: Sequence[Value]) -> bytes:
+    """Return the request to call `method` on `inputs`. An empty name means the default method."""
+    return Message.RUN + pack_bytes(method.encode()) + bytes([continues]) + pack_values(inputs)
+
+
 class Reader:
     """Unpacks from `read`, which returns exactly as many bytes as it is asked for."""
 
@@ -69,6 +83,10 @@ class Reader:
     def values(self) -> Values:
         """Read values as `pack_values` writes them. Raises ValueError for a malformed one."""
         return tuple(self._value() for _ in range(self.number(4)))
+
+    def entries(self) -> dict[str, bytes]:
+        """Read a count, and that many pairs of a key and its data."""
+        return {self.text(): self.data() for _ in range(self.number(4))}
 
     def _value(self) -> Value:
         kind, dtype = self._read(2)
