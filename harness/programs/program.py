@@ -1,5 +1,6 @@
 """What a program says of itself, as plain data."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -59,6 +60,8 @@ class Arithmetic(StrEnum):
     INT16 = "int16"
     # Activations on scales that are worked out as the program runs.
     DYNAMIC = "dynamic"
+    # Quantized weights, with activations in float.
+    WEIGHT_ONLY = "weight_only"
 
 
 @dataclass(frozen=True)
@@ -187,6 +190,13 @@ class Program:
         return [name for name in calls if not name.startswith(_BOOKKEEPING_KERNELS)]
 
     @property
+    def is_quantized(self) -> bool:
+        """Whether a kernel or a delegate is known to compute with quantized values."""
+        return any(map(_QUANTIZED_KERNEL.search, self.kernels)) or any(
+            call.arithmetic - {Arithmetic.FLOAT16} for call in self.delegate_calls()
+        )
+
+    @property
     def needed_data(self) -> dict[str, Spec | None]:
         """The names that .ptd files must supply, each with its spec if that is stated."""
         needed: dict[str, Spec | None] = {
@@ -216,6 +226,7 @@ class Program:
         return memory
 
 
+_QUANTIZED_KERNEL = re.compile(r"quantize|^(torchao|cortex_m)::")
 # The runtime registers these itself, and no list of operators selects them.
 BUILT_IN_KERNELS = (
     "executorch_prim::",

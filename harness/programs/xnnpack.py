@@ -31,8 +31,10 @@ def read_xnnpack(delegate: Delegate) -> Delegate:
         buffer = Flatbuffer(buffer.view(*buffer.integers("I", _GRAPH_EXTENT_POSITION, 2)))
     graph = buffer.root("XN01")
     arithmetic, scales, externals = set(), {}, {}
+    has_quantized = False
     for entry in graph.tables(_VALUES):
         is_quantized = entry.integer(0, "B") == _QUANTIZED_VALUE
+        has_quantized |= is_quantized
         outer = entry.table(1)
         value = outer.table(0) if is_quantized else outer
         identifier, datatype = value.integer(_ID, "I"), value.integer(_DATATYPE, "h")
@@ -48,6 +50,8 @@ def read_xnnpack(delegate: Delegate) -> Delegate:
             numbers = outer.table(2).real(0, "f"), outer.table(2).integer(1, "i")
             if found := quantization_of(*numbers, _INTEGER_DTYPES.get(datatype)):
                 scales[identifier] = found
+    if has_quantized and arithmetic <= {Arithmetic.FLOAT16}:
+        arithmetic.add(Arithmetic.WEIGHT_ONLY)
     keys = (constant.text(2) for constant in graph.tables(_CONSTANT_DATA))
     return dataclasses.replace(
         delegate,
