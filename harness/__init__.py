@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from harness.core.values import Spec, Value
     from harness.core.verdicts import Failure, Verdict
     from harness.graphs.inputs import Input
+    from harness.graphs.model import Call
     from harness.interfaces.backend import Backend
-    from harness.interfaces.device import Device, DeviceKind, Execution, Job
+    from harness.interfaces.device import Device, DeviceKind, Execution, Job, JobCall
     from harness.interfaces.target import Target
     from harness.results.exceptions import StageOrderError, VerdictError
     from harness.results.result import Result
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Backend",
+    "Call",
     "Case",
     "Device",
     "DeviceKind",
@@ -30,6 +32,7 @@ __all__ = [
     "Failure",
     "Input",
     "Job",
+    "JobCall",
     "Result",
     "Spec",
     "StageOrderError",
@@ -47,6 +50,7 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(("Tester", "check"), "testing.tester"),
     **dict.fromkeys(("Case", "suite"), "testing.cases"),
+    "Call": "graphs.model",
     "Input": "graphs.inputs",
     "Result": "results.result",
     "UsageError": "core.errors",
@@ -55,7 +59,8 @@ _MODULES = {
     # For a vendor's own target.
     "Backend": "interfaces.backend",
     "Target": "interfaces.target",
-    **dict.fromkeys(("Device", "DeviceKind", "Execution", "Job"), "interfaces.device"),
+    **dict.fromkeys(("Device", "DeviceKind", "Execution"), "interfaces.device"),
+    **dict.fromkeys(("Job", "JobCall"), "interfaces.device"),
     **dict.fromkeys(("Spec", "Value"), "core.values"),
 }
 

@@ -32,12 +32,13 @@ from harness.graphs.tensors import to_values
 from harness.interfaces.backend import Backend
 from harness.interfaces.registry import load_target
 from harness.interfaces.target import Target
-from harness.judging.bundle import Bundle, InputSet, Provenance
+from harness.judging.bundle import FORWARD, Bundle, InputSet, Provenance
 from harness.judging.judge import judge
 from harness.judging.rules import EXACT
 from harness.lowering.stages import Export, Quantize, RunEager
 from harness.lowering.state import LoweringState
-from harness.references.references import Layouts, call_afresh
+from harness.references.expected import expected_outputs
+from harness.references.references import call_afresh
 from harness.suites.dtypes.cells import Cell
 from harness.suites.dtypes.declines import find_decline
 
@@ -114,7 +115,7 @@ class _CaseTerms:
         terms = must_pass.Terms(
             [
                 (rule.name, rounded(rule.grid.scale, 3) if rule.grid else None)
-                for rule in bundle.rules
+                for rule in bundle.all_rules
             ],
             "float_model" in bundle.sets[0].references,
             EXACT.name if compiles_tosa else None,
@@ -139,10 +140,14 @@ class _CaseTerms:
                     raise _CannotQuantize
                 raise Failure(Verdict.LOWERING_ERROR, "The quantizer left the model in float")
             Export()(state)
-            references = state.references or state.read_references(state.exported)
-            sets = [
-                references.input_set(example, Layouts((), ())) for example in self.subject.examples
-            ]
+            expected = expected_outputs(
+                state.references(),
+                state.scenarios.examples,
+                {},
+                self.seed,
+                self.case.rule,
+                has_state=bool(state.state_buffers),
+            )
         except _CannotQuantize:
             raise
         except Exception as error:
@@ -150,7 +155,8 @@ class _CaseTerms:
                 f"{self.case.id}, {target.name}: no rule is fixed, after {error!r:.200}", sys.stderr
             )
             return None
-        return Bundle(b"", tuple(sets), references.rules, Provenance("", "", "", "", SEED, {}, {}))
+        rules, provenance = dict(expected.rules), Provenance("", "", "", "", SEED, {}, {})
+        return Bundle(b"", expected.sets, rules.pop(FORWARD, ()), provenance, method_rules=rules)
 
 
 def _reviewed(case: Case, target: Target, verdict: Verdict, link: str | None = None) -> Verdict:

@@ -96,22 +96,22 @@ def source_call(node: Node) -> tuple[str, str]:
     return path, (node.meta.get("torch_fn") or ("",))[0]
 
 
-def delegation(module: GraphModule, rejections: Iterable[Rejection] = ()) -> Delegation:
-    """Count the work in a lowered graph's delegates, and match the rest with `rejections`."""
+def delegation(*modules: GraphModule, rejections: Iterable[Rejection] = ()) -> Delegation:
+    """Count the work in the lowered graphs' delegates, and match the rest with `rejections`."""
     by_source = defaultdict(list)
     for rejection in dict.fromkeys(rejections):
         by_source[rejection.source].append(rejection)
-    left = [
-        _cpu_call(node, by_source[source_call(node)]) for node in calls(module) if _is_work(node)
-    ]
+    nodes = [node for module in modules for node in calls(module)]
+    left = [_cpu_call(node, by_source[source_call(node)]) for node in nodes if _is_work(node)]
     delegated = Counter(
         name
+        for module in modules
         for delegate in lowered_modules(module)
         for name in operators(delegate.original_module.graph_module)
         if not name.startswith((*_BOOKKEEPING, *_QUANTIZER_STEPS))
     )
     return Delegation(
-        delegates=operators(module).count(DELEGATE_CALL),
+        delegates=sum(operator_name(node.target) == DELEGATE_CALL for node in nodes),
         delegated=dict(delegated),
         left_on_cpu=tuple(call.operator for call in left),
         why_on_cpu=tuple(left),

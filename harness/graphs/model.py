@@ -1,25 +1,44 @@
-"""What gets lowered: a module, and the inputs that it is run on."""
+"""What gets lowered: a module, its methods, and the inputs that they are run on."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
 from harness.graphs.tensors import leaves, map_tensors, with_leaves
+from harness.judging.bundle import FORWARD
 
-Arguments = tuple[Any, ...]
+# Positional arguments, or keyword arguments.
+Arguments = tuple[Any, ...] | dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a scenario. A scenario loads the program once, so its calls share state.
+
+    Attributes:
+        method: The name of the module's method, such as `forward`.
+        inputs: A tuple of its arguments, one tensor, or a dict of keyword arguments.
+    """
+
+    method: str
+    inputs: Any = ()
 
 
 @dataclass(frozen=True)
 class Example:
-    """One set of arguments for a module, with the label that messages give it."""
+    """One set of arguments for a method, with the label that messages give it."""
 
     label: str
     arguments: Arguments
     # Whether it is used for calibration, and so whether quantizing it should lose little.
     in_range: bool
+    method: str = FORWARD
+    # Whether it finds the state that the example before it left, or the module's initial state.
+    continues: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,11 +46,42 @@ class ModelUnderTest:
     """A module, with the inputs that it is exported with and run on."""
 
     module: torch.nn.Module
-    # The first is the one that the module is exported with.
+    # The first of each method is the one that the method is exported with.
     examples: tuple[Example, ...]
+    # Those of `forward`.
     dynamic_shapes: Any = None
-    # Whether more examples should be derived from the first.
+    # Whether more examples should be derived from the first of each method.
     derive: bool = False
+    # A scenario to run in place of the examples.
+    calls: tuple[Example, ...] = ()
+    # The dynamic shapes of the other methods.
+    method_shapes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def first_arguments(self) -> dict[str, Arguments]:
+        """The arguments that each method is exported with."""
+        first: dict[str, Arguments] = {}
+        for example in self.examples:
+            first.setdefault(example.method, example.arguments)
+        return first
+
+
+def split_arguments(arguments: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Return `arguments` as positional and keyword arguments, one of which is empty."""
+    return ((), arguments) if isinstance(arguments, dict) else (arguments, {})
+
+
+def method_module(module: torch.nn.Module, method: str) -> torch.nn.Module:
+    """Return a module whose `forward` is `module`'s `method`, since only `forward` is exported.
+
+    The two share their parameters, buffers and submodules, under the same names.
+    """
+    if method == FORWARD:
+        return module
+    entry = copy.copy(module)
+    # The module's own hooks belong to `forward`.
+    vars(entry).update(forward=getattr(module, method), _forward_hooks={}, _forward_pre_hooks={})
+    return entry
 
 
 def derived_examples(

@@ -42,11 +42,14 @@ class Backend:
             quantize step after each.
         computes_in_half: Whether the device rounds float32 values to float16, although the graph
             does not say so. The error bounds then allow for that.
+        quantizes_io_in_delegate: Whether the partitioner takes the steps that quantize the inputs
+            and dequantize the outputs. `quantized_io` then removes them before it partitions.
     """
 
     delegates = False
     folds_weights = True
     computes_in_half = False
+    quantizes_io_in_delegate = False
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
         """Return a configured PT2E quantizer, or None if programs stay in floating point.

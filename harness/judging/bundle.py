@@ -87,6 +87,25 @@ class Bundle:
         """Return the rule for each output of `method`."""
         return self.rules if method == FORWARD else self.method_rules[method]
 
+    @property
+    def methods(self) -> list[str]:
+        """The methods that the sets call, in the order of their first calls."""
+        return list(dict.fromkeys(input_set.method for input_set in self.sets))
+
+    @property
+    def all_rules(self) -> tuple[OutputRule, ...]:
+        """The rules of each of `methods` in turn, which is the order of a result's figures."""
+        return tuple(rule for method in self.methods for rule in self.rules_of(method))
+
+    def label(self, number: int) -> str:
+        """Return the words by which messages name the input set `number`."""
+        own = self.sets[number]
+        if not any(input_set.continues for input_set in self.sets):
+            method = "" if self.methods == [FORWARD] else f", to {own.method}"
+            return f"input set {number} ({own.label}{method})"
+        start = next(n for n in range(number, -1, -1) if not self.sets[n].continues)
+        return f"call {number - start + 1}, to {own.method} (input set {number}, {own.label})"
+
     def rule(self, name: str) -> Rule:
         """Return the rule that this bundle's outputs are held to under `name`."""
         return self.rule_overrides.get(name) or rule_named(name)

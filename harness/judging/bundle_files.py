@@ -15,14 +15,14 @@ from harness.core.limits import output_limit, read_limited
 from harness.core.ownership import require_replaceable
 from harness.core.stored import Items, Record, parse_json, validated
 from harness.core.values import Spec, Value, Values
-from harness.judging.bundle import Bundle, InputSet, OutputRule, Provenance, Reference
+from harness.judging.bundle import FORWARD, Bundle, InputSet, OutputRule, Provenance, Reference
 from harness.judging.rules import Bounded, QuantizedRule, rule_named
 
 FORMAT: Final = 2
 MANIFEST = "bundle.json"
 PROGRAM = "program.pte"
 _OWNER = "a file of a bundle, as it was saved"
-_FOLDERS = ("inputs", "expected", "references")
+_FOLDERS = ("inputs", "expected", "references", "data")
 _REMEDY = "Save the bundle again, in a new folder"
 
 # The contents of a folder, by paths with forward slashes.
@@ -40,6 +40,13 @@ class _StoredInputSet(Record):
     inputs: Items[_StoredValue]
     expected: Items[_StoredValue] = Field(min_length=1)
     references: dict[Reference, Items[_StoredValue]]
+    method: str = FORWARD
+    continues: bool = False
+
+
+class _StoredDataFile(Record):
+    name: str
+    sha256: str
 
 
 class _BundleManifest(Record):
@@ -49,25 +56,36 @@ class _BundleManifest(Record):
     rules: Items[OutputRule]
     tosa_rule: str | None
     delegation_problem: str | None = None
+    method_rules: dict[str, Items[OutputRule]] = {}
+    data: Items[_StoredDataFile] = ()
     sets: Items[_StoredInputSet] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _require_consistent_parts(self) -> Self:
         if self.tosa_rule is not None and isinstance(rule_named(self.tosa_rule), Bounded):
             raise ValueError(f"'{self.tosa_rule}' cannot be the rule against the TOSA graph")
+        if self.sets[0].continues:
+            raise ValueError("the first input set has none before it to continue")
+        first_sets: dict[str, _StoredInputSet] = {}
         for input_set in self.sets:
+            rules = {**self.method_rules, FORWARD: self.rules}.get(input_set.method, ())
+            first = first_sets.setdefault(input_set.method, input_set)
             if any(
-                len(files) != len(self.rules)
+                len(files) != len(rules)
                 for files in (input_set.expected, *input_set.references.values())
             ):
                 raise ValueError("the rules and the outputs differ in number")
-            if input_set.references.keys() != self.sets[0].references.keys():
+            if input_set.references.keys() != first.references.keys():
                 raise ValueError("the input sets hold different references")
             if (self.tosa_rule is None) == (Reference.PYTORCH_GRAPH in input_set.references):
                 raise ValueError("tosa_rule and the pytorch_graph reference go together")
-            for number, output in enumerate(self.rules):
+            for number, output in enumerate(rules):
                 _require_parts(output, input_set, number)
         return self
+
+    def data_files(self) -> dict[str, _StoredDataFile]:
+        """Return each .ptd file's entry, by its path within the bundle."""
+        return {_data_path(number): file for number, file in enumerate(self.data)}
 
     def tensor_files(self) -> Iterator[tuple[str, _StoredValue]]:
         """Yield each .bin file's entry, after its path within the bundle."""
@@ -77,6 +95,11 @@ class _BundleManifest(Record):
             for place, files in places.items():
                 for index, file in enumerate(files):
                     yield f"{place}/{number}/{index}.bin", file
+
+
+def _data_path(number: int) -> str:
+    # Numbered, since a tag that names a data file may be any text.
+    return f"data/{number}.ptd"
 
 
 def _require_parts(output: OutputRule, input_set: _StoredInputSet, number: int) -> None:
@@ -134,6 +157,7 @@ def replaceable_files(folder: Path) -> set[Path]:
         manifest = _read_manifest(folder)
         checksums[folder / PROGRAM] = manifest.program_sha256
         checksums |= {folder / name: file.sha256 for name, file in manifest.tensor_files()}
+        checksums |= {folder / name: file.sha256 for name, file in manifest.data_files().items()}
 
     def is_ours(path: Path) -> bool:
         if path not in checksums:
@@ -160,6 +184,7 @@ def _files_under(path: Path) -> Iterator[Path]:
 def bundle_files(bundle: Bundle) -> Files:
     """Lay `bundle` out as files, with the manifest last."""
     files = {PROGRAM: bundle.program}
+    files |= {_data_path(number): data for number, data in enumerate(bundle.data.values())}
 
     def add(values: Values, folder: str) -> tuple[_StoredValue, ...]:
         files.update(value_files(values, folder))
@@ -178,6 +203,8 @@ def bundle_files(bundle: Bundle) -> Files:
                 name: add(values, f"references/{name}/{number}")
                 for name, values in input_set.references.items()
             },
+            method=input_set.method,
+            continues=input_set.continues,
         )
         for number, input_set in enumerate(bundle.sets)
     )
@@ -188,6 +215,11 @@ def bundle_files(bundle: Bundle) -> Files:
         rules=bundle.rules,
         tosa_rule=bundle.tosa_rule,
         delegation_problem=bundle.delegation_problem,
+        method_rules=dict(bundle.method_rules),
+        data=tuple(
+            _StoredDataFile(name=name, sha256=hashlib.sha256(data).hexdigest())
+            for name, data in bundle.data.items()
+        ),
         sets=sets,
     )
     return files | {MANIFEST: (manifest.model_dump_json(indent=1) + "\n").encode()}
@@ -275,12 +307,23 @@ def _with_data(manifest: _BundleManifest, read: Callable[[str], bytes], folder: 
                 name: load(files, f"references/{name}/{number}")
                 for name, files in input_set.references.items()
             },
+            input_set.method,
+            input_set.continues,
         )
         for number, input_set in enumerate(manifest.sets)
     )
-    program = checked(PROGRAM, manifest.program_sha256)
-    problem = manifest.delegation_problem
-    return Bundle(program, sets, manifest.rules, manifest.provenance, manifest.tosa_rule, problem)
+    return Bundle(
+        checked(PROGRAM, manifest.program_sha256),
+        sets,
+        manifest.rules,
+        manifest.provenance,
+        manifest.tosa_rule,
+        manifest.delegation_problem,
+        method_rules=manifest.method_rules,
+        data={
+            file.name: checked(path, file.sha256) for path, file in manifest.data_files().items()
+        },
+    )
 
 
 def save_outputs(output_sets: tuple[Values, ...], folder: Path) -> None:

@@ -147,6 +147,8 @@ def _off_the_grid(sample: Sample, qparams: QParams | None) -> Comparison | None:
 
 
 def _integers(value: Value, qparams: QParams) -> Array:
+    if not is_inexact(value.spec.dtype):
+        return widened(value)
     return np.asarray(np.rint(widened(value) / qparams.scale) + qparams.zero_point)
 
 

@@ -1,15 +1,15 @@
 """Judges a device's outputs against a bundle, link by link."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import numpy as np
 
-from harness.core.values import Value, Values
+from harness.core.values import Value, Values, is_inexact, numpy_dtype
 from harness.core.verdicts import Link, Verdict
-from harness.judging.bundle import Bundle, InputSet, Reference
-from harness.judging.compare import Comparison, Figures, Sample, compare
+from harness.judging.bundle import Bundle, InputSet, OutputRule, Reference
+from harness.judging.compare import Comparison, Figures, QParams, Sample, compare, widened
 from harness.judging.error_map import ErrorMap, map_errors
 from harness.judging.error_size import error_size
 from harness.judging.repeats import has_few_values
@@ -56,9 +56,24 @@ class Judgement:
 
 
 @dataclass(frozen=True)
+class _Calls:
+    """The input sets of a bundle that call one method. Each output is judged over all of them."""
+
+    bundle: Bundle
+    rules: Sequence[OutputRule]
+    # Their numbers in the bundle.
+    numbers: Sequence[int]
+
+    @property
+    def sets(self) -> list[InputSet]:
+        return [self.bundle.sets[number] for number in self.numbers]
+
+
+@dataclass(frozen=True)
 class _Check:
     """One output of one link, compared with a reference."""
 
+    calls: _Calls
     link: Link
     against: str
     output: int
@@ -89,22 +104,26 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
     if broken := _miscounted(bundle, output_sets):
         message = f"{broken.description}\nFirst broken link: {source}"
         return Judgement(Verdict.MISMATCH, message, source, broken=broken)
-    checks = [*_reference_checks(bundle), *_device_checks(bundle, source, output_sets)]
+    by_method = _calls_by_method(bundle)
+    checks = [check for calls in by_method for check in _reference_checks(calls)]
+    for calls in by_method:
+        checks += _device_checks(calls, source, [output_sets[number] for number in calls.numbers])
     errors: dict[str, list[Figures]] = {}
     for check in checks:
         figures = check.comparison.figures
         if check.comparison.problem and _is_next(check, bundle):
-            grid = bundle.rules[check.output].grid
-            figures = figures | error_size(check.samples, grid.scale if grid else None)
+            figures = figures | error_size(check.samples, _step(check))
         errors.setdefault(check.name, []).append(figures)
 
     if failed := [check for check in checks if check.comparison.problem]:
-        first, broken = failed[0], _first_broken(bundle, failed)
+        first, wrong_call = _earliest(failed)
+        broken = _describe(first, failed)
         # If eager PyTorch misses the bound, the case cannot say anything about a device.
         verdict = Verdict.INVALID_CASE if first.against == "float64" else Verdict.MISMATCH
         lines = [
             f"The {first.link} departs from the {first.against} (rule '{first.rule.name}').",
             broken.description,
+            *([] if wrong_call is None else [f"First wrong call: {bundle.label(wrong_call)}"]),
             f"First broken link: {first.link}",
             # So that an expectation of one link's fault need not hide a later one's.
             *(f"Broken too: {link}" for link in broken.later_links),
@@ -112,7 +131,7 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
         spread = first.comparison.spread
         error_map = None if spread is None else map_errors(spread, first.output)
         return Judgement(verdict, "\n".join(lines), first.link, errors, error_map, broken)
-    if _zeros_would_pass(bundle):
+    if all(map(_zeros_would_pass, by_method)):
         message = (
             "Outputs of all zeros would pass, so this case proves nothing. "
             "Choose inputs or weights that give other values"
@@ -121,14 +140,50 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
     return Judgement(Verdict.PASS, _summary(bundle), None, errors)
 
 
-def _first_broken(bundle: Bundle, failed: Sequence[_Check]) -> BrokenComparison:
-    first, comparison = failed[0], failed[0].comparison
+def _calls_by_method(bundle: Bundle) -> list[_Calls]:
+    numbers: dict[str, list[int]] = {}
+    for number, input_set in enumerate(bundle.sets):
+        numbers.setdefault(input_set.method, []).append(number)
+    return [_Calls(bundle, bundle.rules_of(method), own) for method, own in numbers.items()]
+
+
+def _step(check: _Check) -> float | None:
+    """Return the size of one step in the compared values, if they are quantized."""
+    grid = check.calls.rules[check.output].grid
+    if grid is None:
+        return None
+    return grid.scale if is_inexact(check.samples[0].reference.spec.dtype) else 1.0
+
+
+def _earliest(failed: Sequence[_Check]) -> tuple[_Check, int | None]:
+    """Return the failed check to report and, in a scenario, the first call that is wrong alone.
+
+    That call matters most, since a spoilt buffer makes every later one wrong too.
+    """
+    first = min(failed, key=lambda check: list(Link).index(check.link))
+    bundle = first.calls.bundle
+    if first.against == Link.FLOAT_MODEL and first.link is Link.QUANTIZED_GRAPH:
+        return first, None
+    if not any(input_set.continues for input_set in bundle.sets):
+        return first, None
+    wrong = (
+        (check, number)
+        for check in failed
+        if check.name == first.name
+        for number, sample in zip(check.calls.numbers, check.samples, strict=True)
+        if compare(check.rule, check.calls.rules[check.output].grid, [sample]).problem
+    )
+    return min(wrong, key=lambda found: found[1], default=(first, None))
+
+
+def _describe(first: _Check, failed: Sequence[_Check]) -> BrokenComparison:
+    bundle, comparison = first.calls.bundle, first.comparison
     if comparison.spread is None:
         kind, label = ProblemKind.STRUCTURE, comparison.malformed
     else:
         kind = ProblemKind.NON_FINITE if comparison.misplaces_non_finite else ProblemKind.VALUES
         label = comparison.spread.label
-    number = next((n for n in range(len(bundle.sets)) if _label(bundle, n) == label), 0)
+    number = next((n for n in first.calls.numbers if bundle.label(n) == label), 0)
     later = dict.fromkeys(
         check.link for check in failed if check.link is not first.link and _is_next(check, bundle)
     )
@@ -142,44 +197,41 @@ def _is_next(check: _Check, bundle: Bundle) -> bool:
     return bundle.tosa_rule is None or not skips_tosa
 
 
-def _label(bundle: Bundle, number: int) -> str:
-    return f"input set {number} ({bundle.sets[number].label})"
-
-
 def _miscounted(bundle: Bundle, output_sets: Sequence[Values]) -> BrokenComparison | None:
     if not bundle.sets or len(output_sets) != len(bundle.sets):
         text = f"Got outputs for {len(output_sets)} input sets, expected {len(bundle.sets)}"
         return BrokenComparison(ProblemKind.STRUCTURE, text)
-    expected = len(bundle.rules)
     for number, outputs in enumerate(output_sets):
+        expected = len(bundle.rules_of(bundle.sets[number].method))
         if not outputs or len(outputs) != expected:
-            text = f"Got {len(outputs)} outputs for {_label(bundle, number)}, expected {expected}"
+            text = f"Got {len(outputs)} outputs for {bundle.label(number)}, expected {expected}"
             return BrokenComparison(ProblemKind.STRUCTURE, text, number)
     return None
 
 
-def _graph_outputs(bundle: Bundle) -> list[Values]:
+def _graph_outputs(calls: _Calls) -> list[Values]:
     """Return what PyTorch computes for the graph that was lowered."""
-    return [given.references.get(Reference.PYTORCH_GRAPH, given.expected) for given in bundle.sets]
+    return [given.references.get(Reference.PYTORCH_GRAPH, given.expected) for given in calls.sets]
 
 
-def _graph_link(bundle: Bundle) -> Link:
-    quantized = Reference.FLOAT_MODEL in bundle.sets[0].references
+def _graph_link(calls: _Calls) -> Link:
+    quantized = Reference.FLOAT_MODEL in calls.sets[0].references
     return Link.QUANTIZED_GRAPH if quantized else Link.FLOAT_MODEL
 
 
 def _samples(
-    bundle: Bundle, output: int, actual: Sequence[Values], reference: Sequence[Values]
+    calls: _Calls, output: int, actual: Sequence[Values], reference: Sequence[Values]
 ) -> list[Sample]:
     samples = []
-    for number, input_set in enumerate(bundle.sets):
+    for position, (number, input_set) in enumerate(zip(calls.numbers, calls.sets, strict=True)):
         exact, bound, nudged = (
             input_set.references[name][output] if name in input_set.references else None
             for name in (Reference.FLOAT64, Reference.BOUND, Reference.NUDGED)
         )
-        got, wanted = actual[number][output], reference[number][output]
-        unrounded = _unrounded(input_set, output) if bundle.rules[output].grid else None
-        samples.append(Sample(_label(bundle, number), got, wanted, exact, bound, nudged, unrounded))
+        label = calls.bundle.label(number)
+        got, wanted = actual[position][output], reference[position][output]
+        unrounded = _unrounded(input_set, output) if calls.rules[output].grid else None
+        samples.append(Sample(label, got, wanted, exact, bound, nudged, unrounded))
     return samples
 
 
@@ -193,55 +245,73 @@ def _unrounded(input_set: InputSet, output: int) -> Value | None:
     return graph if has_few_values(input_set.inputs) else None
 
 
-def _against_graph(bundle: Bundle, link: Link, outputs: Sequence[Values]) -> Iterator[_Check]:
-    for number, output in enumerate(bundle.rules):
-        rule = bundle.rule(output.name)
-        samples = _samples(bundle, number, outputs, _graph_outputs(bundle))
+def _against_graph(calls: _Calls, link: Link, outputs: Sequence[Values]) -> Iterator[_Check]:
+    for number, output in enumerate(calls.rules):
+        rule = calls.bundle.rule(output.name)
+        samples = _samples(calls, number, outputs, _graph_outputs(calls))
         comparison = compare(rule, output.grid, samples)
-        yield _Check(link, _graph_link(bundle), number, rule, comparison, samples)
+        yield _Check(calls, link, _graph_link(calls), number, rule, comparison, samples)
 
 
-def _reference_checks(bundle: Bundle) -> Iterator[_Check]:
-    graph, link = _graph_outputs(bundle), _graph_link(bundle)
-    for number, output in enumerate(bundle.rules):
-        rule = bundle.rule(output.name)
+def _reference_checks(calls: _Calls) -> Iterator[_Check]:
+    graph, link = _graph_outputs(calls), _graph_link(calls)
+    for number, output in enumerate(calls.rules):
+        rule = calls.bundle.rule(output.name)
         if isinstance(rule, Bounded):
-            samples = _samples(bundle, number, graph, graph)
-            yield _Check(link, "float64", number, rule, compare(rule, None, samples), samples)
+            samples = _samples(calls, number, graph, graph)
+            comparison = compare(rule, None, samples)
+            yield _Check(calls, link, "float64", number, rule, comparison, samples)
         if link is Link.QUANTIZED_GRAPH:
-            floats = [given.references[Reference.FLOAT_MODEL] for given in bundle.sets]
-            pairs = zip(_samples(bundle, number, graph, floats), bundle.sets, strict=True)
-            samples = [sample for sample, input_set in pairs if input_set.in_range]
-            yield _Check(link, Link.FLOAT_MODEL, number, rule, track(rule, samples), samples)
-    if bundle.tosa_rule is not None:
-        yield from _against_graph(
-            bundle, Link.TOSA_GRAPH, [given.expected for given in bundle.sets]
-        )
+            yield _against_float_model(calls, number, rule)
+    if calls.bundle.tosa_rule is not None:
+        yield from _against_graph(calls, Link.TOSA_GRAPH, [given.expected for given in calls.sets])
 
 
-def _device_checks(bundle: Bundle, source: Link, output_sets: Sequence[Values]) -> Iterator[_Check]:
-    if bundle.tosa_rule is not None:
-        expected = [given.expected for given in bundle.sets]
-        for number, output in enumerate(bundle.rules):
-            rule = bundle.rule(bundle.tosa_rule) if output.grid else EXACT
-            samples = _samples(bundle, number, output_sets, expected)
+def _against_float_model(calls: _Calls, output: int, rule: Rule) -> _Check:
+    floats = [given.references[Reference.FLOAT_MODEL] for given in calls.sets]
+    grid = calls.rules[output].grid
+    every = [
+        _dequantized(own, grid) for own in _samples(calls, output, _graph_outputs(calls), floats)
+    ]
+    samples = [sample for sample, given in zip(every, calls.sets, strict=True) if given.in_range]
+    # Inputs that were not calibrated on may rightly be clipped, so they only give the figure.
+    comparison = track(rule, samples) if samples else Comparison(None, track(rule, every).figures)
+    return _Check(calls, Link.QUANTIZED_GRAPH, Link.FLOAT_MODEL, output, rule, comparison, samples)
+
+
+def _dequantized(sample: Sample, grid: QParams | None) -> Sample:
+    """Return `sample` with floats for the integers that stand for a float output."""
+    floats = sample.reference.spec.dtype
+    if grid is None or is_inexact(sample.actual.spec.dtype) or not is_inexact(floats):
+        return sample
+    values = (widened(sample.actual) - grid.zero_point) * grid.scale
+    return replace(sample, actual=Value.of(np.asarray(values, numpy_dtype(floats))))
+
+
+def _device_checks(calls: _Calls, source: Link, outputs: Sequence[Values]) -> Iterator[_Check]:
+    if (tosa_rule := calls.bundle.tosa_rule) is not None:
+        expected = [given.expected for given in calls.sets]
+        for number, output in enumerate(calls.rules):
+            rule = calls.bundle.rule(tosa_rule) if output.grid else EXACT
+            samples = _samples(calls, number, outputs, expected)
             comparison = compare(rule, output.grid, samples)
-            yield _Check(source, Link.TOSA_GRAPH, number, rule, comparison, samples)
-    yield from _against_graph(bundle, source, output_sets)
+            yield _Check(calls, source, Link.TOSA_GRAPH, number, rule, comparison, samples)
+    yield from _against_graph(calls, source, outputs)
 
 
-def _zeros_would_pass(bundle: Bundle) -> bool:
+def _zeros_would_pass(calls: _Calls) -> bool:
     zeros = [
         tuple(Value(value.spec, bytes(len(value.data))) for value in given.expected)
-        for given in bundle.sets
+        for given in calls.sets
     ]
-    return not any(check.comparison.problem for check in _against_graph(bundle, Link.DEVICE, zeros))
+    return not any(check.comparison.problem for check in _against_graph(calls, Link.DEVICE, zeros))
 
 
 def _summary(bundle: Bundle) -> str:
     elements = sum(value.array.size for given in bundle.sets for value in given.expected)
-    names = ", ".join(f"'{name}'" for name in dict.fromkeys(rule.name for rule in bundle.rules))
-    summary = f"{elements} elements of {len(bundle.sets)} input sets met the rule {names}"
+    names = ", ".join(f"'{name}'" for name in dict.fromkeys(rule.name for rule in bundle.all_rules))
+    unit = "calls" if any(given.continues for given in bundle.sets) else "input sets"
+    summary = f"{elements} elements of {len(bundle.sets)} {unit} met the rule {names}"
     if bundle.tosa_rule is None:
         return summary
     return f"{summary}, and the rule '{bundle.tosa_rule}' against the TOSA reference model"

@@ -17,6 +17,8 @@ class Requirements:
     delegates: int | None = None
     # Patterns of the operators that may stay on the CPU.
     on_cpu: tuple[str, ...] = ()
+    # Whether any operator may, so that the values alone are judged.
+    any_on_cpu: bool = False
     # Features that a target may lack.
     needs: tuple[str, ...] = ()
 
@@ -27,9 +29,9 @@ class Requirements:
     def delegation_problem(self, delegates: int, left_on_cpu: Sequence[str]) -> str | None:
         """Say how a program's delegate calls and CPU operators fall short, or return None."""
         left = [name for name in left_on_cpu if not any(matches(p, name) for p in self.on_cpu)]
-        if left:
+        if left and not self.any_on_cpu:
             return f"Left on the CPU, beside {delegates} delegate calls: {tally(left)}"
-        if self.delegates is None and delegates == 0:
+        if self.delegates is None and delegates == 0 and not self.any_on_cpu:
             return "Nothing was delegated"
         if self.delegates is not None and delegates != self.delegates:
             return f"The program has {delegates} delegate calls, expected {self.delegates}"

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from harness.graphs.fx import calls, operator_name
+from harness.graphs.model import Example
 
 # The toolchain's own operators. What any other does is in code that no digest covers.
 _NAMESPACES = {"aten", "prims", "quantized_decomposed", "higher_order", "operator", "torch", "math"}
@@ -38,6 +39,8 @@ def _parts(value: object, storages: dict[int, int]) -> Iterator[str | bytes]:
         yield f"{type(value).__name__} {len(value)}"
         for part in value.items() if isinstance(value, dict) else value:
             yield from _parts(part, storages)
+    elif isinstance(value, Example):
+        yield from _parts(vars(value), storages)
     elif isinstance(value, torch.Tensor):
         yield from _tensor_parts(value, storages)
     elif isinstance(value, ExportedProgram):

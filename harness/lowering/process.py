@@ -39,7 +39,8 @@ class LoweringProcess:
         self._settings = settings
         self._local_state: LoweringState | None = None
         self._worker: Worker[_Inherited] | None = None
-        self._stages_run = 0
+        # How many steps of the history the child has been through.
+        self.stages_run = 0
         # What the toolchain has printed.
         self.log = ""
 
@@ -54,9 +55,9 @@ class LoweringProcess:
             return run_here(self._local_state, [], step)
         steps = [*history, step]
         actions: list[Callable[[_Inherited], Any]]
-        if self._worker is not None and steps_key(steps[self._stages_run :]) is not None:
+        if self._worker is not None and steps_key(steps[self.stages_run :]) is not None:
             # A pipe's own pickler would move tensors through shared memory.
-            sent = [pickle.dumps(pending) for pending in steps[self._stages_run :]]
+            sent = [pickle.dumps(pending) for pending in steps[self.stages_run :]]
             actions = [functools.partial(_run_sent, pending) for pending in sent]
         else:
             self.close()
@@ -66,14 +67,14 @@ class LoweringProcess:
         for action in actions:
             answer = self._worker.call(action, self._settings.deadline)
         self.log = self._worker.log
-        self._stages_run = len(steps) if is_stage else len(history)
+        self.stages_run = len(steps) if is_stage else len(history)
         return answer
 
     def close(self) -> None:
         """End the child. A later step starts another."""
         if self._worker is not None:
             self._worker.close()
-        self._worker = None
+        self._worker, self.stages_run = None, 0
 
 
 def _tune(_: object) -> None:

@@ -51,8 +51,8 @@ class Session:
         # The savings behind the answers so far.
         self.shortcuts: set[str] = set()
 
-    def begin(self) -> None:
-        """Run the module eagerly, export it, and look it up in the cache. Raises Failure."""
+    def begin(self) -> tuple[str, ...]:
+        """Run and export the module, look it up, and return its operators. Raises Failure."""
         settings = self._settings
         store = tools = None
         if settings.isolate:
@@ -62,11 +62,12 @@ class Session:
                 tools = toolchain_key(self._target, self._toolchain, store)
         if tools is None:
             self._preload()
-        self._compute(RunEager(), is_stage=True)
+        operators = self._compute(RunEager(), is_stage=True)
         self.history.append(RunEager())
         if store and tools and (model := self._compute(DigestModel(), is_stage=False)):
             key = digest([tools, model, settings.shortcuts])
             self._cache = LoweringCache(self._target, key, store)
+        return operators
 
     def run_stage(self, step: Step[Answer]) -> Answer:
         """Run a stage, add it to the history, and return its answer. Raises Failure."""
@@ -113,10 +114,7 @@ class Session:
 
     def _cached(self, step: Step[Any], compute: Callable[[], Answer]) -> Answer:
         self._follow_toolchain()
-        # The key knows how the module behaves on its first inputs, and not on others.
-        has_other_inputs = isinstance(step, ComputeReferences) and step.inputs is not None
-        key = None if has_other_inputs else steps_key([*self.history, step])
-        if self._cache is None or key is None:
+        if self._cache is None or (key := self._key(step)) is None:
             return compute()
         answer: Answer
         if entry := self._cache.get(key):
@@ -126,6 +124,15 @@ class Session:
             answer = compute()
             self._cache.put(key, (answer, self.log))
         return answer
+
+    def _key(self, step: Step[Any]) -> str | None:
+        if not isinstance(step, ComputeReferences) or step.given is None:
+            return steps_key([*self.history, step])
+        # The cache knows how the module behaves on its own calls, and not on these.
+        done = self.history[: max(self._process.stages_run, 1)]
+        behaviour = self._process.run(done, DigestModel(step.given), is_stage=False)
+        stages = steps_key(self.history)
+        return behaviour and stages and digest([stages, behaviour])
 
     def _lower(self, step: Step[Answer], *, is_stage: bool) -> Answer:
         self._preload()

@@ -10,7 +10,7 @@ import dataclasses
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -19,15 +19,20 @@ from harness.core.errors import UsageError
 from harness.core.toolchain_files import is_released_wheel
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs import fx
-from harness.graphs.model import Arguments
-from harness.graphs.tensors import cloned, to_values
+from harness.graphs.model import Example, method_module
+from harness.graphs.tensors import to_values
+from harness.judging.bundle import FORWARD
+from harness.lowering.backend_config import backend_config, data_files
 from harness.lowering.blame import blaming, stage_failure
-from harness.lowering.state import LoweringState
-from harness.references.input_sets import InputSets
-from harness.references.references import call_afresh, copy_module, works_in_place
+from harness.lowering.calibration import calibrate
+from harness.lowering.state import LoweringState, MethodState
+from harness.references.references import copy_module, works_in_place
 from harness.references.repeatability import repeatable_outputs
+from harness.references.scenarios import Scenarios
 
 Answer = TypeVar("Answer")
+# The name of the .ptd file that holds the delegates' weights.
+_DATA_FILE = "weights"
 
 
 class Step(ABC, Generic[Answer]):
@@ -41,29 +46,47 @@ class Step(ABC, Generic[Answer]):
 
     def __call__(self, state: LoweringState) -> Answer:
         """Do the work on `state`, and return the answer. Raises Failure or UsageError."""
-        with blaming(self.stage):
+        # Autograd refuses a graph that writes a layer's result into a buffer.
+        grad = torch.set_grad_enabled(torch.is_grad_enabled() and not state.state_buffers)
+        with blaming(self.stage), grad:
             return self._run(state)
 
 
 @dataclass(frozen=True)
-class RunEager(Step[None]):
-    """Builds the module, checks that PyTorch can run and export it, and settles its input sets."""
+class RunEager(Step[tuple[str, ...]]):
+    """Builds the module, checks that PyTorch can run and export it, and settles its calls.
+
+    It answers with the names of the module's own operators.
+    """
 
     stage = Stage.EAGER
 
-    def _run(self, state: LoweringState) -> None:
+    def _run(self, state: LoweringState) -> tuple[str, ...]:
         torch.manual_seed(state.seed)
         model = state.make_model()
         state.model = model = dataclasses.replace(model, module=copy_module(model.module).eval())
+        shapes = {FORWARD: model.dynamic_shapes, **model.method_shapes}
+        state.methods = {
+            name: MethodState(method_module(model.module, name), arguments, shapes.get(name))
+            for name, arguments in model.first_arguments.items()
+        }
+        returns_data = False
         for example in model.examples:
-            outputs = repeatable_outputs(model.module, example.arguments)
-            if all(value.spec.kind == "other" for value in to_values(outputs)):
-                raise Failure(Verdict.INVALID_CASE, "The module returns no tensor and no number")
+            module = state.methods[example.method].float_module
+            outputs = to_values(repeatable_outputs(module, example.arguments))
+            returns_data |= any(value.spec.kind != "other" for value in outputs)
+        if not returns_data:
+            raise Failure(Verdict.INVALID_CASE, "The module returns no tensor and no number")
         with blaming(Stage.EXPORT):
-            state.float_export = state.export()
+            for method in state.methods.values():
+                method.float_export = method.export()
+        exports = {name: method.float_export for name, method in state.methods.items()}
         with blaming(Stage.REFERENCE):
-            state.own_operators = fx.own_operators(state.float_export.graph_module)
-            state.input_sets = InputSets(model, state.float_export, state.seed)
+            own = (fx.own_operators(exported.graph_module) for exported in exports.values())
+            state.own_operators = tuple(sorted({name for names in own for name in names}))
+            state.scenarios = Scenarios(model, exports, state.seed)
+        state.state_buffers = state.scenarios.state
+        return state.own_operators
 
 
 @dataclass(frozen=True)
@@ -81,72 +104,115 @@ class Quantize(Step[QuantizeOutcome]):
 
     stage = Stage.QUANTIZE
     quantizer: Any = None
-    calibration: Sequence[Arguments] | None = None
+    calibration: Sequence[Example] | None = None
     per_channel: bool | None = None
 
     def _run(self, state: LoweringState) -> QuantizeOutcome:
         from harness.lowering.upstream import quantize_pt2e
 
-        backend, quantizer, shortcut = state.backend, self.quantizer, None
-        if quantizer is None and (quantizer := backend.quantizer(self.per_channel)) is None:
-            return QuantizeOutcome()
-        # With guards, the graph gains a call_module node that Arm's passes refuse.
-        module = state.float_export.module(check_guards=False)
-        has_floats = fx.computes_with_floats(module)
-        if state.allows_shortcut and self.quantizer is None and is_released_wheel():
-            shortcut = backend.prune_quantizer_patterns(quantizer, fx.operators(module))
-        prepared = quantize_pt2e.prepare_pt2e(module, quantizer)
-        self._calibrate(prepared, state)
-        state.quantized = quantize_pt2e.convert_pt2e(prepared, fold_quantize=backend.folds_weights)
-        if has_floats and not any("quantize" in name for name in fx.operators(state.quantized)):
+        backend, shortcut, has_floats = state.backend, None, False
+        prepared = {}
+        for name, method in state.methods.items():
+            quantizer = self.quantizer
+            if quantizer is None and (quantizer := backend.quantizer(self.per_channel)) is None:
+                return QuantizeOutcome()
+            # With guards, the graph gains a call_module node that Arm's passes refuse.
+            module = method.float_export.module(check_guards=False)
+            has_floats |= fx.computes_with_floats(module)
+            if state.allows_shortcut and self.quantizer is None and is_released_wheel():
+                pruned = backend.prune_quantizer_patterns(quantizer, fx.operators(module))
+                shortcut = pruned or shortcut
+            prepared[name] = quantize_pt2e.prepare_pt2e(module, quantizer)
+        calibrate(prepared, self.calibration, state)
+        operators = []
+        for name, method in state.methods.items():
+            fold = backend.folds_weights
+            method.quantized = quantize_pt2e.convert_pt2e(prepared[name], fold_quantize=fold)
+            operators += fx.operators(method.quantized)
+        if has_floats and not any("quantize" in name for name in operators):
             return QuantizeOutcome(shortcut, untouched=state.own_operators)
         return QuantizeOutcome(shortcut)
 
-    def _calibrate(self, prepared: torch.nn.Module, state: LoweringState) -> None:
-        given = [example.arguments for example in state.model.examples if example.in_range]
-        for arguments in self.calibration or given:
-            try:
-                with torch.no_grad():
-                    prepared(*cloned(arguments))
-            except Exception:
-                # Data that the module itself refuses is the case's fault.
-                with blaming(Stage.EAGER):
-                    call_afresh(state.model.module, arguments)
-                raise
-
 
 @dataclass(frozen=True)
-class Export(Step[tuple[str, ...]]):
-    """Exports the module. It answers with the names of the module's own operators."""
+class Export(Step[None]):
+    """Exports each method. `data_file` marks the weights that a delegate takes for a .ptd file."""
 
     stage = Stage.EXPORT
+    data_file: bool = False
 
-    def _run(self, state: LoweringState) -> tuple[str, ...]:
-        state.exported = state.float_export if state.quantized is None else state.export()
-        # Reading the graph now, before any pass, saves exporting it again. An error will recur.
-        if not works_in_place(state.exported):
-            with contextlib.suppress(Exception):
-                state.references = state.read_references(state.exported)
-        return state.own_operators
+    def _run(self, state: LoweringState) -> None:
+        for method in state.methods.values():
+            method.exported = method.float_export if method.quantized is None else method.export()
+            # Reading the graph before any pass saves exporting it again. An error will recur.
+            if not works_in_place(method.exported):
+                with contextlib.suppress(Exception):
+                    method.references = state.read_references(method, method.exported)
+            if self.data_file:
+                from executorch.exir.passes import external_constants_pass
+
+                module = method.exported.module(check_guards=False)
+                external_constants_pass.delegate_external_constants_pass_unlifted(
+                    module, lambda node: _DATA_FILE
+                )
+                method.exported = method.export(module)
 
 
 @dataclass(frozen=True)
 class RunPasses(Step[None]):
-    """Runs passes on the exported program, or queues them for the edge program."""
+    """Runs passes on each method's graph, or at `to_edge` queues them for the edge program."""
 
     stage: Stage
     passes: Sequence[Any]
 
     def _run(self, state: LoweringState) -> None:
+        from harness.lowering.integer_io import IntegerIoPass, is_io_pass
         from harness.lowering.passes import for_edge, instantiate
 
         for given in self.passes:
-            if self.stage is Stage.TO_EDGE:
-                state.edge_passes.append(for_edge(given))
+            if is_io_pass(given):
+                if self.stage is Stage.EXPORT:
+                    raise UsageError(f"{type(given).__name__} comes after to_edge or partition")
+                state.forward.io_passes.append(IntegerIoPass(given))
+                self._on_edge(state, {FORWARD: state.forward.io_passes[-1]})
+            elif self.stage is not Stage.EXPORT:
+                self._on_edge(state, {name: for_edge(given) for name in state.methods})
             else:
-                # Private, but the only way to keep the signature in step with the graph.
-                instance = instantiate(given, state.exported)
-                state.exported = state.exported._transform_do_not_use(instance)
+                for method in state.methods.values():
+                    # Private, but the only way to keep the signature in step with the graph.
+                    instance = instantiate(given, method.exported)
+                    method.exported = method.exported._transform_do_not_use(instance)
+
+    def _on_edge(self, state: LoweringState, passes: Mapping[str, Any]) -> None:
+        if self.stage is Stage.PARTITION:
+            state.edge = state.edge.transform({name: [given] for name, given in passes.items()})
+        else:
+            for name, given in passes.items():
+                state.methods[name].edge_passes.append(given)
+
+
+@dataclass(frozen=True)
+class QuantizeIo(Step[None]):
+    """Makes each method take and return integers in place of floats, at `stage`."""
+
+    stage: Stage
+
+    def _run(self, state: LoweringState) -> None:
+        from harness.lowering.integer_io import IntegerIoPass
+
+        if state.backend.quantizes_io_in_delegate != (self.stage is Stage.TO_EDGE):
+            return
+        if not any(
+            "quantize" in name for name in fx.operators(state.forward.exported.graph_module)
+        ):
+            message = "quantized_io needs a quantized module. Choose a target that quantizes"
+            raise Failure(Verdict.INVALID_CASE, message)
+        passes = {
+            name: IntegerIoPass(None, None if name == FORWARD else name) for name in state.methods
+        }
+        for name, given in passes.items():
+            state.methods[name].io_passes.append(given)
+        RunPasses(self.stage, ())._on_edge(state, passes)
 
 
 @dataclass(frozen=True)
@@ -163,7 +229,8 @@ class ToEdge(Step[None]):
         if isinstance(config, dict):
             config = exir.EdgeCompileConfig(**config)
         state.edge_config = state.backend.edge_config() if config is None else config
-        state.exported = state.backend.before_edge(state.exported)
+        for method in state.methods.values():
+            method.exported = state.backend.before_edge(method.exported)
 
 
 @dataclass(frozen=True)
@@ -212,6 +279,9 @@ class CompiledProgram:
     # Whether the back end is one that delegates.
     must_delegate: bool
     settings: Mapping[str, str | int]
+    # The .ptd files, by name without the suffix.
+    data_files: Mapping[str, bytes] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -220,26 +290,35 @@ class ToExecutorch(Step[CompiledProgram]):
 
     stage = Stage.TO_EXECUTORCH
     config: Any = None
+    data_file: bool = False
 
     def _run(self, state: LoweringState) -> CompiledProgram:
         if state.edge is None:
             with blaming(Stage.TO_EDGE):
                 state.edge = state.lower([])
-        module = state.edge.exported_program().graph_module
-        delegation, delegates = fx.delegation(module), fx.lowered_modules(module)
+        modules = [state.edge.exported_program(name).graph_module for name in state.methods]
+        delegation = fx.delegation(*modules, rejections=state.backend.rejections())
+        delegates = [delegate for module in modules for delegate in fx.lowered_modules(module)]
         state.blobs = [bytes(delegate.processed_bytes) for delegate in delegates]
         settings = state.backend.compiled_settings(delegates)
-        state.program = state.edge.to_executorch(self.config)
-        data = bytes(state.program.buffer)
-        return CompiledProgram(data, delegation, state.backend.delegates, settings)
+        for method in state.methods.values():
+            for io_pass in method.io_passes:
+                io_pass.store_scales(state.edge)
+        config, notes = backend_config(self.config, state, self.data_file)
+        state.program = state.edge.to_executorch(config)
+        data, files = bytes(state.program.buffer), data_files(state.program)
+        if self.data_file and not files:
+            raise Failure(Verdict.LOWERING_ERROR, "No weight was put in a data file, as was asked")
+        return CompiledProgram(data, delegation, state.backend.delegates, settings, files, notes)
 
 
 def _lower_by_to_backend(state: LoweringState, partitioners: list[Any]) -> Any:
     from harness.lowering.upstream import exir
 
-    edge = exir.to_edge(state.exported, compile_config=copy.copy(state.edge_config))
-    if state.edge_passes:
-        edge = edge.transform(state.edge_passes)
+    programs, passes = state.programs_and_passes()
+    edge = exir.to_edge(programs, compile_config=copy.copy(state.edge_config))
+    if passes:
+        edge = edge.transform(passes)
     for partitioner in partitioners:
         edge = edge.to_backend(partitioner)
     return edge

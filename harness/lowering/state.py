@@ -3,18 +3,49 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from harness.graphs.model import ModelUnderTest
+from harness.graphs.model import Arguments, ModelUnderTest, split_arguments
 from harness.graphs.tensors import cloned
 from harness.interfaces.backend import Backend
 from harness.judging.rules import rule_named
-from harness.references.input_sets import InputSets
 from harness.references.references import References, copy_module
+from harness.references.scenarios import Scenarios
+
+
+@dataclass
+class MethodState:
+    """One method on its way into the program."""
+
+    # Its `forward` is this method.
+    float_module: torch.nn.Module
+    arguments: Arguments
+    dynamic_shapes: Any
+    # Set by RunEager.
+    float_export: ExportedProgram = field(init=False)
+    quantized: GraphModule | None = None
+    # Set by Export.
+    exported: ExportedProgram = field(init=False)
+    references: References | None = None
+    edge_passes: list[Any] = field(default_factory=list)
+    # Those of the passes, before or after partitioning, that make inputs and outputs integers.
+    io_passes: list[Any] = field(default_factory=list)
+
+    @property
+    def module(self) -> torch.nn.Module:
+        """The module that is lowered: the quantized one, if there is one."""
+        return self.float_module if self.quantized is None else self.quantized
+
+    def export(self, module: torch.nn.Module | None = None) -> ExportedProgram:
+        """Export a copy of `module`, or else of the method's own, which passes may then change."""
+        positional, keywords = split_arguments(cloned(self.arguments))
+        copied = copy_module(self.module if module is None else module)
+        return torch.export.export(copied, positional, keywords, dynamic_shapes=self.dynamic_shapes)
 
 
 class LoweringState:
@@ -28,13 +59,11 @@ class LoweringState:
         allows_shortcut: Whether the back end may prune its quantizer's patterns.
     """
 
-    # Set by RunEager.
+    # Set by RunEager. `forward` is the first of the methods.
     model: ModelUnderTest
-    float_export: ExportedProgram
+    methods: dict[str, MethodState]
     own_operators: tuple[str, ...]
-    input_sets: InputSets
-    # Set by Export.
-    exported: ExportedProgram
+    scenarios: Scenarios
     # Set by ToEdge.
     edge_config: Any
     # Set by ToExecutorch: ExecuTorch's program manager, and each delegate's bytes.
@@ -54,9 +83,8 @@ class LoweringState:
         self.seed = seed
         self.rule = rule
         self.allows_shortcut = allows_shortcut
-        self.quantized: GraphModule | None = None
-        self.references: References | None = None
-        self.edge_passes: list[Any] = []
+        # The names of the buffers that any method changes.
+        self.state_buffers: Sequence[str] = ()
         # ExecuTorch's edge program manager, once it is partitioned.
         self.edge: Any = None
 
@@ -66,29 +94,38 @@ class LoweringState:
         return self._load_backend()
 
     @property
-    def module(self) -> torch.nn.Module:
-        """The module that is lowered: the quantized one, if there is one."""
-        return self.model.module if self.quantized is None else self.quantized
-
-    def export(self) -> ExportedProgram:
-        """Export a copy of `module`, since passes may change the weights that a program shares."""
-        arguments = cloned(self.model.examples[0].arguments)
-        shapes = self.model.dynamic_shapes
-        return torch.export.export(copy_module(self.module), arguments, dynamic_shapes=shapes)
+    def forward(self) -> MethodState:
+        """The method `forward`."""
+        return next(iter(self.methods.values()))
 
     def lower(self, partitioners: list[Any], *, keep_exported: bool = False) -> Any:
-        """Call `to_edge_transform_and_lower`, on a copy of the program if `keep_exported`."""
+        """Call `to_edge_transform_and_lower`, on a copy of the programs if `keep_exported`."""
         from harness.lowering.upstream import exir
 
+        programs, passes = self.programs_and_passes()
         return exir.to_edge_transform_and_lower(
-            copy.deepcopy(self.exported) if keep_exported else self.exported,
-            transform_passes=self.edge_passes or None,
+            copy.deepcopy(programs) if keep_exported else programs,
+            transform_passes=passes,
             partitioner=partitioners or None,
             compile_config=copy.copy(self.edge_config),
         )
 
-    def read_references(self, exported: ExportedProgram) -> References:
-        """Prepare the references from `exported`, which no pass may have touched."""
+    def programs_and_passes(self) -> tuple[Any, Any]:
+        """Return the exported programs and their edge passes, by method if there are several."""
+        if len(self.methods) == 1:
+            return self.forward.exported, self.forward.edge_passes or None
+        passes = {name: own.edge_passes for name, own in self.methods.items() if own.edge_passes}
+        return {name: own.exported for name, own in self.methods.items()}, passes or None
+
+    def read_references(self, method: MethodState, exported: ExportedProgram) -> References:
+        """Prepare a method's references from `exported`, which no pass may have touched."""
         named = None if self.rule is None else rule_named(self.rule)
         half = self.backend.computes_in_half
-        return References(self.model.module, self.quantized, exported, self.export, named, half)
+        floats = method.float_module
+        return References(floats, method.quantized, exported, method.export, named, half)
+
+    def references(self) -> dict[str, References]:
+        """Return each method's references."""
+        for method in self.methods.values():
+            method.references = method.references or self.read_references(method, method.export())
+        return {name: own.references for name, own in self.methods.items() if own.references}

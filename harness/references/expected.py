@@ -1,56 +1,92 @@
-"""Puts together what a program should return for each input set, and the rules for it."""
+"""Puts together what a program should return for each call, and the rules for it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from harness.graphs.model import Example
-from harness.judging.bundle import InputSet, OutputRule
-from harness.judging.rules import QUANTIZED_SWAYING
+from harness.judging.bundle import FORWARD, InputSet, OutputRule
+from harness.judging.rules import QUANTIZED_SWAYING, rule_named
 from harness.references import swaying
-from harness.references.references import Layouts, References
-
-_STATE_NOTE = (
-    "The module changes a buffer. ExecuTorch stores no initial value for one unless "
-    "to_executorch is given a config with InitializedMutableBufferPass."
-)
+from harness.references.program_interface import MethodInterface
+from harness.references.references import References, ReferenceState
+from harness.references.rule_choice import StateHistories, joined_states, require_named_rule
 
 
 @dataclass(frozen=True)
 class ExpectedOutputs:
-    """Each input set with its references, each output's rule, and notes for the result."""
+    """Each input set with its references, the rules of each method, and notes for the result."""
 
     sets: tuple[InputSet, ...]
-    rules: tuple[OutputRule, ...]
+    rules: Mapping[str, tuple[OutputRule, ...]]
     notes: tuple[str, ...]
 
 
 def expected_outputs(
-    references: References,
+    references: Mapping[str, References],
     examples: Sequence[Example],
-    layouts: Layouts,
+    interfaces: Mapping[str, MethodInterface],
     seed: int,
     rule: str | None,
-    input_notes: Sequence[str],
+    *,
+    has_state: bool,
 ) -> ExpectedOutputs:
     """Run the references on each example.
 
     Args:
-        references: The float model and the quantized graph.
-        examples: The inputs of each set.
-        layouts: The memory layouts in which the program takes and returns tensors.
+        references: The float model and the quantized graph of each method.
+        examples: The calls, in order.
+        interfaces: How the program's methods take and return tensors.
         seed: For the nudged runs that measure how far a deep network's outputs sway.
         rule: The rule that the case names, if it names one.
-        input_notes: What a reader should know about the examples.
+        has_state: Whether any method changes a buffer.
+
+    Raises:
+        Failure: An `invalid_case`, if the named rule fits no output.
     """
-    sets = tuple(references.input_set(example, layouts) for example in examples)
-    nudged = functools.partial(references.nudged, examples, torch.Generator().manual_seed(seed))
-    if rule == QUANTIZED_SWAYING.name:
-        sets, rules, notes = swaying.allow_for_sway(sets, references.rules, nudged)
-    else:
-        rules, notes = references.rules, swaying.hints(sets, references.rules, nudged)
-    if references.mutates_buffers:
-        notes = [_STATE_NOTE, *notes]
-    return ExpectedOutputs(sets, rules, (*notes, *input_notes))
+    called = {example.method: references[example.method] for example in examples}
+    if has_state:
+        _allow_for_state(called, examples)
+    rules = {method: own.rules for method, own in called.items()}
+    named = None if rule is None else rule_named(rule)
+    require_named_rule(named, (output for own in references.values() for output in own.rules))
+    sets = tuple(_input_sets(called, examples, has_state))
+    notes: Sequence[str] = ()
+    if not has_state and rules.keys() == {FORWARD}:
+        generator = torch.Generator().manual_seed(seed)
+        nudged = functools.partial(called[FORWARD].nudged, examples, generator)
+        if rule == QUANTIZED_SWAYING.name:
+            sets, rules[FORWARD], notes = swaying.allow_for_sway(sets, rules[FORWARD], nudged)
+        else:
+            notes = swaying.hints(sets, rules[FORWARD], nudged)
+    own = {method: interfaces.get(method, MethodInterface()) for method in called}
+    return ExpectedOutputs(
+        tuple(own[input_set.method].adapt(input_set) for input_set in sets),
+        {method: own[method].adapt_rules(rules[method]) for method in called},
+        tuple(notes),
+    )
+
+
+def _input_sets(
+    references: Mapping[str, References], examples: Sequence[Example], has_state: bool
+) -> Iterator[InputSet]:
+    # One method's bounds need those of the values that another left in a buffer.
+    with_bounds = has_state and any(own.is_bounded for own in references.values())
+    state = None
+    for example in examples:
+        if has_state and not example.continues:
+            state = ReferenceState()
+        yield references[example.method].input_set(example, state, with_bounds=with_bounds)
+
+
+def _allow_for_state(references: Mapping[str, References], examples: Sequence[Example]) -> None:
+    """Count the roundings of earlier calls, since a buffer carries their errors to later ones."""
+    found: dict[str, list[StateHistories]] = {method: [] for method in references}
+    state: StateHistories = {}
+    for example in examples:
+        found[example.method].append(state := state if example.continues else {})
+        state = references[example.method].after_call(state)
+    for method, states in found.items():
+        references[method].allow_for_state(joined_states(states))

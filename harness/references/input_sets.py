@@ -107,8 +107,7 @@ class InputSets:
             raise
         except Exception as error:
             raise _Inadmissible(f"the module raises {type(error).__name__} on it") from error
-        floats = [leaf for leaf in outputs if torch.is_tensor(leaf) and leaf.is_floating_point()]
-        if not all(leaf.double().isfinite().all() for leaf in floats):
+        if not is_finite(outputs):
             raise _Inadmissible("the module returns NaN or infinity on it")
         return outputs
 
@@ -159,6 +158,12 @@ class InputSets:
 
     def _describe(self, number: int) -> str:
         return f"input {number} ({self._names[number]})"
+
+
+def is_finite(outputs: Sequence[Any]) -> bool:
+    """Return whether no tensor among `outputs` holds NaN or infinity."""
+    floats = [leaf for leaf in outputs if torch.is_tensor(leaf) and leaf.is_floating_point()]
+    return all(leaf.double().isfinite().all() for leaf in floats)
 
 
 def _is_constant(leaf: object) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
@@ -12,36 +12,28 @@ from torch.fx import GraphModule
 
 from harness.core.values import NO_DATA, Value, Values
 from harness.graphs.fx import calls
-from harness.graphs.model import Arguments, Example
+from harness.graphs.model import Arguments, Example, split_arguments
 from harness.graphs.tensors import cloned, leaves, to_value, to_values
 from harness.judging.bundle import InputSet, OutputRule, Reference
 from harness.judging.rules import Bounded, Rule, rule_named
 from harness.references import dynamic_quantization
 from harness.references.float_bounds import FloatBounds
 from harness.references.nudging import Nudging
-from harness.references.rule_choice import choose_rules
+from harness.references.rule_choice import StateHistories, choose_rules, follow_state
 from harness.references.traced import Traced
 
 Module = TypeVar("Module", bound=torch.nn.Module)
-DimOrders = tuple[tuple[int, ...], ...]
+# The buffers that a scenario's calls have changed so far, by their names in the module.
+Buffers = dict[str, torch.Tensor]
 
 
-@dataclass(frozen=True)
-class Layouts:
-    """The dim order of each of a program's inputs and outputs."""
+@dataclass
+class ReferenceState:
+    """What a scenario's calls have left in the buffers of each reference."""
 
-    inputs: DimOrders
-    outputs: DimOrders
-
-
-def program_layouts(executorch_program: Any) -> Layouts:
-    """Read the dim orders of the first method's inputs and outputs from ExecuTorch's Program."""
-    plan = executorch_program.execution_plan[0]
-
-    def orders(indices: Sequence[int]) -> DimOrders:
-        return tuple(tuple(getattr(plan.values[index].val, "dim_order", ())) for index in indices)
-
-    return Layouts(orders(plan.inputs), orders(plan.outputs))
+    graph: Buffers = field(default_factory=dict)
+    float_model: Buffers = field(default_factory=dict)
+    bounds: dict[str, Traced] = field(default_factory=dict)
 
 
 def copy_module(module: Module) -> Module:
@@ -56,26 +48,49 @@ def copy_module(module: Module) -> Module:
     return copy.deepcopy(module, computed)
 
 
-def call_afresh(module: torch.nn.Module, arguments: Arguments) -> tuple[list[Any], list[Any]]:
+def call_afresh(
+    module: torch.nn.Module, arguments: Arguments, state: Buffers | None = None
+) -> tuple[list[Any], list[Any]]:
     """Call a module, and restore its buffers.
+
+    Args:
+        module: What is called.
+        arguments: They are copied first.
+        state: Values that the buffers of these names hold for this call. It is updated with what
+            the call leaves in them.
 
     Returns:
         The inputs as the call leaves them, and the outputs, both flattened.
     """
     buffers = [
-        (owner, name, buffer, buffer.clone())
-        for owner in module.modules()
+        (f"{path}.{name}".removeprefix("."), owner, name, buffer, buffer.clone())
+        for path, owner in module.named_modules(remove_duplicate=False)
         for name, buffer in owner.named_buffers(recurse=False, remove_duplicate=False)
     ]
     inputs = cloned(arguments)
+    positional, keywords = split_arguments(inputs)
     with torch.no_grad():
         try:
-            outputs = cloned(module(*inputs))
+            for path, _, _, buffer, _ in buffers:
+                if state and path in state:
+                    buffer.copy_(state[path])
+            outputs = cloned(module(*positional, **keywords))
+            for path, owner, name, _, saved in buffers:
+                now = getattr(owner, name)
+                if state is not None and (path in state or not torch.equal(now, saved)):
+                    state[path] = now.clone()
         finally:
-            for owner, name, buffer, saved in buffers:
+            for _, owner, name, buffer, saved in buffers:
                 # The module may have changed the tensor, or bound another to its name.
                 setattr(owner, name, buffer.copy_(saved))
     return leaves(inputs), leaves(outputs)
+
+
+def changed_buffers(exported: ExportedProgram) -> list[str]:
+    """Return the names of the buffers that a call of `exported` changes."""
+    if not exported.graph_signature.buffers:
+        return []
+    return list(_functional(exported).graph_signature.buffers_to_mutate.values())
 
 
 def works_in_place(exported: ExportedProgram) -> bool:
@@ -85,7 +100,7 @@ def works_in_place(exported: ExportedProgram) -> bool:
 
 
 class References:
-    """Computes each output's rule, and the reference values for any input set.
+    """Computes the rule for each output of one method, and its reference values for any input set.
 
     It takes modules that no pass has touched, so that a faulty pass cannot bend the reference.
 
@@ -96,9 +111,6 @@ class References:
         export: Exports that graph afresh, for the error bounds, which are computed later.
         named_rule: The rule that the case names, if it names one.
         in_half: Whether the device computes float32 values in float16.
-
-    Raises:
-        Failure: An `invalid_case`, if `named_rule` fits no output.
     """
 
     def __init__(
@@ -111,27 +123,26 @@ class References:
         in_half: bool = False,
     ) -> None:
         self._in_half = in_half
+        self._named_rule = named_rule
         self._float_model = float_model
         self._quantized = quantized
         self._export = export
         self._by_rows = dynamic_quantization.dynamic_steps(exported)
         exported = _functional(exported)
         signature = exported.graph_signature
-        self.mutates_buffers = bool(signature.buffers_to_mutate)
         # A program returns the inputs that it changes, ahead of the module's own outputs.
         names = [spec.arg.name for spec in signature.input_specs if spec.target is None]
         self._mutated = [names.index(name) for name in signature.user_inputs_to_mutate.values()]
-        returned = [
-            output
-            for spec, output in zip(
-                signature.output_specs, leaves(exported.graph.output_node().args), strict=True
-            )
-            if spec.kind.name in ("USER_OUTPUT", "USER_INPUT_MUTATION")
-        ]
-        self.rules: tuple[OutputRule, ...] = tuple(
-            choose_rules(exported, returned, named_rule, in_half)
-        )
-        self._bounded = [isinstance(rule_named(rule.name), Bounded) for rule in self.rules]
+        self.rules: tuple[OutputRule, ...] = tuple(choose_rules(exported, named_rule, in_half))
+
+    def after_call(self, state: StateHistories) -> StateHistories:
+        """Return the roundings that the buffers have been through after one more call."""
+        return follow_state(self._functional_program, state)
+
+    def allow_for_state(self, state: StateHistories) -> None:
+        """Choose the rules again, for buffers whose values have been through those roundings."""
+        program = self._functional_program
+        self.rules = tuple(choose_rules(program, self._named_rule, self._in_half, state))
 
     def follow_partition(self, lowered: GraphModule) -> None:
         """Take dynamic scales as the lowered graph's devices do. Call it before `input_set`."""
@@ -152,34 +163,54 @@ class References:
         return self._float_model if self._quantized is None else self._quantized
 
     @functools.cached_property
-    def _bounds(self) -> FloatBounds | None:
-        if not any(self._bounded):
-            return None
+    def _functional_program(self) -> ExportedProgram:
+        return _functional(self._export())
+
+    @functools.cached_property
+    def _bounds(self) -> FloatBounds:
         return FloatBounds(_functional(self._program), self._in_half)
 
-    def input_set(self, example: Example, layouts: Layouts) -> InputSet:
-        """Return an example's inputs and references, in the program's layouts."""
+    @property
+    def is_bounded(self) -> bool:
+        """Whether any output is held to error bounds."""
+        return any(self._bounded)
+
+    @property
+    def _bounded(self) -> list[bool]:
+        return [isinstance(rule_named(rule.name), Bounded) for rule in self.rules]
+
+    def input_set(
+        self, example: Example, state: ReferenceState | None = None, *, with_bounds: bool = False
+    ) -> InputSet:
+        """Return an example's inputs and references.
+
+        Args:
+            example: One call of this method.
+            state: What the scenario's earlier calls left. It is updated.
+            with_bounds: Whether to follow the error bounds even if no output here needs them.
+        """
         arguments = example.arguments
         references = {}
-        expected = to_values(self._outputs(self._graph, arguments))
+        graph, model, bounds = (None, None, None) if state is None else vars(state).values()
+        expected = to_values(self._outputs(self._graph, arguments, graph))
         if self._quantized is not None:
-            floats = self._outputs(self._float_model, arguments)
+            floats = self._outputs(self._float_model, arguments, model)
             references[Reference.FLOAT_MODEL] = to_values(floats)
-        if self._bounds is not None:
+        if self.is_bounded or with_bounds:
+            traced = self._bounds.evaluate(tuple(leaves(arguments)), bounds)
             pairs = [
-                _float64_and_bound(traced) if bounded else (NO_DATA, NO_DATA)
-                for traced, bounded in zip(
-                    self._bounds.evaluate(arguments), self._bounded, strict=True
-                )
+                _float64_and_bound(output) if bounded else (NO_DATA, NO_DATA)
+                for output, bounded in zip(traced, self._bounded, strict=True)
             ]
             references[Reference.FLOAT64], references[Reference.BOUND] = zip(*pairs, strict=True)
-        inputs = _laid_out(to_values(arguments), layouts.inputs)
         return InputSet(
             example.label,
             example.in_range,
-            inputs,
-            _laid_out(expected, layouts.outputs),
+            to_values(arguments),
+            expected,
             references,
+            example.method,
+            example.continues,
         )
 
     def nudged(self, examples: Sequence[Example], generator: torch.Generator) -> list[Values]:
@@ -189,8 +220,10 @@ class References:
             outputs = [self._outputs(module, example.arguments) for example in examples]
         return list(map(to_values, outputs))
 
-    def _outputs(self, module: torch.nn.Module, arguments: Arguments) -> list[Any]:
-        inputs, outputs = call_afresh(module, arguments)
+    def _outputs(
+        self, module: torch.nn.Module, arguments: Arguments, state: Buffers | None = None
+    ) -> list[Any]:
+        inputs, outputs = call_afresh(module, arguments, state)
         return [*(inputs[number] for number in self._mutated), *outputs]
 
 
@@ -202,10 +235,3 @@ def _float64_and_bound(traced: Traced) -> tuple[Value, Value]:
     exact = torch.as_tensor(traced.wide, dtype=getattr(traced.wide, "dtype", torch.float64))
     bound = torch.zeros(exact.shape, dtype=torch.float64) if traced.error is None else traced.error
     return to_value(exact), to_value(bound.expand(exact.shape))
-
-
-def _laid_out(values: Values, orders: DimOrders) -> Values:
-    # A program with the wrong number of them is for the runner and the judge to report.
-    if len(values) != len(orders):
-        return values
-    return tuple(value.stored_as(order) for value, order in zip(values, orders, strict=True))

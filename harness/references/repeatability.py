@@ -11,7 +11,7 @@ from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.fx import calls, operator_name
 from harness.graphs.model import Arguments
 from harness.graphs.tensors import to_values
-from harness.references.references import call_afresh
+from harness.references.references import Buffers, call_afresh
 from harness.references.traced import named_arguments
 
 # A module that draws random numbers may give one output twice by chance, so it is run this often.
@@ -24,19 +24,25 @@ _REMEDY = (
 )
 
 
-def repeatable_outputs(module: torch.nn.Module, arguments: Arguments) -> list[Any]:
+def repeatable_outputs(
+    module: torch.nn.Module, arguments: Arguments, state: Buffers | None = None
+) -> list[Any]:
     """Return a module's flattened outputs, having checked that further calls give the same.
+
+    Every call starts from `state`, which is then updated as `call_afresh` does it.
 
     Raises:
         Failure: An `invalid_case`, if two calls differ.
     """
     with torch.random.fork_rng(devices=[]):
         before = _generator_states()
-        first = call_afresh(module, arguments)
+        initial = dict(state or {})
+        first = call_afresh(module, arguments, state)
         # Drawing is no fault in itself: some models draw a number that only training uses.
         runs = 2 if _generator_states() == before else _RUNS_IF_IT_DRAWS
         values = to_values(first)
-        if any(to_values(call_afresh(module, arguments)) != values for _ in range(runs - 1)):
+        again = (call_afresh(module, arguments, dict(initial) or None) for _ in range(runs - 1))
+        if any(to_values(outputs) != values for outputs in again):
             message = (
                 "Two eager runs of the module on the same inputs differ, so no program can be "
                 f"compared with it. {_REMEDY}. Keep any state in registered buffers"

@@ -1,6 +1,8 @@
 """Picks each output's rule from the operators that lead to it, and its dtype."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -9,6 +11,7 @@ from torch.fx import Node
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.fx import family
 from harness.graphs.operator_classes import CLAMPS, TIE_PRONE, UNROUNDED
+from harness.graphs.tensors import leaves
 from harness.judging import rules
 from harness.judging.bundle import OutputRule
 from harness.judging.compare import QParams
@@ -30,23 +33,53 @@ class _RoundingHistory:
     tie_prone: bool = False
 
 
-def choose_rules(
-    program: ExportedProgram, outputs: list[object], named: Rule | None, in_half: bool = False
-) -> list[OutputRule]:
-    """Return a rule for each output. A `named` rule replaces the choice wherever it fits.
+# For each buffer that a scenario changes, what has happened to its value.
+StateHistories = Mapping[str, _RoundingHistory]
 
-    Raises:
-        Failure: An `invalid_case`, if the named rule fits no output.
+
+def choose_rules(
+    program: ExportedProgram,
+    named: Rule | None,
+    in_half: bool = False,
+    state: StateHistories | None = None,
+) -> list[OutputRule]:
+    """Return a rule for each output of a functional `program`.
+
+    Args:
+        program: It returns the inputs that it changes, too.
+        named: A rule that replaces the choice wherever it fits.
+        in_half: Whether the device computes float32 values in float16.
+        state: What earlier calls have done to the values in its buffers.
     """
-    histories: dict[Node, _RoundingHistory] = {}
-    for node in program.graph.nodes:
-        histories[node] = _history(node, [histories[source] for source in node.all_input_nodes])
-    output_rules = [
+    histories = _histories(program, state or {})
+    return [
         _choose(output, histories[output], named, in_half)
         if isinstance(output, Node)
         else OutputRule(rules.EXACT.name)
-        for output in outputs
+        for spec, output in _outputs(program)
+        if spec.kind.name in ("USER_OUTPUT", "USER_INPUT_MUTATION")
     ]
+
+
+def follow_state(program: ExportedProgram, state: StateHistories) -> StateHistories:
+    """Return `state` with what one call of a functional `program` does to its buffers added."""
+    histories = _histories(program, state)
+    written = {
+        spec.target: histories[output]
+        for spec, output in _outputs(program)
+        if spec.kind.name == "BUFFER_MUTATION"
+    }
+    return joined_states([state, written])
+
+
+def joined_states(states: Sequence[StateHistories]) -> StateHistories:
+    """Return, for each buffer, the history that covers all of those in `states`."""
+    names = dict.fromkeys(name for state in states for name in state)
+    return {name: _joined([state[name] for state in states if name in state]) for name in names}
+
+
+def require_named_rule(named: Rule | None, output_rules: Iterable[OutputRule]) -> None:
+    """Raise a Failure, an `invalid_case`, if the rule `named` became that of no output."""
     chosen = dict.fromkeys(rule.name for rule in output_rules)
     # quantized_swaying only permits wider limits, which a graph may turn out not to need.
     if named is not None and named is not rules.QUANTIZED_SWAYING and named.name not in chosen:
@@ -60,7 +93,29 @@ def choose_rules(
             f"Name no rule, and the outputs get {', '.join(map(repr, chosen))}"
         )
         raise Failure(Verdict.INVALID_CASE, message, stage=Stage.REFERENCE)
-    return output_rules
+
+
+def _outputs(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
+    returned = leaves(program.graph.output_node().args)
+    return zip(program.graph_signature.output_specs, returned, strict=True)
+
+
+def _histories(program: ExportedProgram, state: StateHistories) -> dict[Node, _RoundingHistory]:
+    buffers = program.graph_signature.inputs_to_buffers
+    histories: dict[Node, _RoundingHistory] = {}
+    for node in program.graph.nodes:
+        before = [histories[source] for source in node.all_input_nodes]
+        histories[node] = state.get(buffers.get(node.name, "")) or _history(node, before)
+    return histories
+
+
+def _joined(histories: Sequence[_RoundingHistory]) -> _RoundingHistory:
+    return _RoundingHistory(
+        max((source.roundings for source in histories), default=0),
+        frozenset[str]().union(*(source.unrounded_work for source in histories)),
+        frozenset[QParams]().union(*(source.all_qparams for source in histories)),
+        any(source.tie_prone for source in histories),
+    )
 
 
 def _qparams(node: Node) -> QParams | None:
@@ -73,10 +128,7 @@ def _qparams(node: Node) -> QParams | None:
 
 
 def _history(node: Node, before: list[_RoundingHistory]) -> _RoundingHistory:
-    roundings = max((source.roundings for source in before), default=0)
-    work = frozenset[str]().union(*(source.unrounded_work for source in before))
-    all_qparams = frozenset[QParams]().union(*(source.all_qparams for source in before))
-    tie_prone = any(source.tie_prone for source in before)
+    roundings, work, all_qparams, tie_prone = vars(_joined(before)).values()
     name, qparams = family(node), _qparams(node)
     if name == "quantize_per_tensor" and qparams is not None:
         requantizes = bool(all_qparams - {qparams}) and not work

@@ -46,7 +46,7 @@ class Outcome:
             "message": self.message,
             "program_sha256": None if program is None else hashlib.sha256(program).hexdigest(),
             "program_bytes": None if program is None else len(program),
-            "rules": () if bundle is None else tuple(rule.name for rule in bundle.rules),
+            "rules": () if bundle is None else tuple(rule.name for rule in bundle.all_rules),
             "timings": {stage: round(seconds, 4) for stage, seconds in self.timings.items()},
         }
         return Result(**dataclasses.asdict(provenance), **{**own, **self.details, **fields})

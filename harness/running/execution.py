@@ -62,7 +62,7 @@ def with_tosa_outputs(
 ) -> Bundle:
     """Return `bundle` with the TOSA graph's outputs as the expected ones. Raises Failure."""
     output_sets = execute(bundle, reference_model, deadline).output_sets
-    if any(len(outputs) != len(bundle.rules) for outputs in output_sets):
+    if [len(outputs) for outputs in output_sets] != [len(own.expected) for own in bundle.sets]:
         raise Failure(Verdict.RUNTIME_ERROR, "The program and the module differ in output count")
     sets = tuple(
         dataclasses.replace(

@@ -11,18 +11,17 @@ from typing import Any
 from harness.core.settings import Settings, mixed_seed
 from harness.core.toolchain import toolchain
 from harness.core.verdicts import Failure, Stage, Verdict
-from harness.graphs.model import Arguments, ModelUnderTest
+from harness.graphs.model import ModelUnderTest
 from harness.interfaces.backend import TosaGraphs
 from harness.interfaces.registry import pick_devices
 from harness.interfaces.target import Target
-from harness.judging.bundle import Bundle, Provenance
+from harness.judging.bundle import FORWARD, Bundle, Provenance
 from harness.judging.requirements import Requirements, tally
-from harness.lowering.queries import ComputeReferences
+from harness.lowering.queries import ComputeReferences, GivenCalls
 from harness.lowering.session import Session
 from harness.lowering.stages import (
     Answer,
     CompiledProgram,
-    Export,
     Partition,
     Quantize,
     Step,
@@ -84,6 +83,8 @@ class CaseRun:
         self.program: CompiledProgram | None = None
         # What a kind of case wants in its results.
         self.facts: dict[str, str | bool] = {}
+        # Is told of each stage as it starts.
+        self.on_stage: Callable[[Stage], None] = lambda stage: None
         self._timings: dict[str, float] = {}
         self._notes: tuple[str, ...] = ()
         self._operators: tuple[str, ...] = ()
@@ -94,7 +95,7 @@ class CaseRun:
         if not self.session.history:
             with self._timed(Stage.EAGER):
                 self._require_target()
-                self.session.begin()
+                self._operators = self.session.begin()
         with self._timed(step.stage):
             answer = self.session.run_stage(step)
         self._note_progress(step.stage)
@@ -112,7 +113,6 @@ class CaseRun:
             self.session.shortcuts.add(outcome.shortcut)
         if outcome.untouched is None:
             return
-        self._operators = outcome.untouched
         reasons = [self._target.cannot_quantize(name) for name in outcome.untouched]
         if reasons and all(reasons) and step.quantizer is None:
             raise Failure(Verdict.UNSUPPORTED, ". ".join(map(str, reasons)), stage=step.stage)
@@ -121,11 +121,6 @@ class CaseRun:
             "To test it in float, leave out the stage `quantize`"
         )
         raise Failure(Verdict.LOWERING_ERROR, message, self.session.log, step.stage)
-
-    def export(self, step: Export) -> None:
-        """Run the stage, and keep the module's operators for the results."""
-        self._operators = self.run_stage(step)
-        self._note_progress(step.stage)
 
     def partition(self, step: Partition) -> None:
         """Run the stage, and end as `not_run` if the back end's compiler is absent."""
@@ -150,24 +145,25 @@ class CaseRun:
         """Tell the recorder that the test has looked at a graph."""
         self._recorder.note_graph_check(self._provenance.id)
 
-    def bundle(self, inputs: Arguments | None = None) -> Bundle:
-        """Return the program with its references, for `inputs` or else for the case's own."""
+    def bundle(self, given: GivenCalls | None = None) -> Bundle:
+        """Return the program with its references, for the `given` calls or else the case's own."""
         with self._timed(Stage.REFERENCE):
-            bundle, self._notes = self.session.query(ComputeReferences(inputs), self._make_bundle)
+            bundle, self._notes = self.session.query(ComputeReferences(given), self._make_bundle)
         # Other inputs tend to come one set after another, and each would have to catch up.
-        if inputs is None:
+        if given is None:
             self.session.release_worker()
+        self.session.save_cache()
         # The cache may have it from a case of another name.
         problem = self._delegation_problem()
         return dataclasses.replace(bundle, provenance=self._provenance, delegation_problem=problem)
 
-    def run(self, inputs: Arguments | None = None) -> list[Result]:
+    def run(self, given: GivenCalls | None = None) -> list[Result]:
         """Run the program, and return one recorded result for each device.
 
         A program that leaves work on the CPU runs all the same, and the graver verdict wins.
         """
         try:
-            outcomes = self._run_on_devices(self.bundle(inputs))
+            outcomes = self._run_on_devices(self.bundle(given))
         except Failure as failure:
             problem = self._delegation_problem()
             if problem is None or outranks_delegation(failure.verdict):
@@ -192,12 +188,18 @@ class CaseRun:
         found = self.program.delegation
         return self._requirements.delegation_problem(found.delegates, found.left_on_cpu)
 
+    def _cpu_notes(self, program: CompiledProgram) -> Iterator[str]:
+        found = program.delegation
+        if self._requirements.any_on_cpu and program.must_delegate and found.left_on_cpu:
+            yield f"On the CPU, beside {found.delegates} delegate calls: {tally(found.left_on_cpu)}"
+
     def _run_on_devices(self, bundle: Bundle) -> list[Outcome]:
         devices = pick_devices(self._target, self._settings.devices)
         if not devices:
             own = ", ".join(device.name for device in self._target.devices)
             message = f"None of the devices asked for runs this target. Add --device with: {own}"
             raise Failure(Verdict.NOT_RUN, message, stage=Stage.RUN)
+        self.on_stage(Stage.RUN)
         return run_bundle(bundle, devices, self._settings.deadline)
 
     def _make_bundle(
@@ -206,7 +208,15 @@ class CaseRun:
         assert self.program is not None
         expected, tosa = references
         self._notes = expected.notes
-        bundle = Bundle(self.program.data, expected.sets, expected.rules, self._provenance)
+        rules = dict(expected.rules)
+        bundle = Bundle(
+            self.program.data,
+            expected.sets,
+            rules.pop(FORWARD, ()),
+            self._provenance,
+            method_rules=rules,
+            data=self.program.data_files,
+        )
         if tosa is not None:
             bundle = with_tosa_outputs(bundle, tosa.device, tosa.rule, self._settings.deadline)
         return bundle, expected.notes
@@ -222,6 +232,7 @@ class CaseRun:
     @contextlib.contextmanager
     def _timed(self, stage: Stage) -> Iterator[None]:
         logger.info("%s: stage %s", self._provenance.id, stage)
+        self.on_stage(stage)
         started = time.monotonic()
         try:
             yield
@@ -250,12 +261,14 @@ class CaseRun:
         return keep(result, evidence)
 
     def _result(self, outcome: Outcome, **fields: Any) -> Result:
+        notes = self._notes
         if self.program is not None:
             fields |= dataclasses.asdict(self.program.delegation)
+            notes = (*self.program.notes, *self._cpu_notes(self.program), *notes)
         timed = dataclasses.replace(outcome, timings={**self._timings, **outcome.timings})
         return timed.to_result(
             self._provenance,
-            message="\n".join([outcome.message, *self._notes]),
+            message="\n".join([outcome.message, *notes]),
             operators=self._operators,
             facts=self.facts,
             shortcuts=sorted(self.session.shortcuts),

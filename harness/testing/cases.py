@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
 
 import pytest
 import torch
@@ -11,11 +12,14 @@ import torch
 from harness.core.errors import UsageError, choices
 from harness.core.settings import TIERS
 from harness.graphs.inputs import Input
-from harness.graphs.model import Example, ModelUnderTest
+from harness.graphs.model import Call, Example, ModelUnderTest
+from harness.graphs.tensors import leaves, with_leaves
 from harness.interfaces.registry import load_target
+from harness.judging.bundle import FORWARD
 from harness.judging.requirements import Requirements
 from harness.results.recording import current_recorder
 from harness.results.result import Result
+from harness.testing.arguments import Methods, as_arguments
 from harness.testing.case_run import CaseRun
 from harness.testing.chain import Chain
 
@@ -29,12 +33,16 @@ class Case:
     Attributes:
         id: Its name within the suite. It also seeds the weights and the inputs.
         module: Builds the module. It is called with torch's generator seeded.
-        inputs: The shape, dtype and range of given argument.
+        inputs: The shape, dtype and range of each argument. Any other value is passed as it is.
+        methods: Further methods to put in the program, each with its inputs.
+        calls: One scenario to run in place of the usual sets. An `Input` in a call is drawn anew.
+        quantized_io: Whether the program takes and returns integers.
+        data_file: Whether the weights go to a .ptd file.
         tier: The smallest tier that runs it.
-        per_channel: Whether weights get a scale for given channel. None leaves it to the target.
+        per_channel: Whether weights get a scale for each channel. None leaves it to the target.
         rule: The name of a comparison rule, in place of the automatic choice.
         delegates: The exact number of delegate calls. By default there must be at least one.
-        on_cpu: Operators that may stay on the CPU of a delegating target.
+        on_cpu: Operators that may stay on the CPU of a delegating target, or `any`.
         needs: Features without which a target is `unsupported`.
         on_variants: Whether targets that differ only in precision take it below the full tier.
         stages: Takes the stages up to `to_executorch`, in place of the usual ones.
@@ -42,8 +50,12 @@ class Case:
 
     id: str
     module: Callable[[], torch.nn.Module]
-    inputs: Sequence[Input]
+    inputs: Sequence[Any]
     _: KW_ONLY
+    methods: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    calls: Sequence[Call] = ()
+    quantized_io: bool = False
+    data_file: bool = False
     tier: str = "standard"
     per_channel: bool | None = None
     rule: str | None = None
@@ -59,13 +71,21 @@ class Case:
         if self.tier not in TIERS:
             raise UsageError(f"There is no tier '{self.tier}'. {choices(self.tier, TIERS)}")
         self._requirements()
+        if self.calls:
+            self._methods().scenario(self.calls, in_range=True)
 
     def _requirements(self) -> Requirements:
-        return Requirements(self.rule, self.delegates, tuple(self.on_cpu), tuple(self.needs))
+        is_any = self.on_cpu == "any"
+        patterns = () if is_any else tuple(self.on_cpu)
+        return Requirements(self.rule, self.delegates, patterns, is_any, tuple(self.needs))
+
+    def _methods(self) -> Methods:
+        given = {FORWARD: self.inputs, **self.methods}
+        return Methods({name: as_arguments(inputs) for name, inputs in given.items()})
 
     # A kind of case with more to say, such as a cell of the dtype matrix, overrides these four.
 
-    def _inputs(self) -> Sequence[Input]:
+    def _inputs(self) -> Sequence[Any]:
         return self.inputs
 
     def _take_stages(self, chain: Chain) -> None:
@@ -83,15 +103,23 @@ class Case:
         return result
 
     def _subject(self) -> ModelUnderTest:
-        inputs = self._inputs()
         # The inputs get a generator of their own, so that a change to the module leaves them alone.
         generator = torch.Generator().manual_seed(torch.initial_seed() + 1)
-        examples = [
-            Example("random", tuple(given._random(generator) for given in inputs), True)
-            for _ in range(_RANDOM_SETS)
-        ]
-        extremes = tuple(given._extremes(generator) for given in inputs)
-        return ModelUnderTest(self.module(), (*examples, Example("extremes", extremes, False)))
+
+        def drawn(inputs: Any, draw: Callable[..., torch.Tensor] = Input._random) -> Any:
+            flat = leaves(inputs)
+            values = [draw(leaf, generator) if isinstance(leaf, Input) else leaf for leaf in flat]
+            return as_arguments(with_leaves(inputs, values))
+
+        examples = []
+        for method, inputs in {FORWARD: self._inputs(), **self.methods}.items():
+            examples += [
+                Example("random", drawn(inputs), True, method) for _ in range(_RANDOM_SETS)
+            ]
+            examples.append(Example("extremes", drawn(inputs, Input._extremes), False, method))
+        calls = self._methods().scenario(self.calls, in_range=True) if self.calls else ()
+        calls = tuple(replace(call, arguments=drawn(call.arguments)) for call in calls)
+        return ModelUnderTest(self.module(), tuple(examples), calls=calls)
 
 
 def suite(cases: Sequence[Case], *, targets: Sequence[str] = ("*",)) -> Callable[..., None]:
@@ -113,9 +141,9 @@ def suite(cases: Sequence[Case], *, targets: Sequence[str] = ("*",)) -> Callable
         recorder = current_recorder()
         settings = recorder.settings
         loaded, identity = load_target(target, settings.lab), recorder.identify(case.id, target)
-        chain = Chain(
-            CaseRun(loaded, case._subject, identity, case._requirements(), settings, case._review)
-        )
+        run = CaseRun(loaded, case._subject, identity, case._requirements(), settings, case._review)
+        forms = {"quantized_io": case.quantized_io, "data_file": case.data_file}
+        chain = Chain(run, case._methods(), **forms)
         if case.stages is None:
             chain._case_run.session.may_be_interrupted = False
         with chain._verdicts():

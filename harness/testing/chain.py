@@ -6,21 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import torch
-
 from harness.core.errors import UsageError
 from harness.core.operator_patterns import count_matches
 from harness.core.verdicts import Failure, Stage, Verdict
-from harness.graphs.fx import operator_name
-from harness.graphs.model import Arguments
-from harness.graphs.tensors import cloned
+from harness.graphs.model import Call
 from harness.judging.bundle_files import replaceable_files, save_bundle
 from harness.judging.requirements import tally
-from harness.lowering.queries import ListOperators
+from harness.lowering.queries import GivenCalls, ListOperators
 from harness.lowering.stages import (
     Export,
     Partition,
     Quantize,
+    QuantizeIo,
     RunPasses,
     Step,
     ToEdge,
@@ -28,6 +25,8 @@ from harness.lowering.stages import (
 )
 from harness.results.exceptions import StageOrderError, most_severe, require_pass
 from harness.results.result import Result
+from harness.testing.arguments import Methods, as_patterns
+from harness.testing.arguments import as_arguments as as_arguments
 from harness.testing.case_run import CaseRun
 
 AnyStep = TypeVar("AnyStep", bound=Step[Any])
@@ -48,10 +47,26 @@ class Chain:
 
     A stage that does not pass raises `VerdictError`, an `AssertionError` that carries `.result`.
     One that is called out of order raises `StageOrderError`.
+
+    Args:
+        case_run: Runs the stages and records the results.
+        methods: Those that go into the program.
+        quantized_io: Whether the program takes and returns integers in place of floats.
+        data_file: Whether its weights go to a .ptd file.
     """
 
-    def __init__(self, case_run: CaseRun) -> None:
+    def __init__(
+        self,
+        case_run: CaseRun,
+        methods: Methods,
+        *,
+        quantized_io: bool = False,
+        data_file: bool = False,
+    ) -> None:
         self._case_run = case_run
+        self._methods = methods
+        self._quantized_io = quantized_io
+        self._data_file = data_file
         self._results: Sequence[Result] = ()
 
     def quantize(
@@ -65,14 +80,20 @@ class Chain:
 
         Args:
             quantizer: A torchao quantizer, in place of the target's.
-            calibration: Tuples of inputs to calibrate on, in place of the module's own inputs.
+            calibration: Inputs or Calls to calibrate on, in place of the module's own inputs. A
+                module with state takes them as one stream, and is reset afterwards.
             per_channel: Whether the target's quantizer gives weights a scale for each channel.
 
         Raises:
             UsageError: `calibration` is empty, or `per_channel` comes with a `quantizer`.
         """
         __tracebackhide__ = True
-        samples = None if calibration is None else list(map(as_arguments, calibration))
+        samples = None
+        if calibration is not None:
+            samples = [
+                self._methods.example(sample, "calibration", in_range=True)
+                for sample in calibration
+            ]
         if samples == []:
             raise UsageError("The calibration data is empty. Give at least one set of inputs")
         if quantizer is not None and per_channel is not None:
@@ -82,7 +103,7 @@ class Chain:
     def export(self) -> Self:
         """Export the module with `torch.export`."""
         __tracebackhide__ = True
-        return self._advance(self._case_run.export, Export())
+        return self._advance(self._case_run.run_stage, Export(self._data_file))
 
     def to_edge(self, config: Any = None) -> Self:
         """Choose the `EdgeCompileConfig`, or a dict of its arguments, for the next stage."""
@@ -90,9 +111,9 @@ class Chain:
         return self._advance(self._case_run.run_stage, ToEdge(config))
 
     def run_passes(self, passes: Iterable[Any]) -> Self:
-        """Run `passes`, classes or instances, on the graph of `export` or `to_edge`."""
+        """Run `passes`, classes or instances, after `export`, `to_edge` or `partition`."""
         __tracebackhide__ = True
-        self._require("run_passes", Stage.EXPORT, Stage.TO_EDGE)
+        self._require("run_passes", Stage.EXPORT, Stage.TO_EDGE, Stage.PARTITION)
         with self._verdicts():
             self._case_run.run_stage(RunPasses(self._done[-1], list(passes)))
         return self
@@ -105,6 +126,7 @@ class Chain:
             legacy_to_backend: Use `to_edge` and `to_backend`, not `to_edge_transform_and_lower`.
         """
         __tracebackhide__ = True
+        self._quantize_io(Stage.TO_EDGE)
         return self._advance(self._case_run.partition, Partition(partitioner, legacy_to_backend))
 
     def to_executorch(self, config: Any = None) -> Self:
@@ -112,16 +134,29 @@ class Chain:
         __tracebackhide__ = True
         if self._done[-1] is Stage.TO_EXECUTORCH and config is None:
             return self
-        return self._advance(self._case_run.to_executorch, ToExecutorch(config))
+        if self._quantized_io and self._done[-1] is Stage.TO_EDGE:
+            raise StageOrderError(f"quantized_io needs the stage partition. The order is: {_ORDER}")
+        self._quantize_io(Stage.PARTITION)
+        return self._advance(self._case_run.to_executorch, ToExecutorch(config, self._data_file))
 
     def run_method_and_compare_outputs(self, inputs: Any = None) -> Self:
         """Run the program on the first inputs and sets derived from them, or on `inputs` alone."""
         __tracebackhide__ = True
         self._require("run_method_and_compare_outputs", Stage.TO_EXECUTORCH)
-        with self._verdicts():
-            self._results = self._case_run.run(None if inputs is None else as_arguments(inputs))
-        require_pass(self._results)
-        return self
+        if inputs is None:
+            return self._run(None)
+        call = self._methods.example(inputs, "given at run time", in_range=False)
+        return self._run(GivenCalls((call,), repeat=True))
+
+    def run_calls(self, calls: Iterable[Call]) -> Self:
+        """Load the program once, make `calls` in order, and compare the outputs of each.
+
+        Raises:
+            UsageError: `calls` is empty, or names a method that the program lacks.
+        """
+        __tracebackhide__ = True
+        self._require("run_calls", Stage.TO_EXECUTORCH)
+        return self._run(GivenCalls(self._methods.scenario(calls, in_range=False)))
 
     def check(self, operators: Iterable[Any]) -> Self:
         """Require each of `operators` to be in the latest stage's graph."""
@@ -169,6 +204,13 @@ class Chain:
         return self._case_run.program.data
 
     @property
+    def data_files(self) -> Mapping[str, bytes]:
+        """The .ptd files that go with the program, by name without the suffix."""
+        self._require("data_files", Stage.TO_EXECUTORCH)
+        assert self._case_run.program is not None
+        return self._case_run.program.data_files
+
+    @property
     def result(self) -> Result | None:
         """The latest verdict, if one has been reached."""
         return most_severe(self._results) if self._results else None
@@ -182,6 +224,19 @@ class Chain:
     def _done(self) -> list[Stage]:
         stages = (step.stage for step in self._case_run.session.history)
         return list(dict.fromkeys([Stage.EAGER, *stages]))
+
+    def _run(self, given: GivenCalls | None) -> Self:
+        __tracebackhide__ = True
+        with self._verdicts():
+            self._results = self._case_run.run(given)
+        require_pass(self._results)
+        return self
+
+    def _quantize_io(self, stage: Stage) -> None:
+        __tracebackhide__ = True
+        if self._quantized_io and self._done[-1] is stage:
+            with self._verdicts():
+                self._case_run.run_stage(QuantizeIo(stage))
 
     def _advance(self, run: Callable[[AnyStep], object], step: AnyStep) -> Self:
         __tracebackhide__ = True
@@ -230,19 +285,3 @@ class Chain:
         except Failure as failure:
             self._results = [self._case_run.record_failure(failure)]
             require_pass(self._results)
-
-
-def as_arguments(inputs: Any) -> Arguments:
-    """Return a copy of `inputs` as a tuple. Raises UsageError for what is no tuple or tensor."""
-    if isinstance(inputs, torch.Tensor):
-        inputs = (inputs,)
-    if not isinstance(inputs, tuple | list):
-        kind = type(inputs).__name__
-        raise UsageError(f"The inputs must be a tuple of the module's arguments, not a {kind}")
-    return tuple(cloned(inputs))
-
-
-def as_patterns(operators: Iterable[Any]) -> list[str]:
-    """Return the names of `operators`, which may be one name, names or operator objects."""
-    listed = [operators] if isinstance(operators, str) else operators
-    return [given if isinstance(given, str) else operator_name(given) for given in listed]

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,18 @@ import torch
 
 from harness.core.errors import UsageError, choices
 from harness.core.settings import parse_deadline
-from harness.graphs.model import Example, ModelUnderTest
+from harness.graphs.model import Call, Example, ModelUnderTest
 from harness.interfaces.registry import load_target
 from harness.interfaces.target import DYNAMIC_SHAPES
+from harness.judging.bundle import FORWARD
 from harness.judging.requirements import Requirements
 from harness.references.references import copy_module
 from harness.results.exceptions import VerdictError
 from harness.results.recording import current_recorder
 from harness.results.result import Result
+from harness.testing.arguments import Methods, as_patterns
 from harness.testing.case_run import CaseRun
-from harness.testing.chain import Chain, as_arguments, as_patterns
+from harness.testing.chain import Chain
 
 
 class Tester(Chain):
@@ -31,16 +33,21 @@ class Tester(Chain):
 
     Args:
         module: It is copied, and put in eval mode.
-        inputs: A tuple of the module's arguments, or one tensor.
+        inputs: A tuple of the module's arguments, one tensor, or a dict of keyword arguments.
         target: The name of a target, such as `u85`.
-        dynamic_shapes: As for `torch.export.export`.
+        methods: Further methods of the module to put in the program, each with example inputs.
+        calls: One scenario to calibrate on and to run, in place of sets derived from the inputs.
+        dynamic_shapes: As for `torch.export.export`. With `methods`, it may be a dict by method.
+        quantized_io: Whether the program takes and returns integers, as firmware uses them.
+        data_file: Whether the weights go to a .ptd file beside the program.
         rule: The name of a comparison rule, in place of the automatic choice.
         delegates: The exact number of delegate calls. By default there must be at least one.
-        on_cpu: Operators that may stay on the CPU of a delegating target.
+        on_cpu: Operators that may stay on the CPU of a delegating target. The string `any` lets
+            all of them stay, so that the values alone are judged.
         device: One of the target's devices, in place of the first that is ready.
         lab: The lab file, which describes boards, simulators and NPU settings.
         seed: For the derived input sets.
-        deadline: Seconds for own stage, and for own run of the program.
+        deadline: Seconds for each stage, and for each run of the program.
         isolate: False lowers in this process, where a debugger can reach it.
         cache: False turns the lowering cache off.
         shortcuts: False turns the one shortcut of lowering off.
@@ -58,7 +65,11 @@ class Tester(Chain):
         inputs: Any,
         target: str = "cpu",
         *,
+        methods: Mapping[str, Any] | None = None,
+        calls: Iterable[Call] | None = None,
         dynamic_shapes: Any = None,
+        quantized_io: bool = False,
+        data_file: bool = False,
         rule: str | None = None,
         delegates: int | None = None,
         on_cpu: Iterable[Any] = (),
@@ -85,20 +96,28 @@ class Tester(Chain):
         chosen = {name: value for name, value in given.items() if value is not None}
         settings = dataclasses.replace(recorder.settings, **chosen)
         loaded = load_target(target, settings.lab)
-        own_devices = [own.name for own in loaded.devices]
+        own_devices = [known.name for known in loaded.devices]
         if device is not None and device not in own_devices:
             raise UsageError(f"'{target}' has no device '{device}'. {choices(device, own_devices)}")
 
-        example = Example("given", as_arguments(inputs), in_range=True)
+        own = Methods.of(module, inputs, {} if methods is None else methods)
+        examples = tuple(Example("given", first, True, name) for name, first in own.first.items())
+        scenario = () if calls is None else own.scenario(calls, in_range=True)
+        shapes = {FORWARD: dynamic_shapes}
+        if methods and isinstance(dynamic_shapes, dict) and {*dynamic_shapes} <= {*own.first}:
+            shapes = dict(dynamic_shapes)
         # Stages may be made again later, and must not see changes to the module since. One that
         # cannot be copied fails the first stage, with a verdict.
         with contextlib.suppress(Exception):
             module = copy_module(module)
-        model = ModelUnderTest(module, (example,), dynamic_shapes, derive=True)
+        model = ModelUnderTest(module, examples, shapes.pop(FORWARD, None), True, scenario, shapes)
         needs = (DYNAMIC_SHAPES,) if dynamic_shapes else ()
-        requirements = Requirements(rule, delegates, tuple(as_patterns(on_cpu)), needs)
+        is_any = on_cpu == "any"
+        patterns = () if is_any else tuple(as_patterns(on_cpu))
+        requirements = Requirements(rule, delegates, patterns, is_any, needs)
         identity = recorder.identify(type(module).__name__, target)
-        super().__init__(CaseRun(loaded, lambda: model, identity, requirements, settings))
+        case_run = CaseRun(loaded, lambda: model, identity, requirements, settings)
+        super().__init__(case_run, own, quantized_io=quantized_io, data_file=data_file)
 
 
 def check(
@@ -114,11 +133,11 @@ def check(
 
     Args:
         module: It is copied, and put in eval mode.
-        inputs: A tuple of the module's arguments, or one tensor.
+        inputs: A tuple of the module's arguments, one tensor, or a dict of keyword arguments.
         target: The name of a target, such as `u85`.
-        calibration: Tuples of inputs to calibrate the quantizer on, in place of `inputs`.
-        per_channel: Whether weights get a scale for own channel. None leaves it to the target.
-        **options: Those of `Tester`.
+        calibration: Inputs or Calls to calibrate the quantizer on, in place of `inputs`.
+        per_channel: Whether weights get a scale for each channel. None leaves it to the target.
+        **options: Those of `Tester`, such as `methods`, `calls`, `quantized_io` and `on_cpu`.
 
     Returns:
         The result, whatever its verdict. It is true only for a pass, so `assert check(...)` works.

@@ -20,6 +20,7 @@ class Xnnpack(Backend):
     """Lowers to XNNPACK. If `quantized` is set, `dynamic` chooses dynamic over static int8."""
 
     delegates = True
+    quantizes_io_in_delegate = True
 
     def __init__(self, *, quantized: bool = False, dynamic: bool = False) -> None:
         self._quantized = quantized

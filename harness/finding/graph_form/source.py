@@ -12,6 +12,7 @@ import torch
 from harness.finding.attempts import Model
 from harness.finding.graph_form.graph import Graph, GraphCall, Leaf
 from harness.graphs.fx import operator_name
+from harness.graphs.tensors import leaves
 
 DATA_FILE = "data.pt"
 _LOAD_DATA = f'DATA = torch.load(Path(__file__).with_name("{DATA_FILE}"), weights_only=True)'
@@ -156,7 +157,7 @@ def pinned(graph: Graph) -> Graph:
     if all(leaf.samples for leaf in graph.leaves):
         return graph
     model = build(graph)
-    drawn = dict(zip((leaf.name for leaf in graph.inputs), model.inputs, strict=True))
+    drawn = dict(zip((leaf.name for leaf in graph.inputs), leaves(model.inputs), strict=True))
     drawn |= model.module.state_dict()
     plain = {
         name: value.clone(memory_format=torch.contiguous_format) for name, value in drawn.items()

@@ -1,0 +1,93 @@
+"""How a program's method takes its inputs and returns its outputs: dim orders and integers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.core.values import Value, Values
+from harness.graphs.tensors import dtype_name
+from harness.judging.bundle import InputSet, OutputRule
+from harness.judging.compare import QParams
+
+DimOrders = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class IntegerForm:
+    """The integers in which a program takes or returns what is a float tensor to the module."""
+
+    scale: float
+    zero_point: int
+    lowest: int
+    highest: int
+    dtype: torch.dtype
+
+    def of(self, value: Value) -> Value:
+        """Quantize `value` as the quantized graph's own first step does."""
+        floats = value.array.astype(np.float32)
+        steps = np.rint(floats * np.float32(1.0 / self.scale)) + self.zero_point
+        return Value.of(np.asarray(steps.clip(self.lowest, self.highest), dtype_name(self.dtype)))
+
+
+@dataclass(frozen=True)
+class IntegerForms:
+    """The inputs and the outputs of a method that are integers, by their positions."""
+
+    inputs: dict[int, IntegerForm] = field(default_factory=dict)
+    outputs: dict[int, IntegerForm] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class MethodInterface:
+    """The dim order of each of a method's inputs and outputs, and which of them are integers."""
+
+    input_orders: DimOrders = ()
+    output_orders: DimOrders = ()
+    integers: IntegerForms = field(default_factory=IntegerForms)
+
+    def adapt(self, input_set: InputSet) -> InputSet:
+        """Return `input_set` with its inputs and expected outputs as the program has them."""
+        return replace(
+            input_set,
+            inputs=_adapted(input_set.inputs, self.integers.inputs, self.input_orders),
+            expected=_adapted(input_set.expected, self.integers.outputs, self.output_orders),
+        )
+
+    def adapt_rules(self, rules: Sequence[OutputRule]) -> tuple[OutputRule, ...]:
+        """Return `rules`, with the scale that the program states for each integer output."""
+        forms = self.integers.outputs
+        return tuple(
+            replace(rule, grid=QParams(form.scale, form.zero_point))
+            if (form := forms.get(number))
+            else rule
+            for number, rule in enumerate(rules)
+        )
+
+
+def method_interfaces(
+    executorch_program: Any, integers: Mapping[str, IntegerForms]
+) -> dict[str, MethodInterface]:
+    """Read each method's dim orders from ExecuTorch's Program, and add its `integers`."""
+
+    def orders(plan: Any, indices: Sequence[int]) -> DimOrders:
+        return tuple(tuple(getattr(plan.values[index].val, "dim_order", ())) for index in indices)
+
+    return {
+        plan.name: MethodInterface(
+            orders(plan, plan.inputs),
+            orders(plan, plan.outputs),
+            integers.get(plan.name, IntegerForms()),
+        )
+        for plan in executorch_program.execution_plan
+    }
+
+
+def _adapted(values: Values, forms: Mapping[int, IntegerForm], orders: DimOrders) -> Values:
+    values = tuple(forms[n].of(value) if n in forms else value for n, value in enumerate(values))
+    # A program with the wrong number of them is for the runner and the judge to report.
+    if len(values) != len(orders):
+        return values
+    return tuple(value.stored_as(order) for value, order in zip(values, orders, strict=True))
