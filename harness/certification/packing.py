@@ -4,10 +4,10 @@ import hashlib
 import platform
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from harness.certification import signature
 from harness.certification.assessment import Assessment, Assessor, Mark, waived_cases
@@ -85,7 +85,7 @@ def pack(submission: Submission, folder: Path, package: Path) -> None:
     manifest = _manifest(submission, results, assessments)
     with tempfile.TemporaryDirectory(prefix=".packing-", dir=folder) as name:
         staging = Path(name)
-        _write_reports(submission, manifest, results, assessments, staging)
+        _write_reports(submission, manifest, results, assessments, staging, files)
         top_level = submission.documents | {
             MANIFEST: manifest.model_dump_json(indent=1).encode() + b"\n",
             RESULTS_FILE: "".join(result.model_dump_json() + "\n" for result in results).encode(),
@@ -150,6 +150,7 @@ def _write_reports(
     results: list[Result],
     assessments: dict[str, Assessment],
     folder: Path,
+    files: Iterable[str],
 ) -> None:
     labels = submission.statement.labelled() if submission.statement else {"Vendor": "not stated"}
     labels |= {
@@ -166,4 +167,12 @@ def _write_reports(
         if (found := assessments.get(result.id)) and not result.verdict.is_failure
         if found.mark is Mark.FAILED or (found.excuse and result.verdict is Verdict.PASS)
     ]
-    write_reports(results, folder, statement=labels, waivers=manifest.waived, notes=notes)
+    packed = {str(path) for name in files for path in (name, *PurePosixPath(name).parents)}
+    write_reports(
+        results,
+        folder,
+        statement=labels,
+        waivers=manifest.waived,
+        notes=notes,
+        is_present=packed.__contains__,
+    )

@@ -43,7 +43,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         if len(runs) == 1 and results_path(runs[0]).parent.resolve() == folder.resolve():
             reader = RunReader()
             with reading_progress(runs) as progress:
-                digest = write_reports(reader.read(runs[0], progress), folder, gaps=reader.gaps)
+                digest = write_reports(reader.read(runs[0], progress), folder, reader=reader)
         else:
             digest = _merge(runs, folder)
     for note in digest.notes:
@@ -68,7 +68,7 @@ def _merge(runs: list[Path], folder: Path) -> "Digest":
         merged, reader = Path(name), RunReader()
         with reading_progress(runs) as progress:
             results = merge_runs(runs, merged, reader, progress)
-            digest = write_reports(results, merged, gaps=reader.gaps)
+            digest = write_reports(results, merged, reader=reader)
         with claim(folder):
             if moved_to := move_aside(folder):
                 print(f"The report that was there before is now in {moved_to}")

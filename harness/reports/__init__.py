@@ -4,13 +4,14 @@ junit.xml, report.html and summary.md are made from the results alone.
 """
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.reports.digest import Digest
-    from harness.reports.run_reader import Gaps
+    from harness.reports.run_reader import RunReader
     from harness.results.result import Result
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,8 @@ def write_reports(
     statement: Mapping[str, str] | None = None,
     waivers: Mapping[str, str] | None = None,
     notes: Sequence[str] = (),
-    gaps: Callable[[], "Gaps"] | None = None,
+    reader: "RunReader | None" = None,
+    is_present: Callable[[str], bool] | None = None,
 ) -> "Digest":
     """Write REPORT_FILES into `folder`, in place of any that we wrote there before.
 
@@ -36,7 +38,9 @@ def write_reports(
             excuse nothing.
         waivers: The reason for each waived result's id.
         notes: Warnings about the run as a whole.
-        gaps: Asked, once the results are read, why they are not one whole run.
+        reader: What yields `results`. It then says how the runs were made, and what they lack.
+        is_present: Whether a path of evidence will lie beside the reports. By default, whether it
+            is in `folder` now.
 
     Returns:
         The rows, counts and warnings that the reports show.
@@ -52,7 +56,8 @@ def write_reports(
     from harness.reports.run_ownership import require_ours
 
     require_ours(folder, REPORT_FILES)
-    digest = Digest(results, statement, waivers or {}, notes, gaps)
+    is_present = is_present or (lambda path: os.path.lexists(folder / path))
+    digest = Digest(results, statement, waivers or {}, notes, reader, is_present)
     folder.mkdir(parents=True, exist_ok=True)
     makers = {JUNIT_FILE: junit_xml, PAGE_FILE: page, SUMMARY_FILE: markdown_summary}
     for name, make in makers.items():

@@ -4,15 +4,22 @@ import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from harness.reports.figures import cycles, largest_errors
-from harness.reports.run_reader import Gaps
+from harness.judging.bundle_files import MANIFEST, PROGRAM
+from harness.reports.circumstances import circumstances
+from harness.reports.figures import cycles, error_lines
+from harness.reports.run_reader import Gaps, RunReader
 from harness.reports.standing import Standing, outcome_word, standing
-from harness.reports.text import printable
+from harness.reports.text import printable, rounded
+from harness.results.evidence import LOG, OUTPUTS
 from harness.results.result import Result
 
 Pairs = tuple[tuple[str, str], ...]
+# In place of a kind of device, for what ended before it reached one.
+NO_DEVICE = "no device"
+_EVIDENCE = {"log": LOG, "bundle": MANIFEST, "program": PROGRAM, "outputs": OUTPUTS}
 
 
 class RowSetup(NamedTuple):
@@ -23,6 +30,23 @@ class RowSetup(NamedTuple):
     device: str | None
     kind: str | None
     identity: Pairs
+
+
+class EvidenceLinks(NamedTuple):
+    """An attempt's folder, and the label and name of each thing that is really in it."""
+
+    folder: str
+    files: Pairs
+
+
+class TargetLine(NamedTuple):
+    """The results of one target on one kind of device."""
+
+    target: str
+    # None if the line has all of the target's results.
+    kind: str | None
+    setups: list[RowSetup]
+    counts: Counter[Standing]
 
 
 class Row(NamedTuple):
@@ -37,6 +61,7 @@ class Row(NamedTuple):
     verdict: str
     stage: str
     message: str
+    main_line: str
     # The waiver's reason, or the expectation that covers the result, met or not.
     excuse: str | None
     seed: int
@@ -51,8 +76,11 @@ class Row(NamedTuple):
     # As JSON, which is far smaller than the model.
     error_map: str | None
     repeat: str | None
-    evidence: str | None
-    earlier_attempts: tuple[str, ...]
+    evidence: EvidenceLinks | None
+    earlier_attempts: tuple[tuple[str, EvidenceLinks | None], ...]
+    first_departure: str | None
+    memory: str | None
+    estimates: str | None
 
 
 class Digest:
@@ -64,8 +92,10 @@ class Digest:
         statement: Mapping[str, str] | None,
         waivers: Mapping[str, str],
         notes: Sequence[str],
-        gaps: Callable[[], Gaps] | None,
+        reader: RunReader | None,
+        is_present: Callable[[str], bool],
     ) -> None:
+        self._is_present = is_present
         self.statement = None if statement is None else _pairs(tuple(statement.items()))
         self.waivers = {printable(id): printable(reason) for id, reason in waivers.items()}
         self.toolchains: Counter[Pairs] = Counter()
@@ -79,7 +109,10 @@ class Digest:
         self.setups: dict[RowSetup, Counter[Standing]] = defaultdict(Counter)
         for row in self.rows:
             self.setups[row.setup][row.standing] += 1
-        self.gaps = gaps() if gaps else Gaps()
+        self.gaps = reader.gaps() if reader else Gaps()
+        parts = reader.parts if reader else []
+        self.circumstances = circumstances(parts)
+        self.started = min((part.started for part in parts if part.started), default=None)
         self.notes = [*map(printable, (*self.gaps, *notes)), *self._warnings()]
 
     @property
@@ -93,6 +126,31 @@ class Digest:
         parts = [f"{self.counts[kind]:,} {kind}" for kind in Standing if self.counts[kind]]
         counts = ", ".join(parts) or "no results"
         return f"{self.gaps.label}, with {counts}" if self.gaps else counts
+
+    def target_lines(self) -> list[TargetLine]:
+        """Count each target's results, never adding those of different kinds of device."""
+        kinds = defaultdict(set)
+        for setup in self.setups:
+            kinds[setup.target] |= {setup.kind} - {None}
+        lines: dict[tuple[str, str], TargetLine] = {}
+        for setup, counts in self.setups.items():
+            kind = (setup.kind or NO_DEVICE) if len(kinds[setup.target]) > 1 else None
+            key = (setup.target, kind or "")
+            line = lines.setdefault(key, TargetLine(setup.target, kind, [], Counter()))
+            line.setups.append(setup)
+            line.counts.update(counts)
+        return [
+            lines[key]
+            for key in sorted(lines, key=lambda key: (key[0], key[1] == NO_DEVICE, key[1]))
+        ]
+
+    def _evidence(self, result: Result) -> EvidenceLinks | None:
+        if not (folder := result.evidence):
+            return None
+        is_within = not folder.startswith("/") and ".." not in PurePosixPath(folder).parts
+        files = _EVIDENCE.items() if is_within else ()
+        found = tuple(pair for pair in files if self._is_present(f"{folder}/{pair[1]}"))
+        return EvidenceLinks(printable(folder), _pairs(found))
 
     def _warnings(self) -> Iterable[str]:
         if not any(setup.device for setup in self.setups):
@@ -127,6 +185,7 @@ class Digest:
             verdict=result.verdict,
             stage=result.stage,
             message=_shared(result.message),
+            main_line="" if counts_as is Standing.PASSED else _shared(result.main_line),
             excuse=excuse and _shared(excuse),
             seed=result.seed,
             seconds=seconds if 0 < seconds < math.inf else 0.0,
@@ -135,11 +194,17 @@ class Digest:
             left_on_cpu=tuple(map(_shared, result.left_on_cpu)),
             program_bytes=result.program_bytes,
             cycles=cycles(result),
-            error=_error_text(result),
+            error=_lines(error_lines(result)),
             error_map=result.error_map.model_dump_json() if result.error_map else None,
             repeat=result.repeat and printable(result.repeat),
-            evidence=result.evidence and printable(result.evidence),
-            earlier_attempts=tuple(printable(str(attempt)) for attempt in result.earlier_attempts),
+            evidence=self._evidence(result),
+            earlier_attempts=tuple(
+                (printable(str(attempt)), self._evidence(attempt))
+                for attempt in result.earlier_attempts
+            ),
+            first_departure=result.first_departure and _shared(result.first_departure),
+            memory=_listed(result.memory),
+            estimates=_listed(result.estimates),
         )
 
 
@@ -166,9 +231,10 @@ def _setup(
     return RowSetup(printable(target), _pairs(settings), device, kind, _pairs(identity))
 
 
-def _error_text(result: Result) -> str | None:
-    parts = [
-        f"{comparison}: {figure:.3g} {unit}"
-        for (comparison, unit), figure in largest_errors(result).items()
-    ]
-    return _shared("\n".join(parts)) if parts else None
+def _lines(lines: list[str]) -> str | None:
+    return _shared("\n".join(lines)) if lines else None
+
+
+def _listed(figures: Mapping[str, float]) -> str | None:
+    parts = [f"{name.replace('_', ' ')} {rounded(figure)}" for name, figure in figures.items()]
+    return _shared(" · ".join(parts)) if parts else None

@@ -22,6 +22,23 @@ def largest_errors(result: Result) -> dict[tuple[str, str], float]:
     return largest
 
 
+def error_lines(result: Result) -> list[str]:
+    """Put each comparison's largest error into words, with the input sets that it covers."""
+    return [
+        f"{comparison}: {_error_words(figure, unit)}"
+        for (comparison, unit), figure in largest_errors(result).items()
+    ]
+
+
+def _error_words(figure: float, unit: str) -> str:
+    if unit == "noise":
+        return f"noise of {figure:.2%}, over the input sets in the calibrated range"
+    if not figure:
+        return "no error, over all input sets"
+    unit = "step" if (figure, unit) == (1, "steps") else unit
+    return f"up to {figure:.3g} {unit}, over all input sets"
+
+
 def differing_shares(result: Result) -> dict[tuple[str, str], float]:
     """Return the share of elements that differ, which can grow while the largest error does not."""
     shares = {}

@@ -7,6 +7,7 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import UTC
 
 from junitparser import (
     Error,
@@ -20,13 +21,11 @@ from junitparser import (
 )
 from junitparser.junitparser import Element
 
-from harness.core.verdicts import Verdict
 from harness.reports.digest import Digest, Row, RowSetup
+from harness.reports.meanings import NO_ACCUSATION
 from harness.reports.standing import Standing
 from harness.reports.text import headline, printable
 
-# These say nothing about the toolchain, as an error in JUnit says nothing about the subject.
-_ERRORS = (Verdict.INFRA_ERROR, Verdict.INVALID_CASE)
 _CASES_AT_ONCE = 500
 
 
@@ -43,6 +42,8 @@ def junit_xml(digest: Digest) -> Iterator[str]:
         rows = list(group)
         suite = _with_totals(TestSuite(name), rows)
         suite.skipped = sum(row.standing not in (Standing.PASSED, Standing.FAILED) for row in rows)
+        if digest.started:
+            suite.timestamp = f"{digest.started.astimezone(UTC):%Y-%m-%dT%H:%M:%S}"
         yield _opening(suite)
         names = _names(rows)
         for start in range(0, len(rows), _CASES_AT_ONCE):
@@ -73,7 +74,7 @@ def _opening(childless: Element) -> str:
 
 def _with_totals(element: TestSuite | JUnitXml, rows: Sequence[Row]) -> TestSuite | JUnitXml:
     failed = [row for row in rows if row.standing is Standing.FAILED]
-    errors = sum(row.verdict in _ERRORS for row in failed)
+    errors = sum(row.verdict in NO_ACCUSATION for row in failed)
     element.tests, element.failures, element.errors = len(rows), len(failed) - errors, errors
     element.time = round(sum(row.seconds for row in rows), 3)
     return element
@@ -122,7 +123,8 @@ def _case(row: Row, name: str) -> TestCase:
     case = TestCase(name, row.suite, round(row.seconds, 3))
     case.append(Properties())
     if row.standing is Standing.FAILED:
-        kind = Error if row.verdict in _ERRORS else Failure
+        # In JUnit, an error says nothing about the subject.
+        kind = Error if row.verdict in NO_ACCUSATION else Failure
         failure = kind(f"{row.word}: {headline(row.message)}", row.word)
         failure.text = "\n".join(_failure_text(row))
         case.append(failure)
@@ -137,11 +139,13 @@ def _case(row: Row, name: str) -> TestCase:
 
 def _failure_text(row: Row) -> Iterator[str]:
     yield f"{row.word} at stage {row.stage}: {row.message}"
+    if row.first_departure:
+        yield f"First departure: {row.first_departure}"
     if row.excuse:
         yield f"An expectation says otherwise: {row.excuse}"
-    for number, attempt in enumerate(row.earlier_attempts, 1):
+    for number, (attempt, _) in enumerate(row.earlier_attempts, 1):
         yield f"Attempt {number}: {attempt}"
     if row.evidence:
-        yield f"Evidence: {row.evidence}"
+        yield f"Evidence: {row.evidence.folder}"
     if row.repeat:
         yield f"Repeat with: {row.repeat}"

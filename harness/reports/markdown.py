@@ -1,9 +1,9 @@
 """summary.md, for a CI job's page. It stays small whatever the size of the run."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
-from harness.reports.digest import Digest, Row
+from harness.reports.digest import Digest, Row, TargetLine
 from harness.reports.standing import Standing
 from harness.reports.text import counted, first_line, headline, markdown_table, markdown_text
 
@@ -13,6 +13,8 @@ _MOST_LISTED = 30
 def markdown_summary(digest: Digest) -> Iterator[str]:
     """Yield summary.md in pieces: the counts, the warnings and the first few failures."""
     yield f"## {digest.title}: {digest.tally}\n\n"
+    for sentence in digest.circumstances[:_MOST_LISTED]:
+        yield f"{markdown_text(sentence)}\n\n"
     for note in digest.notes[:_MOST_LISTED]:
         yield f"> **Warning:** {markdown_text(note)}\n\n"
     if digest.statement:
@@ -34,20 +36,22 @@ def markdown_summary(digest: Digest) -> Iterator[str]:
 
 
 def _targets(digest: Digest) -> str:
-    counts: dict[str, Counter[Standing]] = defaultdict(Counter)
-    devices: dict[str, set[str]] = defaultdict(set)
-    for setup, own in digest.setups.items():
-        counts[setup.target].update(own)
-        if setup.device:
-            kind = "" if setup.device == setup.kind else f" ({setup.kind})"
-            devices[setup.target].add(setup.device + kind)
     shown = [kind for kind in Standing if digest.counts[kind]]
     rows = [
-        [target, ", ".join(sorted(devices[target])) or "nothing"]
-        + [f"{counts[target][kind]:,}" if counts[target][kind] else "" for kind in shown]
-        for target in sorted(counts)
+        [line.target, _devices(line)]
+        + [f"{line.counts[kind]:,}" if line.counts[kind] else "" for kind in shown]
+        for line in digest.target_lines()
     ]
     return markdown_table(["Target", "Ran on", *(kind.capitalize() for kind in shown)], rows)
+
+
+def _devices(line: TargetLine) -> str:
+    names = {
+        setup.device + ("" if setup.device == setup.kind else f" ({setup.kind})")
+        for setup in line.setups
+        if setup.device
+    }
+    return ", ".join(sorted(names)) or "nothing"
 
 
 def _listing(title: str, rows: list[Row]) -> Iterator[str]:
@@ -61,7 +65,7 @@ def _listing(title: str, rows: list[Row]) -> Iterator[str]:
                 row.suite,
                 first_line(row.case),
                 row.setup.target + (f" on {row.setup.device}" if row.setup.device else ""),
-                row.word,
+                row.word + (f" at {row.first_departure}" if row.first_departure else ""),
                 headline(row.excuse or "" if row.standing is Standing.WAIVED else row.message),
             ]
             for row in rows[:_MOST_LISTED]

@@ -9,11 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jinja2
-
-from harness.reports.digest import Digest, Pairs, Row
+from harness.reports import meanings
+from harness.reports.digest import NO_DEVICE, Digest, Pairs, Row, TargetLine
 from harness.reports.standing import Standing
-from harness.reports.text import headline
+from harness.reports.templates import template
+from harness.reports.text import first_line
 
 _GLYPHS = {
     Standing.FAILED: "✗",
@@ -22,12 +22,6 @@ _GLYPHS = {
     Standing.PASSED: "✓",
     Standing.NOT_RUN: "?",
     Standing.UNSUPPORTED: "·",
-}
-_KINDS = {
-    "hardware": "a physical board",
-    "simulated": "a software model",
-    "emulated": "not the vendor's model",
-    "host": "the test machine's own CPU",
 }
 # Stands for the case's name within an id or a command, so that rows can share the rest.
 _CASE = "\0"
@@ -38,23 +32,8 @@ class _DeviceLabel(NamedTuple):
     kind: str | None
 
 
-class _TargetLine(NamedTuple):
-    name: str
-    devices: list[_DeviceLabel]
-    settings: list[str]
-    counts: Counter[Standing]
-
-
 def page(digest: Digest) -> Iterator[str]:
     """Yield report.html in pieces."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "assets"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = "{:,}".format
     devices: dict[_DeviceLabel, dict[Pairs, None]] = defaultdict(dict)
     for setup in digest.setups:
         if setup.device:
@@ -63,29 +42,27 @@ def page(digest: Digest) -> Iterator[str]:
     waivers = defaultdict(list)
     for id, reason in digest.waivers.items():
         waivers[reason].append((id, waived[id]))
-    return environment.get_template("page.html").generate(
+    return template("page.html").generate(
         digest=digest,
         glyphs=_GLYPHS,
-        kinds=_KINDS,
+        kinds=meanings.DEVICE_KINDS,
         devices=devices,
-        targets=_target_lines(digest),
+        targets=[(line, _devices(line), _settings(line)) for line in digest.target_lines()],
+        failures=Counter(row.word for row in digest.rows if row.standing is Standing.FAILED),
         seeds=sorted({row.seed for row in digest.rows}),
         waivers=waivers,
         data=_data(digest),
     )
 
 
-def _target_lines(digest: Digest) -> list[_TargetLine]:
-    lines: dict[str, _TargetLine] = {}
-    for setup, counts in digest.setups.items():
-        line = lines.setdefault(setup.target, _TargetLine(setup.target, [], [], Counter()))
-        line.counts.update(counts)
-        settings = " · ".join(value for _, value in setup.settings)
-        if settings and settings not in line.settings:
-            line.settings.append(settings)
-        if setup.device and (setup.device, setup.kind) not in line.devices:
-            line.devices.append(_DeviceLabel(setup.device, setup.kind))
-    return [lines[name] for name in sorted(lines)]
+def _devices(line: TargetLine) -> list[_DeviceLabel]:
+    labels = (_DeviceLabel(setup.device, setup.kind) for setup in line.setups if setup.device)
+    return list(dict.fromkeys(labels))
+
+
+def _settings(line: TargetLine) -> list[str]:
+    texts = (" · ".join(value for _, value in setup.settings) for setup in line.setups)
+    return list(dict.fromkeys(filter(None, texts)))
 
 
 def _data(digest: Digest) -> str:
@@ -94,7 +71,13 @@ def _data(digest: Digest) -> str:
     rows = [
         [indices.setdefault(value, len(indices)) for value in _fields(row)] for row in digest.rows
     ]
-    content = {"glyphs": _GLYPHS, "values": list(indices), "rows": rows}
+    content = {
+        "glyphs": _GLYPHS,
+        "meanings": meanings.VERDICTS,
+        "noDevice": NO_DEVICE,
+        "values": list(indices),
+        "rows": rows,
+    }
     text = json.dumps(content, separators=(",", ":"))
     # Nothing else can end a script element.
     return text.replace("<", "\\u003c")
@@ -111,7 +94,7 @@ def _fields(row: Row) -> tuple[object, ...]:
         row.word,
         row.stage,
         row.message,
-        headline(row.message) if row.standing is not Standing.PASSED else None,
+        first_line(row.main_line) if row.standing is not Standing.PASSED else None,
         row.excuse,
         # As text, since JavaScript would round a large one.
         str(row.seed),
@@ -126,4 +109,7 @@ def _fields(row: Row) -> tuple[object, ...]:
         row.repeat and row.repeat.replace(row.case or _CASE, _CASE),
         row.evidence,
         row.earlier_attempts,
+        row.first_departure,
+        row.memory,
+        row.estimates,
     )

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import AwareDatetime
+
 from harness.core import limits
 from harness.core.stored import Record, parse_json, validated
 from harness.results.results_file import file_within, numbered_lines
@@ -28,16 +30,21 @@ class RunPart(Record):
     seeds: tuple[int, ...]
     # The kinds of device that ran each target.
     device_kinds: dict[str, tuple[str, ...]]
+    started: AwareDatetime | None = None
+    ended: AwareDatetime | None = None
 
 
 class RunFile(Record):
-    """The content of run.json. Format 1 has only the first four fields."""
+    """The content of run.json. Format 1 ends after `finished`."""
 
     format: Literal[1, 2] = 2
     toolchain: dict[str, str] = {}
     options: dict[str, Any] = {}
     # Whether every test that was selected has ended.
     finished: bool
+    # A resumed run keeps its first start. A merge has these in its parts.
+    started: AwareDatetime | None = None
+    ended: AwareDatetime | None = None
     # How many results there were when the run was closed.
     results: int | None = None
     # What is known to be missing, in sentences for the reports.

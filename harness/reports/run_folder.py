@@ -9,6 +9,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -97,6 +98,10 @@ def move_aside(folder: Path) -> Path | None:
     return place
 
 
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
 class RunFolder:
     """Writes one run into a folder, which it locks until it is closed or the process dies.
 
@@ -118,7 +123,9 @@ class RunFolder:
         self.page = path / PAGE_FILE
         # The tests that had ended before `resume`, by their ids.
         self.finished_earlier: dict[str, EndedTest] = {}
-        self._run = RunFile(toolchain=toolchain(), options=dict(options), finished=False)
+        self._run = RunFile(
+            toolchain=toolchain(), options=dict(options), finished=False, started=_now()
+        )
         self._content: Content = {}
         self._resumed = False
         self._written = 0
@@ -158,6 +165,7 @@ class RunFolder:
                 f"or has lost its {RUN_FILE}, so its tests are unknown. {_START_AGAIN.capitalize()}"
             )
         self._require_same_options(earlier)
+        self._run = self._run.model_copy(update={"started": earlier.started})
         self._content, self._resumed = dict(earlier.content), True
         self._merge_content(content_now(earlier.content))
         self.results.touch()
@@ -203,11 +211,11 @@ class RunFolder:
         `finished` says whether every test has ended, and `gaps` what else the run lacks.
         """
         with self._lock:
-            self._save(finished=finished, results=self._written, gaps=tuple(gaps))
+            self._save(finished=finished, ended=_now(), results=self._written, gaps=tuple(gaps))
             shard = self._run.options.get("--shard")
             reader = RunReader(every_shard=False)
             notes = [f"This is only shard {shard}."] if shard else []
-            write_reports(reader.read(self.path), self.path, notes=notes, gaps=reader.gaps)
+            write_reports(reader.read(self.path), self.path, notes=notes, reader=reader)
 
     def _save(self, **fields: object) -> None:
         self._replace(RUN_FILE, [self._run.model_copy(update={"content": self._content, **fields})])

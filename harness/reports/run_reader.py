@@ -64,7 +64,8 @@ class RunReader:
 
     def __init__(self, *, every_shard: bool = True) -> None:
         self._every_shard = every_shard
-        self._parts: list[RunPart] = []
+        # One for each run that was read, or that went into a merge which was read.
+        self.parts: list[RunPart] = []
         # Of single runs. No other run makes up for these, as one may for a missing shard.
         self._missing: list[str] = []
         self._toolchains: set[tuple[tuple[str, str], ...]] = set()
@@ -73,7 +74,7 @@ class RunReader:
     @property
     def tiers(self) -> set[str]:
         """The tiers of the runs that recorded one."""
-        return {str(part.options["--tier"]) for part in self._parts if "--tier" in part.options}
+        return {str(part.options["--tier"]) for part in self.parts if "--tier" in part.options}
 
     def read(self, run: Path, progress: Progress | None = None) -> Iterator[Result]:
         """Yield the results of a run, which counts towards `gaps` once the last is taken.
@@ -100,7 +101,7 @@ class RunReader:
         stored = stored or RunFile(finished=True)
         # A test may name a seed of its own, so the results speak only where the options do not.
         seed = stored.options.get("--seed")
-        self._parts += stored.parts or [
+        self.parts += stored.parts or [
             RunPart(
                 # A replay's own packages made none of its programs.
                 toolchain={} if "replay" in stored.options else stored.toolchain,
@@ -108,6 +109,8 @@ class RunReader:
                 content=stored.content,
                 seeds=(seed,) if isinstance(seed, int) else tuple(sorted(seeds)),
                 device_kinds={target: tuple(sorted(own)) for target, own in kinds.items()},
+                started=stored.started,
+                ended=stored.ended,
             )
         ]
 
@@ -115,7 +118,7 @@ class RunReader:
         """Say what is missing from the runs that were read, and where they disagree."""
         missing, mixed = list(self._missing), list(self._mixed_conditions())
         sets: dict[tuple[int, str], list[tuple[int, RunPart]]] = defaultdict(list)
-        for part in self._parts if self._every_shard else ():
+        for part in self.parts if self._every_shard else ():
             if shard := shard_in(part.options):
                 selection = json.dumps([part.options.get(name) for name in _SELECTING])
                 sets[shard[1], selection].append((shard[0], part))
@@ -134,11 +137,11 @@ class RunReader:
             finished=not self.gaps().missing,
             results=results,
             gaps=tuple(self._missing),
-            parts=tuple(self._parts),
+            parts=tuple(self.parts),
         )
 
     def _mixed_conditions(self) -> Iterator[str]:
-        seeds = {frozenset(part.seeds) for part in self._parts if part.seeds}
+        seeds = {frozenset(part.seeds) for part in self.parts if part.seeds}
         if seeds and not frozenset.intersection(*seeds):
             names = some_of(map(str, sorted(frozenset.union(*seeds))))
             yield f"These runs have different seeds: {names}."
@@ -146,10 +149,10 @@ class RunReader:
             yield f"These runs are of different tiers: {some_of(sorted(self.tiers))}."
         packages = [
             *_disagreements(map(dict, self._toolchains)),
-            *_disagreements(part.toolchain for part in self._parts),
+            *_disagreements(part.toolchain for part in self.parts),
         ] or [
             name
-            for name in _disagreements(part.content for part in self._parts)
+            for name in _disagreements(part.content for part in self.parts)
             if name.startswith(PACKAGE_PREFIX)
         ]
         if packages:

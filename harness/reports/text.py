@@ -61,3 +61,8 @@ def some_of(names: Iterable[str], most: int = 5) -> str:
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun, such as `1 case` or `1,200 cases`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rounded(figure: float) -> str:
+    """Return a figure to three digits, or as a whole number if it has more."""
+    return f"{figure:,.0f}" if 100 <= abs(figure) < 1e15 else f"{figure:.3g}"

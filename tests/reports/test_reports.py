@@ -11,6 +11,7 @@ from junitparser import JUnitXml
 from harness import UsageError
 from harness.cli import main
 from harness.reports import REPORT_FILES, write_reports
+from harness.reports.terminal import Summary
 from harness.results.results_file import read_results
 from tests.sample_results import result, saved
 from tests.support import ROOT, run
@@ -214,3 +215,46 @@ def test_help_imports_nothing_heavy():
     loaded = run(sys.executable, "-c", code).stdout.split()
     assert "harness.cli.diff" in loaded
     assert not {"numpy", "pydantic", "pytest", "hypothesis"} & set(loaded)
+
+
+def test_the_newer_verdicts_fail_in_every_report(tmp_path, capsys):
+    results = [result("deep", "inconclusive"), result("big", "does_not_fit")]
+    results.append(result("wrong", "mismatch", first_departure="layer3.1.conv2"))
+    write_reports(results, tmp_path)
+    assert outcomes(tmp_path) == {"deep": "Error", "big": "Failure", "wrong": "Failure"}
+    assert "First departure: layer3.1.conv2" in junit_cases(tmp_path)["wrong"].result[0].text
+    summary = (tmp_path / "summary.md").read_text()
+    for text in ("3 failed", "| inconclusive |", "| does_not_fit |", "mismatch at layer3.1.conv2"):
+        assert text in summary
+    assert "1 does_not_fit, 1 inconclusive, 1 mismatch" in terminal_lines(results)[1]
+    old = saved(tmp_path / "old", *(result(case) for case in ("deep", "big", "wrong")))
+    assert main(["diff", old, saved(tmp_path / "new", *results)]) == 1
+    printed = capsys.readouterr().out
+    for text in ("New failures (3)", "pass -> inconclusive", "pass -> does_not_fit"):
+        assert text in printed
+
+
+def terminal_lines(results):
+    summary = Summary()
+    for added in results:
+        summary.add(added)
+    return [" ".join(line.split()) for line in summary.lines(100)]
+
+
+def test_no_summary_adds_a_boards_results_to_an_emulators(tmp_path):
+    results = [result("a"), result("a", "mismatch", device="board", device_kind="hardware")]
+    results += [result("b", "unsupported", target) for target in ("u85", "u55")]
+    results.append(result("a", target="u55"))
+    assert terminal_lines(results)[1:] == [
+        "u55 emulator (emulated) 1 pass, 1 unsupported",
+        "u85 emulator (emulated) 1 pass",
+        "u85 board (hardware) 1 mismatch",
+        "u85 nothing 1 unsupported",
+    ]
+    write_reports(results, tmp_path)
+    assert (tmp_path / "summary.md").read_text().splitlines()[4:8] == [
+        "| u55 | emulator (emulated) |  | 1 | 1 |",
+        "| u85 | emulator (emulated) |  | 1 |  |",
+        "| u85 | board (hardware) | 1 |  |  |",
+        "| u85 | nothing |  |  | 1 |",
+    ]

@@ -3,18 +3,20 @@
 const FIELDS = [
   "id", "suite", "case", "setup", "standing", "word", "stage", "message", "headline", "excuse",
   "seed", "centiseconds", "operators", "overload", "leftOnCpu", "programBytes", "cycles", "error",
-  "errorMap", "repeat", "evidence", "earlierAttempts",
+  "errorMap", "repeat", "evidence", "earlierAttempts", "firstDeparture", "memory", "estimates",
 ];
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const GLYPHS = DATA.glyphs;
 // The gravest first.
 const STANDINGS = Object.keys(GLYPHS);
+const NO_DEVICE = DATA.noDevice;
 const NO_OPERATOR = "(not exported)";
 
 class Row {
   constructor(indices) {
     this.indices = indices;
     [this.target, this.settings, this.device, this.kind, this.identity] = this.setup;
+    this.kind ??= NO_DEVICE;
     this.rank = STANDINGS.indexOf(this.standing);
   }
 
@@ -22,12 +24,9 @@ class Row {
     return text.split("\0").join(this.case);
   }
 
-  get searchText() {
-    this.lowerCase ??= [
-      this.withCase(this.id), this.suite, this.case, this.target, this.device, this.word,
-      this.excuse, this.message, ...this.listedUnder,
-    ].join(" ").toLowerCase();
-    return this.lowerCase;
+  // Its name in the page's address. It lasts when the report is made again, or merged.
+  get key() {
+    return this.withCase(this.id) + (this.device ? ` on ${this.device}` : "");
   }
 }
 FIELDS.forEach((name, place) => Object.defineProperty(Row.prototype, name, {
@@ -63,18 +62,19 @@ const ROWS = DATA.rows.map(indices => new Row(indices))
   .sort((a, b) => a.rank - b.rank || (b.word === "mismatch") - (a.word === "mismatch"));
 listUnderOperators(ROWS);
 ROWS.filter(row => row.overload).forEach(readDtypes);
+const HAS_DTYPES = ROWS.some(row => row.overload);
 
 // One for each target and kind of device, so that no cell mixes a board's results with a model's.
 const LANES = (() => {
   const kinds = new Map();
   for (const row of ROWS) entry(kinds, row.target, () => new Set()).add(row.kind);
   return [...kinds.keys()].sort().flatMap(target => {
-    const ran = [...kinds.get(target)].filter(Boolean).sort();
-    return (ran.length ? ran : [null]).map(kind => ({target, kind, name: `${target} ${kind}`}));
+    const ran = [...kinds.get(target)].filter(kind => kind !== NO_DEVICE).sort();
+    return (ran.length ? ran : [NO_DEVICE]).map(kind => ({target, kind, name: `${target} ${kind}`}));
   });
 })();
 
 // What ended before any device counts for every device of its target.
 function inLane(row, lane) {
-  return row.target === lane.target && (!row.kind || row.kind === lane.kind);
+  return row.target === lane.target && (row.kind === NO_DEVICE || row.kind === lane.kind);
 }

@@ -1,7 +1,7 @@
 // Small pieces of the page. Text only ever becomes text nodes, never markup.
 
 const byId = id => document.getElementById(id);
-const number = value => value.toLocaleString("en");
+const number = new Intl.NumberFormat("en").format;
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function filled(element, attributes, children) {
@@ -27,5 +27,5 @@ function mark(standing) {
 }
 
 function kindBadge(kind) {
-  return kind && html("span", {class: "kind", "data-kind": kind}, kind);
+  return kind !== NO_DEVICE && html("span", {class: "kind", "data-kind": kind}, kind);
 }

@@ -23,7 +23,8 @@ class Tallies extends Map {
 function picker(wanted, attributes, ...children) {
   const isPicked = PICKS.every(name => state[name] === (wanted[name] ?? ""));
   return html("button", {
-    type: "button", "aria-pressed": isPicked, click: () => pick(isPicked ? {} : wanted), ...attributes,
+    type: "button", "aria-pressed": isPicked, click: () => pick(isPicked ? {} : wanted, byId("grid")),
+    ...attributes,
   }, ...children);
 }
 
@@ -45,8 +46,8 @@ function gridLine(name, wanted, cells, className) {
 function gridTable(corner, heads, lines) {
   if (!lines.length) return html("p", {class: "empty"}, "Nothing here fits the filters.");
   const columns = heads.map(head => html("th", {scope: "col"}, head));
-  return html("table", {},
-    html("thead", {}, html("tr", {}, html("th", {}, corner), columns)), html("tbody", {}, lines));
+  return oneTabStop(html("table", {"aria-label": `Results by ${corner.toLowerCase()}`},
+    html("thead", {}, html("tr", {}, html("th", {}, corner), columns)), html("tbody", {}, lines)));
 }
 
 function operatorMatrix(rows) {
@@ -63,12 +64,13 @@ function operatorMatrix(rows) {
   const heads = lanes.map(lane => [
     // In two lines, which keeps the columns narrow.
     lane.target.split(/_(.+)/, 2).map((part, line) => html("div", {}, "_".repeat(line) + part)),
-    kindBadge(lane.kind) ?? html("small", {}, "nothing ran"),
+    kindBadge(lane.kind) || html("small", {}, "nothing ran"),
   ]);
   const lines = tallies.lines().map(operator => gridLine(operator, {operator}, lanes.map(lane =>
     gridCell(tallies.get(operator).get(lane), `${operator} on ${lane.target}`,
       {operator, lane: lane.name}))));
-  byId("grid-note").textContent = "A case counts under each of its operators.";
+  byId("grid-note").textContent = "A case counts under each of its operators"
+    + (tallies.has(NO_OPERATOR) ? `, or under ${NO_OPERATOR} if it ended before they were known.` : ".");
   byId("grid-targets").replaceChildren();
   byId("grid").replaceChildren(gridTable("Operator", heads, lines));
 }
@@ -101,7 +103,7 @@ function dtypeGrid(rows) {
   byId("grid-note").textContent =
     "Columns are the first tensor's dtype. Pick an overload to see its other arguments.";
   byId("grid-targets").replaceChildren(...lanes.map(other => html("button", {
-    type: "button", "aria-pressed": other === lane, click: () => pick({grid: other.name}),
+    type: "button", "aria-pressed": other === lane, click: () => pick({grid: other.name}, byId("grid-targets")),
   }, `${other.target} `, kindBadge(other.kind))));
   byId("grid").replaceChildren(gridTable("Overload", dtypes, lines));
 }
