@@ -25,7 +25,7 @@ def _lacks_all(features: str, reason: str) -> dict[str, str]:
 
 
 def _lacks_all_but(features: str, reason: str) -> Lacks:
-    offered = {DYNAMIC_SHAPES, *features.split()}
+    offered = {DYNAMIC_SHAPES, "scenarios", *features.split()}
     return lambda feature: None if feature in offered else reason.format(feature)
 
 
@@ -78,6 +78,7 @@ _EXYNOS = (
     _CPU_KERNEL
     | _lacks_all("abs elu eq erf expm1 ge gt reciprocal where", "Samsung has no builder for {}")
     | _lacks_all("dtype_bfloat16 dtype_float64", "Samsung's graphs have no {}")
+    | {"scenarios": "Samsung's runner makes one call of `forward` for each load"}
 )
 EXYNOS = _EXYNOS.get
 EXYNOS_INT8 = (
