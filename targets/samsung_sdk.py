@@ -7,8 +7,8 @@ _BACK_END = "executorch.backends.samsung"
 _ADAPTORS = ("PyEnnWrapperAdaptor", "PyGraphWrapperAdaptor")
 REMEDY = (
     "Get Samsung's Exynos AI LiteCore SDK, set EXYNOS_AI_LITECORE_ROOT, put its lib/x86_64-linux "
-    "on LD_LIBRARY_PATH, and install ExecuTorch from source after `backends/samsung/build.sh -b "
-    "x86_64`"
+    "on LD_LIBRARY_PATH, run `backends/samsung/build.sh -b x86_64` in a checkout named executorch, "
+    "and put that checkout's parent folder on PYTHONPATH"
 )
 
 

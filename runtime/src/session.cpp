@@ -27,6 +27,16 @@ size_t arena_size(const rt::MethodMeta& method, size_t arena) {
   return unwrap(method.memory_planned_buffer_size(arena), "Reading the memory plan");
 }
 
+// Remembers running out, which the runtime reports with the same status as a faulty memory plan.
+struct Pool final : executorch::extension::MallocMemoryAllocator {
+  void* allocate(size_t size, size_t alignment = kDefaultAlignment) override {
+    void* memory = MallocMemoryAllocator::allocate(size, alignment);
+    ran_out = ran_out || (memory == nullptr && size != 0);
+    return memory;
+  }
+  bool ran_out = false;
+};
+
 }  // namespace
 
 struct Session::LoadedMethod {
@@ -35,9 +45,13 @@ struct Session::LoadedMethod {
         planned({arenas.data(), arenas.size()}),
         memory(&lasting, &planned, &temporary) {}
 
+  void require_memory() const {
+    if (lasting.ran_out || temporary.ran_out) throw Unequipped(kOutOfMemory);
+  }
+
   std::vector<Arena> arenas;
   rt::HierarchicalAllocator planned;
-  executorch::extension::MallocMemoryAllocator lasting, temporary;
+  Pool lasting, temporary;
   rt::MemoryManager memory;
   std::optional<rt::Method> method;
 };
@@ -95,7 +109,10 @@ void Session::load(const std::string& method, std::vector<Arena> arenas) {
   auto loaded = std::make_unique<LoadedMethod>(std::move(arenas));
   data_.last_request.clear();
   auto result = program_->load_method(method.c_str(), &loaded->memory, nullptr, &data_);
-  if (!result.ok()) explain(method, result.error());
+  if (!result.ok()) {
+    loaded->require_memory();
+    explain(method, result.error());
+  }
   loaded->method.emplace(unwrap(std::move(result), "Loading the method"));
   methods_[method] = std::move(loaded);
 }
@@ -141,7 +158,8 @@ std::vector<Value> Session::call(const std::string& name, std::vector<Value> inp
   const auto info = meta(name);
   if (shares_state_ && methods_.empty()) load_with_shared_arenas();
   if (!methods_.count(info.name())) load(info.name(), {});
-  auto& method = *methods_.at(info.name())->method;
+  auto& loaded = *methods_.at(info.name());
+  auto& method = *loaded.method;
 
   const BoundInputs bound(method, std::move(inputs));
   for (size_t i = 0; i < info.num_outputs(); ++i) {
@@ -153,7 +171,9 @@ std::vector<Value> Session::call(const std::string& name, std::vector<Value> inp
             "Placing output " + std::to_string(i));
   }
 
-  require(method.execute(), "Executing the method");
+  const auto error = method.execute();
+  if (error != rt::Error::Ok) loaded.require_memory();
+  require(error, "Executing the method");
 
   std::vector<Value> outputs;
   for (size_t i = 0; i < method.outputs_size(); ++i) {

@@ -13,8 +13,7 @@ from shlex import quote
 from harness.core.isolation import overran
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Execution, Job
-from harness.targets.boards import scripts
-from harness.targets.boards.dialects import PROGRAM
+from harness.targets.boards import jobs, scripts
 from harness.targets.boards.faults import BoardFault, last_lines
 from harness.targets.boards.keeper import Command, LockKeeper
 from harness.targets.boards.runners import BoardRunner
@@ -31,7 +30,7 @@ _DAMAGED = "arrived cut off or changed. Check the board's free space and its con
 class CompletionRecord:
     """What the board says of a run that reached its end."""
 
-    # The last input set that was started, and the runner's exit status for it.
+    # The first input set of the last scenario that was started, and the runner's exit status.
     number: int
     status: int
     late: bool
@@ -141,21 +140,23 @@ class BoardAttempt:
 
     def _execute(self, job: Job) -> CompletionRecord:
         dialect, kept = self._runner.dialect, f"../{self._runner_folder}"
-        files, commands = {PROGRAM: job.program}, []
-        for number, inputs in enumerate(job.input_sets):
-            own = {f"input_{number}_{place}.bin": value.data for place, value in enumerate(inputs)}
-            files |= own
-            arguments = dialect.arguments(list(own), inputs, f"{scripts.OUTPUTS}/{number}")
-            commands.append([*self._board.launcher, f"{kept}/{dialect.binary}", *arguments])
-        script = {
-            scripts.RUN_SCRIPT: scripts.run_script(
-                self._mark, files, kept, commands, job.deadline, dialect.signs
+        files = {jobs.PROGRAM: job.program} | jobs.data_files(job)
+        for number in range(len(job.input_sets)):
+            files |= jobs.input_files(job, number)
+        runner = [*self._board.launcher, f"{kept}/{dialect.binary}"]
+        commands = [
+            scripts.RunnerCommand(
+                scenario[0], _seconds(job, scenario), runner + dialect.arguments(job, scenario)
             )
+            for scenario in jobs.scenarios(job)
+        ]
+        script = {
+            scripts.RUN_SCRIPT: scripts.run_script(self._mark, files, kept, commands, dialect.signs)
         }
         logger.info("Uploading the program and its inputs to the board %s", self._board.name)
         self._transport.upload(self._keeper, files | script, self._path())
         line = f"cd {quote(self._path())} && {scripts.intact(script)} && sh {scripts.RUN_SCRIPT}"
-        deadline = len(commands) * math.ceil(job.deadline) + self._patience
+        deadline = sum(command.seconds for command in commands) + self._patience
         answer = self._transport.shell(self._keeper, line, "running the program", deadline)
         return parse_record(self._mark, answer.output)
 
@@ -164,18 +165,26 @@ class BoardAttempt:
             # Samsung's runner does not notice, and would leave short outputs that look wrong.
             text = f"its disk is full. Free some space in {self._board.folder}"
             raise BoardFault("full", text, record.log)
+        scenario = next((sets for sets in jobs.scenarios(job) if record.number in sets), [0])
         try:
             if record.late and record.status != 0:
-                message = overran("The runner", math.ceil(job.deadline))
+                message = overran("The runner", _seconds(job, scenario))
                 raise Failure(Verdict.TIMEOUT, message, record.log)
             self._runner.dialect.check_exit(record.status, record.log)
         except Failure as failure:
             if record.status != 0:
-                failure.note_input_set(record.number)
+                # The call that failed is the first to have left no outputs.
+                answered = {posixpath.dirname(name) for name in record.hashes}
+                silent = (number for number in scenario if str(number) not in answered)
+                failure.note_input_set(next(silent, scenario[-1]))
             raise
 
     def _path(self, *within: str) -> str:
         return posixpath.join(self._board.folder, self._folder, *within)
+
+
+def _seconds(job: Job, scenario: list[int]) -> int:
+    return math.ceil(job.deadline * len(scenario))
 
 
 def _within(files: Mapping[str, bytes], folder: str) -> dict[str, bytes]:

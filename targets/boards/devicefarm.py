@@ -10,6 +10,7 @@ import functools
 import logging
 import os
 import posixpath
+import re
 import time
 from collections.abc import Mapping
 
@@ -30,7 +31,7 @@ def assignment(report: str) -> str:
     text = report.lower()
     if "waiting" in text:
         return "waiting"
-    if "not assigned" in text or "unassigned" in text:
+    if re.search(r"(not[\s_-]*(yet[\s_-]*)?|un-?|no device (is )?)assigned", text):
         return "unassigned"
     return "assigned" if "assigned" in text else "unknown"
 

@@ -12,9 +12,10 @@ from harness.core.stored import parse_json
 from harness.core.values import NO_DATA, Spec, Value, Values
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Job
+from harness.targets.boards import jobs
 from harness.targets.boards.faults import BoardFault, Unfit, last_lines
+from harness.targets.boards.scripts import OUTPUTS
 
-PROGRAM = "program.pte"
 _RECORD = "outputs.json"
 _SIGNALLED = 128
 # etconform's runner lacks a library or the memory that the program needs.
@@ -24,6 +25,9 @@ _OUTSIDE_SIGNALS = {1: "SIGHUP", 9: "SIGKILL", 15: "SIGTERM", 25: "SIGXFSZ"}
 _RIG_MARKERS = {
     "Failed to load enn api library": "Check that the board has Samsung's NPU driver",
     "Enn initialize failed": "Check that this user may use the NPU, or reboot the board",
+    "EnnInitialize failed": "Check that this user may use the NPU, or reboot the board",
+    "Enn Deinitialize failed": "Reboot the board",
+    "Directory or have no visit permission": "Check that `folder` can be written",
     "Backend EnnBackend is not registered": "Build it against an ExecuTorch that has ENN",
     "Backend XnnpackBackend is not registered": "Build it against an ExecuTorch that has XNNPACK",
     "CANNOT LINK EXECUTABLE": "Build the runner for this board",
@@ -35,6 +39,13 @@ _SAMSUNG_REFUSALS = (
     "Given inputs size is invalid",
     "Failed to load Enn model from buffer",
 )
+_MISSING_KERNEL = "Missing operator"
+# What Samsung's runner says when it lacks something that a sound program may need.
+_SAMSUNG_LACKS = {
+    _MISSING_KERNEL: "was built without a kernel that the program calls",
+    "Memory allocation failed": "has too small a pool for this program's method",
+    "Failed to allocate buffers for model_id": "found too little memory for the NPU's buffers",
+}
 _SCALAR_TYPES = {
     "Byte": "uint8",
     "Char": "int8",
@@ -61,8 +72,8 @@ class Dialect(ABC):
         """Raise Unfit if this runner lacks `delegate`, or Failure if it cannot take `job`."""
 
     @abstractmethod
-    def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]:
-        """Return the arguments that read `inputs` from `files` and write outputs to `folder`."""
+    def arguments(self, job: Job, scenario: Sequence[int]) -> list[str]:
+        """Return the arguments that run the input sets numbered `scenario`, on one load."""
 
     @abstractmethod
     def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
@@ -97,7 +108,8 @@ class Dialect(ABC):
             raise BoardFault(
                 "broken",
                 f"the runner exited with status {status}: {last_lines(log).rstrip('.')}. "
-                "Check that it was built for this board, and that `folder` allows programs to run",
+                "Check that it is up to date and was built for this board, and that `folder` "
+                "allows programs to run",
                 log,
             )
 
@@ -107,13 +119,22 @@ class Etconform(Dialect):
 
     binary = "etconform_runner"
 
-    def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]:
-        """Return the arguments, with each input's file followed by its shape."""
-        words = ["--program", PROGRAM, "--outputs", folder]
-        for file, value in zip(files, inputs, strict=True):
-            words += ["--input", file]
-            if value.spec.kind == "tensor" and value.spec.shape:
-                words += ["--shape", ",".join(map(str, value.spec.shape))]
+    def arguments(self, job: Job, scenario: Sequence[int]) -> list[str]:
+        """Return the arguments: the program, each call in turn, then the data files."""
+        words = ["--program", jobs.PROGRAM]
+        for number in scenario:
+            if number != scenario[0]:
+                words.append("--then")
+            words += ["--outputs", f"{OUTPUTS}/{number}"]
+            if job.calls:
+                words += ["--method", job.calls[number].method]
+            files = jobs.input_files(job, number)
+            for file, value in zip(files, job.input_sets[number], strict=True):
+                words += ["--input", file]
+                if value.spec.kind == "tensor" and value.spec.shape:
+                    words += ["--shape", ",".join(map(str, value.spec.shape))]
+        for file in jobs.data_files(job):
+            words += ["--data", file]
         return words
 
     def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
@@ -150,26 +171,38 @@ class Samsung(Dialect):
     """The dialect of the runner that comes with Samsung's back end."""
 
     binary = "enn_executor_runner"
-    signs = (*_RIG_MARKERS, *_SAMSUNG_REFUSALS)
+    signs = (*_RIG_MARKERS, *_SAMSUNG_REFUSALS, *_SAMSUNG_LACKS)
 
     def require(self, job: Job | None, delegate: str | None) -> None:
-        """Refuse anything but an ENN program on tensors of fixed shapes."""
+        """Refuse anything but single calls of a stateless ENN program, on fixed shapes."""
         if delegate != "enn":
             text = f"{self.binary} lacks XNNPACK and the quantized kernels. Name etconform's runner"
             raise Unfit("unfit", text)
-        if job is None:
-            return
+        if job is not None and (limit := self._limit(job)):
+            raise Failure(Verdict.UNSUPPORTED, f"{self.binary} {limit}. Use etconform's runner")
+
+    def _limit(self, job: Job) -> str | None:
+        """Return the limit of this runner that `job` goes beyond, if any."""
+        if job.data:
+            return "cannot load weights from a .ptd file"
+        if any(call.continues for call in job.calls):
+            return "makes one call for each load, so it cannot run this case's calls"
+        methods = jobs.methods_of(job)
+        first = next(iter(methods), "forward")
+        if any(name != first for name in jobs.method_names(job, methods)):
+            return f"calls only a program's first method, which is '{first}'"
+        if methods and methods[first].is_stateful:
+            return "may execute the method twice, which changes what a program with state returns"
         inputs = [tuple(value.spec for value in values) for values in job.input_sets]
         if any(spec.kind != "tensor" for specs in (*inputs, *job.output_specs) for spec in specs):
-            message = f"{self.binary} takes and gives only tensors. Use etconform's runner"
-            raise Failure(Verdict.UNSUPPORTED, message)
-        if len(set(inputs)) > 1:
-            message = f"{self.binary} takes inputs of one shape only. Use etconform's runner"
-            raise Failure(Verdict.UNSUPPORTED, message)
+            return "takes and gives only tensors"
+        return "takes inputs of one shape only" if len(set(inputs)) > 1 else None
 
-    def arguments(self, files: Sequence[str], inputs: Values, folder: str) -> list[str]:
-        """Return the arguments, with all the input files in one word."""
-        return ["--model", PROGRAM, "--input", " ".join(files), "--output_path", folder]
+    def arguments(self, job: Job, scenario: Sequence[int]) -> list[str]:
+        """Return the arguments for a scenario of one call, with all its input files in one word."""
+        (number,) = scenario
+        files = " ".join(jobs.input_files(job, number))
+        return ["--model", jobs.PROGRAM, "--input", files, "--output_path", f"{OUTPUTS}/{number}"]
 
     def outputs(self, files: Mapping[str, bytes], specs: Sequence[Spec]) -> Values:
         """Label the output files with `specs`. The judge checks their count and sizes."""
@@ -186,11 +219,11 @@ class Samsung(Dialect):
         return any(marker in log for marker in _SAMSUNG_REFUSALS)
 
     def _lacks(self, status: int, log: str) -> str | None:
-        # It has ExecuTorch's portable kernels alone, and only its log tells which are missing.
-        missing = dict.fromkeys(re.findall(r"Missing operator: \[\d+\] (\S+)", log))
-        if not missing or any(name.startswith("aten::") for name in missing):
-            return None
-        return f"{self.binary} was built without {', '.join(missing)}. Use etconform's runner"
+        # Only its log tells. Which kernels it has depends on how, and when, it was built.
+        lack = next((text for sign, text in _SAMSUNG_LACKS.items() if sign in log), None)
+        if kernels := dict.fromkeys(re.findall(rf"{_MISSING_KERNEL}: \[\d+\] (\S+)", log)):
+            lack = f"was built without {', '.join(kernels)}"
+        return lack and f"{self.binary} {lack}, so the program may be sound. Try etconform's runner"
 
 
 DIALECTS = (Etconform(), Samsung())

@@ -125,7 +125,7 @@ class BoardSearch:
 
     def _lease_and_run(self, member: Member) -> Execution:
         key = member.transport.key
-        with _lease(member) as (lock, keeper):
+        with lease(member) as (lock, keeper):
             found = self._reach(member, lock, keeper)
             fit = member.fit(found, self._needs, self._job)
             self.identity, self.emulated = fit.identity, fit.emulated
@@ -194,7 +194,7 @@ class BoardSearch:
 
 
 @contextlib.contextmanager
-def _lease(member: Member) -> Iterator[tuple[locks.Lock, LockKeeper]]:
+def lease(member: Member) -> Iterator[tuple[locks.Lock, LockKeeper]]:
     """Hold the board's lock, with a keeper that cleans up before it ends. Raises Busy."""
     with locks.locked(member.transport.key) as lock:
         logger.info("Leased the board %s", member.board.name)
@@ -222,4 +222,4 @@ def _note_success(key: str, lock: locks.Lock) -> None:
 
 def _digest(job: Job) -> str:
     inputs = b"".join(value.data for values in job.input_sets for value in values)
-    return hashlib.sha256(job.program + inputs).hexdigest()[:16]
+    return hashlib.sha256(b"".join([job.program, *job.data.values(), inputs])).hexdigest()[:16]

@@ -1,8 +1,8 @@
 """The shell that runs on a board. It keeps to what mksh with toybox, and BusyBox, have too."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from shlex import join, quote
 
 from harness.core.logs import GAP
@@ -14,6 +14,17 @@ PREFIX = "etconform-"
 _KEPT_DAYS = 7
 _LOG_END_BYTES = 65536
 _HEX = "[0-9a-f]"
+
+
+@dataclass(frozen=True)
+class RunnerCommand:
+    """One start of the runner, which makes the calls of one scenario."""
+
+    # The number of the scenario's first input set.
+    number: int
+    # The board enforces this deadline, so that a stuck program can be told from a stuck board.
+    seconds: int
+    words: Sequence[str]
 
 
 def intact(files: Mapping[str, bytes]) -> str:
@@ -48,8 +59,7 @@ def run_script(
     mark: str,
     files: Mapping[str, bytes],
     libraries: str,
-    commands: Sequence[Sequence[str]],
-    deadline: float,
+    commands: Sequence[RunnerCommand],
     signs: Iterable[str],
 ) -> bytes:
     """Return the script that runs `commands` until one fails, then prints the log and a record.
@@ -58,21 +68,19 @@ def run_script(
         mark: Starts each line of the completion record.
         files: The uploaded files. The script does nothing unless they are intact.
         libraries: The folder of the runner's shared libraries.
-        commands: The runner's command line for each input set.
-        deadline: Seconds for each command. The board enforces it, so that a stuck program can be
-            told from a stuck board.
+        commands: The runner's command for each scenario.
         signs: Texts that are kept, wherever they occur, when a long log is cut to its two ends.
     """
-    runs = " && ".join(f"once {number} {join(words)}" for number, words in enumerate(commands))
+    runs = " && ".join(f"once {run.number} {run.seconds} {join(run.words)}" for run in commands)
     return f"""{intact(files)} || exit 0
 export LD_LIBRARY_PATH={quote(libraries)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}
 once() {{
-    number=$1 status=2
-    shift
+    number=$1 seconds=$2 status=2
+    shift 2
     mkdir -p {OUTPUTS}/$number || return
     "$@" >>log 2>&1 </dev/null &
     runner=$!
-    (sleep {math.ceil(deadline)} && {{ touch late; kill -9 $runner; }}) >/dev/null 2>&1 </dev/null &
+    (sleep $seconds && {{ touch late; kill -9 $runner; }}) >/dev/null 2>&1 </dev/null &
     watchdog=$!
     wait $runner 2>/dev/null
     status=$?

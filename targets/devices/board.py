@@ -7,6 +7,7 @@ from harness.interfaces.device import Device, DeviceKind, Execution, Job, Unit
 from harness.targets.boards import adb
 from harness.targets.boards.chipsets import compiled_for
 from harness.targets.boards.faults import Unfit
+from harness.targets.boards.jobs import require_fitting_inputs
 from harness.targets.boards.member import Member, Needs
 from harness.targets.boards.pool import BoardSearch
 from harness.targets.boards.settings import BoardLab
@@ -17,6 +18,9 @@ class Board(Device):
     """Runs each job on a board of the pool. With `exynos`, the board must have the right NPU."""
 
     name = "board"
+    # That is etconform's runner. Samsung's refuses such a job itself.
+    runs_scenarios = True
+    loads_data = True
 
     def __init__(self, lab: BoardLab, *, exynos: bool = False) -> None:
         self._lab = lab
@@ -50,7 +54,7 @@ class Board(Device):
         return "; ".join(dict.fromkeys(problems))
 
     def self_test(self) -> str | None:
-        """Probe the boards, and return why none is usable, or None if one is."""
+        """Run a small program on each board, and return why none is usable, or None if one is."""
         units = survey(self._lab, self._needs)
         if any(unit.usable for unit in units):
             return None
@@ -72,6 +76,8 @@ class Board(Device):
 
     def run(self, job: Job) -> Execution:
         """Lease a board that suits `job`, and run the job on it. Raises Failure."""
+        self._latest = None
+        require_fitting_inputs(job)
         needs = self._needs
         # A bundle, or a partitioner of the user's own, may be for another chipset than the lab's.
         if needs.chipset is not None and (chipset := compiled_for(job.program)):

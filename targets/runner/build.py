@@ -27,6 +27,17 @@ _BUILD_DEADLINE = 600.0
 _unwritable: set[Path] = set()
 
 
+class BuildFailure(Failure):
+    """CMake or the compiler failed. `reason` holds the last lines of its `output`."""
+
+    def __init__(self, output: str) -> None:
+        self.reason = "\n".join(output.strip().splitlines()[-15:])
+        advice = "The runner did not build. It needs a C++17 compiler, which CXX can name."
+        super().__init__(Verdict.INFRA_ERROR, f"{advice}\n{self.reason}", output)
+        # Pickle calls the class with these.
+        self.args = (output,)
+
+
 def missing_tools() -> str | None:
     """Return what the build lacks and how to get it, or None if it lacks nothing."""
     if _compiler() is None:
@@ -62,7 +73,7 @@ def runner_path() -> Path:
             return binary
         except OSError:
             pass
-        except Failure as failure:
+        except BuildFailure as failure:
             if not any(os.strerror(code) in failure.log for code in (errno.ENOSPC, errno.EDQUOT)):
                 raise
         _unwritable.add(binary)
@@ -93,7 +104,11 @@ def _build_once(binary: Path, executorch_root: Path) -> None:
 
 
 def compile_runner(folder: Path, executorch_root: Path, *options: str) -> Path:
-    """Build the runner in `folder` with further CMake `options`, and return it. Raises Failure."""
+    """Build the runner in `folder` with further CMake `options`, and return it.
+
+    Raises:
+        BuildFailure: CMake or the compiler failed.
+    """
     logger.info("Building the runner in %s, against %s", folder, executorch_root)
     _cmake(
         *("-S", str(SOURCES), "-B", str(folder), "-G", "Ninja"),
@@ -156,12 +171,7 @@ def _sha256(path: Path, size: int, modified: int) -> str:
 def _cmake(*arguments: str) -> None:
     finished = run_process([str(find_tool("cmake")), *arguments], _BUILD_DEADLINE)
     if finished.status != 0:
-        reason = "\n".join(finished.output.strip().splitlines()[-15:])
-        raise Failure(
-            Verdict.INFRA_ERROR,
-            f"The runner did not build. It needs a C++17 compiler, which CXX can name.\n{reason}",
-            finished.output,
-        )
+        raise BuildFailure(finished.output)
 
 
 def _toolchain_key(executorch_root: Path, compiler: Path) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import select
+import signal
 import subprocess
 import tempfile
 import time
@@ -151,7 +152,7 @@ class Runner:
             failure = Failure(Verdict.TIMEOUT, error.describe(_NAME), self.log)
         except (EOFError, BrokenPipeError):
             log = self.log
-            failure = Failure(Verdict.CRASH, died(_NAME, self._stop(), log), log)
+            failure = _death(self._stop(), log)
         except ValueError as error:
             failure = Failure(Verdict.CRASH, f"{_NAME} sent nonsense: {error}", self.log)
         except BaseException:
@@ -210,6 +211,14 @@ def foreign_delegate(device: str, backend: str) -> Failure:
 
 def _no_delegate(call: DelegateCall) -> Sequence[bytes]:
     raise foreign_delegate("This device", call.backend)
+
+
+def _death(status: int | None, log: str) -> Failure:
+    message = died(_NAME, status, log)
+    if status == -signal.SIGKILL:
+        # No program sends this signal. The system does, when it runs out of memory.
+        return Failure(Verdict.INFRA_ERROR, f"{message}\nThis machine may lack memory", log)
+    return Failure(Verdict.CRASH, message, log)
 
 
 def _error_lines(log: str) -> list[str]:

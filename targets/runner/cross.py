@@ -15,7 +15,6 @@ from harness.core.cache import trusted_folder
 from harness.core.errors import UsageError
 from harness.core.limits import PROGRAM, read_limited
 from harness.core.ownership import require_replaceable
-from harness.core.verdicts import Failure
 from harness.targets.runner import build
 
 LINUX = "aarch64-linux"
@@ -47,10 +46,9 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
             _build_for_linux(options.executorch, folder)
         else:
             _build_for_android(options.executorch, options.ndk, folder)
-    except Failure as failure:
-        # Its first line is advice about this machine's own compiler.
-        said = failure.message.partition("\n")[2]
-        raise UsageError(f"The runner did not build for {options.platform}:\n{said}") from None
+    except build.BuildFailure as failure:
+        message = f"The runner did not build for {options.platform}:\n{failure.reason}"
+        raise UsageError(message) from None
     print(folder / build.BINARY)
     return 0
 

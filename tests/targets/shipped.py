@@ -159,3 +159,14 @@ def integer_relu(target):
     edge = _arm_edge(torch.nn.ReLU(), [torch.tensor([[-1.0, 0, 0.5, 1]])], target)
     passes = [QuantizeInputs(edge, [0]), QuantizeOutputs(edge, [0])]
     return edge.transform(passes).to_executorch().buffer
+
+
+if __name__ == "__main__":
+    from harness.targets.boards.small_program import PROGRAM_FILE
+
+    class Sum(torch.nn.Module):
+        def forward(self, x, y):
+            return x + y
+
+    terms = (torch.ones(4), torch.zeros(4))
+    PROGRAM_FILE.write_bytes(exir.to_edge(torch.export.export(Sum(), terms)).to_executorch().buffer)

@@ -181,6 +181,12 @@ def test_a_runner_without_memory_is_the_rigs_fault(tmp_path):
     assert raised.value.verdict is Verdict.INFRA_ERROR
 
 
+def test_a_runner_that_the_system_kills_is_the_rigs_fault(tmp_path):
+    with pytest.raises(Failure, match="may lack memory") as raised:
+        Runner(script(tmp_path / "runner", "kill -9 $$")).load(b"", 60)
+    assert raised.value.verdict is Verdict.INFRA_ERROR
+
+
 def test_a_delegate_that_returns_the_wrong_size_is_refused(runner):
     module, (image,) = depthwise()
     runner.load(program_of(module, (image,), target="tosa_fp"), 60)

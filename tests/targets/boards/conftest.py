@@ -15,6 +15,7 @@ def a_pool_with_no_past(tmp_path, monkeypatch):
     for remembered in (pool._failed_lately, pool._failed_here, member._known_serials):
         remembered.clear()
     survey._probe.cache_clear()
+    survey._try_runner.cache_clear()
 
 
 @pytest.fixture(scope="session")

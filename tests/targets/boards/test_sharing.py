@@ -154,3 +154,11 @@ def test_doctor_does_not_join_the_queue(farm, capsys):
 def test_waiting_outranks_assigned():
     reports = ["Waiting to be assigned", "NOT ASSIGNED", "Assigned: 7", "Bad token"]
     assert list(map(assignment, reports)) == ["waiting", "unassigned", "assigned", "unknown"]
+
+
+@pytest.mark.parametrize(
+    "report",
+    ["not-assigned", "NotAssigned", "NOT_ASSIGNED", "not\n assigned", "Not yet assigned"],
+)
+def test_no_spelling_of_not_assigned_is_read_as_assigned(report):
+    assert assignment(f"Status: {report}") == "unassigned"

@@ -7,11 +7,14 @@ import re
 import pytest
 
 from harness.cli import main
+from harness.targets.devices.board import Board
+from harness.targets.lab import read_boards
 from harness.targets.runner import cross
 from tests import servers
 from tests.support import BIN, ROOT, run, script
 from tests.targets.boards.phone import install_tools
 from tests.targets.boards.rig import BUNDLE, attempt, lock_keys, over_ssh, write_lab
+from tests.targets.boards.test_scenarios import require_scenarios_and_data_files
 
 
 def test_xnnpack_depthwise_cases_pass_on_arm_kernels(sshd, tmp_path):
@@ -44,6 +47,7 @@ def test_xnnpack_depthwise_cases_pass_on_arm_kernels(sshd, tmp_path):
         ("pass", "board", "emulated")
     }
     assert {result["device_identity"]["board"] for result in results} == {"arm"}
+    require_scenarios_and_data_files(Board(read_boards(lab)))
 
 
 def test_a_board_like_this_machine_gets_the_host_runner_in_any_folder(sshd, tmp_path):
