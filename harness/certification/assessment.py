@@ -123,7 +123,7 @@ class Assessor:
         if judgement.verdict is not Verdict.PASS:
             details = " ".join(judgement.message.splitlines()[:2])
             raise _Flaw(f"recorded as a pass, but its outputs are a {judgement.verdict}: {details}")
-        if result.rules != tuple(rule.name for rule in bundle.rules):
+        if result.rules != tuple(rule.name for rule in bundle.all_rules):
             raise _Flaw("changed: its result and its bundle name different rules")
         if found := list(figure_contradictions(result, judgement)):
             raise _Flaw(f"changed: {'; '.join(found)}")

@@ -7,24 +7,13 @@ from harness.certification.must_pass import Listed
 from harness.core.verdicts import Stage, Verdict
 from harness.judging.bundle import Bundle
 from harness.judging.judge import Judgement
-from harness.programs.delegates import ETHOS_U, EXYNOS, TOSA, XNNPACK
+from harness.programs.delegates import BACKEND_IDS, ETHOS_U, TOSA
 from harness.programs.flatbuffer import FormatError
 from harness.programs.program import Delegate, Program
 from harness.programs.ptd import data_problems, read_data_file
 from harness.programs.pte import read_program
 from harness.results.result import Result
 
-# The back end that a listed target delegates to, by the part of its name before any underscore.
-BACKEND_IDS = {
-    "cpu": None,
-    "exynos": EXYNOS,
-    "portable": None,
-    "tosa": TOSA,
-    "u55": ETHOS_U,
-    "u65": ETHOS_U,
-    "u85": ETHOS_U,
-    "xnnpack": XNNPACK,
-}
 # The figures that mean the same under every list.
 _LARGEST_ERRORS = ("max_steps", "max_abs", "max_share_of_bound")
 

@@ -16,6 +16,8 @@ _FINEST, _LARGEST_ZERO_POINT = 2.0**-10, 2**32
 
 def departure(listed: Listed, bundle: Bundle) -> str | None:
     """Return the first way in which `bundle` is not on the list's terms, if there is one."""
+    if bundle.expected_from is not None:
+        return "swapped reference: its expected outputs are not those of the lowered graph"
     if listed.fingerprint is None:
         return None
     # First, since it shows that the tensors are no larger than the list's.
@@ -36,7 +38,9 @@ def _loosening(terms: Terms, bundle: Bundle) -> str | None:
             f"against the TOSA graph it has '{bundle.tosa_rule or 'none'}', "
             f"and the list '{terms.tosa_rule or 'none'}'"
         )
-    outputs = zip(bundle.rules, terms.outputs, bundle.sets[0].expected, strict=True)
+    first_sets = (next(x for x in bundle.sets if x.method == method) for method in bundle.methods)
+    expected = [value for input_set in first_sets for value in input_set.expected]
+    outputs = zip(bundle.all_rules, terms.outputs, expected, strict=True)
     for number, (used, (name, scale), value) in enumerate(outputs):
         if not _is_as_strict(bundle.rule(used.name), bundle.rule(name)):
             return f"output {number} has '{used.name}', and the list '{name}'"
@@ -70,4 +74,6 @@ def _has_listed_scale(used: OutputRule, scale: float | None, spec: Spec) -> bool
     if abs(used.grid.zero_point) > _LARGEST_ZERO_POINT:
         return False
     ratio = used.grid.scale / scale
-    return _FINEST <= ratio <= _SLACK if is_inexact(spec.dtype) else ratio == 1
+    # A scale of 1 marks integers that the module itself returns.
+    is_calibrated = is_inexact(spec.dtype) or scale != 1
+    return _FINEST <= ratio <= _SLACK if is_calibrated else ratio == 1

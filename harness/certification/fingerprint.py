@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.core.values import Array, Value, Values
-from harness.judging.bundle import InputSet, Reference
+from harness.judging.bundle import FORWARD, InputSet, Reference
 
 _PROJECTIONS = 3
 # PyTorch's own rounding differs between processors. These are shares of the outputs' norm.
@@ -35,11 +35,14 @@ class Fingerprint:
 
 
 def input_digest(sets: Sequence[InputSet]) -> str:
-    """Hash the inputs' bytes, and the dtypes and shapes of the float model's outputs."""
+    """Hash the calls, their inputs, and the dtypes and shapes of the float model's outputs."""
     digest = hashlib.sha256()
     for input_set in sets:
         kinds = (input_set.in_range, _kinds(input_set.inputs), _kinds(_model(input_set)))
         digest.update(repr(kinds).encode())
+        # Only where they are not the defaults, which keeps the digests of list 1.
+        if input_set.method != FORWARD or input_set.continues:
+            digest.update(repr((input_set.method, input_set.continues)).encode())
         for value in input_set.inputs:
             digest.update(value.array.tobytes())
     return digest.hexdigest()[:16]

@@ -82,6 +82,9 @@ class Bundle:
     method_rules: Mapping[str, tuple[OutputRule, ...]] = field(default_factory=dict)
     # The .ptd files that hold the program's weights, by name without the suffix.
     data: Mapping[str, bytes] = field(default_factory=dict)
+    # What messages call the expected outputs, where the graph that was lowered is not known. The
+    # device is then held to them, or to the FLOAT_MODEL values that they were quantized from.
+    expected_from: str | None = None
 
     def rules_of(self, method: str) -> tuple[OutputRule, ...]:
         """Return the rule for each output of `method`."""

@@ -56,6 +56,7 @@ class _BundleManifest(Record):
     rules: Items[OutputRule]
     tosa_rule: str | None
     delegation_problem: str | None = None
+    expected_from: str | None = None
     method_rules: dict[str, Items[OutputRule]] = {}
     data: Items[_StoredDataFile] = ()
     sets: Items[_StoredInputSet] = Field(min_length=1)
@@ -215,6 +216,7 @@ def bundle_files(bundle: Bundle) -> Files:
         rules=bundle.rules,
         tosa_rule=bundle.tosa_rule,
         delegation_problem=bundle.delegation_problem,
+        expected_from=bundle.expected_from,
         method_rules=dict(bundle.method_rules),
         data=tuple(
             _StoredDataFile(name=name, sha256=hashlib.sha256(data).hexdigest())
@@ -319,6 +321,7 @@ def _with_data(manifest: _BundleManifest, read: Callable[[str], bytes], folder: 
         manifest.provenance,
         manifest.tosa_rule,
         manifest.delegation_problem,
+        expected_from=manifest.expected_from,
         method_rules=manifest.method_rules,
         data={
             file.name: checked(path, file.sha256) for path, file in manifest.data_files().items()

@@ -5,15 +5,27 @@ Each check asks whether a figure is within its limit, never whether it is beyond
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import ml_dtypes
 import numpy as np
 
 from harness.core.values import Array, Value, is_inexact
 from harness.judging.error_map import Spread
+from harness.judging.noise import doubts, set_noises
 from harness.judging.repeats import first_occurrences, without_clamped
-from harness.judging.rules import NUDGED_RUNS, QUANTIZED_SWAYING, Bounded, QuantizedRule, Rule
+from harness.judging.rules import (
+    CLOSE,
+    NUDGED_RUNS,
+    QUANTIZED_DEEP,
+    QUANTIZED_SWAYING,
+    TOLERANCES,
+    Bounded,
+    NoiseRule,
+    QuantizedRule,
+    Rule,
+    Tolerance,
+)
 from harness.judging.sway import swayed
 from harness.judging.where import locate
 
@@ -62,6 +74,8 @@ class Comparison:
     # The label of a sample that has the wrong shape, dtype or size.
     malformed: str | None = None
     misplaces_non_finite: bool = False
+    # Whether a sound program could show this problem too.
+    inconclusive: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,6 +112,10 @@ def compare(rule: Rule, qparams: QParams | None, samples: Sequence[Sample]) -> C
             return _compare_quantized(rule, qparams or QParams(1.0, 0), samples)
         if isinstance(rule, Bounded):
             return _compare_bounded(rule, samples)
+        if isinstance(rule, Tolerance):
+            return _compare_close(rule, samples)
+        if isinstance(rule, NoiseRule):
+            return _compare_noisy(rule, qparams, samples)
         return _compare_exact(qparams, samples)
 
 
@@ -319,6 +337,57 @@ def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
         for problem in _overall_problems(rule, distinct):
             return Comparison(f"{pooled.label}: {problem}", figures, _spread(sets, _BOUNDS))
     return Comparison(None, figures)
+
+
+def _compare_close(rule: Tolerance, samples: Sequence[Sample]) -> Comparison:
+    dtype = samples[0].reference.spec.dtype
+    if not is_inexact(dtype):
+        return _compare_exact(None, samples)
+    relative, absolute = TOLERANCES.get(dtype, (0.0, 0.0))
+    bounded = []
+    for sample in samples:
+        wanted = widened(sample.reference)
+        bound = np.asarray(absolute + relative * np.abs(wanted))
+        bounded.append(replace(sample, float64=Value.of(wanted), bound=Value.of(bound)))
+    # A tolerance is no worst case, so an error may use all of it on average.
+    return _compare_bounded(Bounded(**asdict(rule), max_mean_share_of_bound=1.0), bounded)
+
+
+def _compare_noisy(
+    rule: NoiseRule, qparams: QParams | None, samples: Sequence[Sample]
+) -> Comparison:
+    if qparams is None and not is_inexact(samples[0].reference.spec.dtype):
+        # Quantization may change an index, such as an argmax, by any amount.
+        exact = _compare_exact(None, samples)
+        return replace(exact, inconclusive=exact.problem is not None)
+    sets = [_real_errors(sample, qparams) for sample in samples]
+    signals = [np.where(np.isfinite(x.reference), x.reference, 0).ravel() for x in sets]
+    noises = set_noises([errors.error.ravel() for errors in sets], signals)
+    noise, worst = max(zip(noises, sets, strict=True), key=lambda pair: pair[0])
+    figures, is_noise = {"noise": noise}, noise <= rule.max_quantization_noise
+    if rule.needs_fixed_limits:
+        fixed = compare(CLOSE if qparams is None else QUANTIZED_DEEP, qparams, samples)
+        if fixed.problem is None or is_noise:
+            is_doubtful = fixed.problem is not None
+            return replace(fixed, figures=fixed.figures | figures, inconclusive=is_doubtful)
+    if is_noise:
+        problem = next(doubts(rule, noise, _pooled(sets).error, np.concatenate(signals)), None)
+    else:
+        limit = f"{rule.max_quantization_noise:.0%}"
+        problem = f"the RMS error is {noise:.1%} of the signal, where the limit is {limit}"
+    if problem is None:
+        return Comparison(None, figures)
+    spread = Spread(worst.label, np.abs(worst.error), "in absolute value")
+    where = locate(worst.error != 0, worst.actual, worst.reference, np.abs(worst.error))
+    return Comparison(f"{worst.label}: {problem}. {where}", figures, spread, inconclusive=is_noise)
+
+
+def _real_errors(sample: Sample, qparams: QParams | None) -> _Errors:
+    got, wanted = widened(sample.actual), widened(sample.reference)
+    if qparams is not None and not is_inexact(sample.reference.spec.dtype):
+        got, wanted = got - qparams.zero_point, wanted - qparams.zero_point
+    # Non-finite elements were matched by place already.
+    return _Errors(sample.label, got, wanted, np.where(np.isfinite(wanted), got - wanted, 0.0))
 
 
 def _overall_problems(rule: Bounded, errors: _Errors) -> Iterator[str]:

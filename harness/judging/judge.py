@@ -99,7 +99,8 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
         source: The link that the outputs come from.
 
     Returns:
-        A `pass`, a `mismatch`, or an `invalid_case` if the case can show nothing about a device.
+        A `pass`, a `mismatch`, an `inconclusive` if quantization could explain every miss, or an
+        `invalid_case` if the case can show nothing about a device.
     """
     if broken := _miscounted(bundle, output_sets):
         message = f"{broken.description}\nFirst broken link: {source}"
@@ -116,6 +117,8 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
         errors.setdefault(check.name, []).append(figures)
 
     if failed := [check for check in checks if check.comparison.problem]:
+        accusing = [check for check in failed if not check.comparison.inconclusive]
+        failed = accusing or failed
         first, wrong_call = _earliest(failed)
         broken = _describe(first, failed)
         # If eager PyTorch misses the bound, the case cannot say anything about a device.
@@ -128,9 +131,13 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
             # So that an expectation of one link's fault need not hide a later one's.
             *(f"Broken too: {link}" for link in broken.later_links),
         ]
+        if not accusing:
+            verdict = Verdict.INCONCLUSIVE
+            lines = [*lines[:2], "Quantization could explain that, so the device is not accused."]
         spread = first.comparison.spread
         error_map = None if spread is None else map_errors(spread, first.output)
-        return Judgement(verdict, "\n".join(lines), first.link, errors, error_map, broken)
+        link = first.link if accusing else None
+        return Judgement(verdict, "\n".join(lines), link, errors, error_map, broken)
     if all(map(_zeros_would_pass, by_method)):
         message = (
             "Outputs of all zeros would pass, so this case proves nothing. "
@@ -249,8 +256,14 @@ def _against_graph(calls: _Calls, link: Link, outputs: Sequence[Values]) -> Iter
     for number, output in enumerate(calls.rules):
         rule = calls.bundle.rule(output.name)
         samples = _samples(calls, number, outputs, _graph_outputs(calls))
+        against = calls.bundle.expected_from or _graph_link(calls)
+        if calls.bundle.expected_from and Reference.FLOAT_MODEL in calls.sets[0].references:
+            # Quantizing the expected floats clipped them, which would hide a range that is wrong.
+            floats = [given.references[Reference.FLOAT_MODEL] for given in calls.sets]
+            samples = _samples(calls, number, outputs, floats)
+            samples = [_dequantized(sample, output.grid) for sample in samples]
         comparison = compare(rule, output.grid, samples)
-        yield _Check(calls, link, _graph_link(calls), number, rule, comparison, samples)
+        yield _Check(calls, link, against, number, rule, comparison, samples)
 
 
 def _reference_checks(calls: _Calls) -> Iterator[_Check]:
@@ -261,7 +274,7 @@ def _reference_checks(calls: _Calls) -> Iterator[_Check]:
             samples = _samples(calls, number, graph, graph)
             comparison = compare(rule, None, samples)
             yield _Check(calls, link, "float64", number, rule, comparison, samples)
-        if link is Link.QUANTIZED_GRAPH:
+        if link is Link.QUANTIZED_GRAPH and calls.bundle.expected_from is None:
             yield _against_float_model(calls, number, rule)
     if calls.bundle.tosa_rule is not None:
         yield from _against_graph(calls, Link.TOSA_GRAPH, [given.expected for given in calls.sets])
@@ -284,6 +297,8 @@ def _dequantized(sample: Sample, grid: QParams | None) -> Sample:
     floats = sample.reference.spec.dtype
     if grid is None or is_inexact(sample.actual.spec.dtype) or not is_inexact(floats):
         return sample
+    if len(sample.actual.data) != sample.actual.spec.nbytes:
+        return sample
     values = (widened(sample.actual) - grid.zero_point) * grid.scale
     return replace(sample, actual=Value.of(np.asarray(values, numpy_dtype(floats))))
 
@@ -300,11 +315,23 @@ def _device_checks(calls: _Calls, source: Link, outputs: Sequence[Values]) -> It
 
 
 def _zeros_would_pass(calls: _Calls) -> bool:
-    zeros = [
-        tuple(Value(value.spec, bytes(len(value.data))) for value in given.expected)
-        for given in calls.sets
-    ]
-    return not any(check.comparison.problem for check in _against_graph(calls, Link.DEVICE, zeros))
+    """Try outputs of zero bytes, and then integers that stand for zero."""
+    grids = [rule.grid for rule in calls.rules]
+    integers = (not is_inexact(value.spec.dtype) for value in calls.sets[0].expected)
+    differ = any(grid and is_integer for grid, is_integer in zip(grids, integers, strict=False))
+    for own in [[None] * len(grids), *[grids] * differ]:
+        zeros = [tuple(map(_zeros, given.expected, own)) for given in calls.sets]
+        if not any(check.comparison.problem for check in _against_graph(calls, Link.DEVICE, zeros)):
+            return True
+    return False
+
+
+def _zeros(like: Value, grid: QParams | None) -> Value:
+    if grid is None or is_inexact(like.spec.dtype):
+        return Value(like.spec, bytes(len(like.data)))
+    return Value(
+        like.spec, np.full(like.spec.shape, grid.zero_point).astype(like.spec.dtype).tobytes()
+    )
 
 
 def _summary(bundle: Bundle) -> str:

@@ -1,6 +1,7 @@
 """The one table of comparison rules. A case may name a rule; it never carries a number.
 
-At the limits given here, every rule must reject each fault that tests/judging/test_rules.py plants.
+At the limits given here, every rule must reject each fault that tests/judging/test_rules.py plants,
+but for quantization_noise, which cannot see one that is smaller than the noise.
 Bundles store the names, so a name is never removed.
 """
 
@@ -45,6 +46,31 @@ class Bounded(Rule):
     # For 32 bits and more. The bounds of a deep, dynamically quantized graph could hide these.
     max_gain_error: float
     max_relative_rms: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerance(Rule):
+    """Floats, each within the `TOLERANCES` of its dtype. It needs no graph."""
+
+    # For 32 bits and more. The absolute tolerance could hide these in small outputs.
+    max_gain_error: float
+    max_relative_rms: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseRule(Rule):
+    """A quantized program, against a reference that was not quantized as the program was.
+
+    An error beyond `max_quantization_noise` is a mismatch. A smaller one that misses another limit
+    is inconclusive, since quantization could explain it.
+    """
+
+    max_passing_noise: float = 0.1
+    # The largest error over the largest value, and the RMS error over the standard deviation.
+    max_share_of_peak: float = 0.25
+    max_share_of_spread: float = 0.5
+    # Whether a pass needs the limits of quantized_deep, or of close, in place of those three.
+    needs_fixed_limits: bool = False
 
 
 EXACT = Exact(name="exact", reason="Integers, booleans and data movement involve no rounding")
@@ -108,12 +134,38 @@ QUANTIZED_16_CHAIN = QuantizedRule(
     max_gain_error=0.001,
     max_quantization_noise=0.15,
 )
+CLOSE = Tolerance(
+    name="close",
+    reason="Without the graph no error can be bounded, so PyTorch's own default tolerances hold",
+    max_gain_error=FLOAT.max_gain_error,
+    max_relative_rms=FLOAT.max_relative_rms,
+)
+QUANTIZATION_NOISE = NoiseRule(
+    name="quantization_noise",
+    reason="The quantized graph is not known, so the device can only be held to the float model",
+    max_quantization_noise=QUANTIZED_DEEP.max_quantization_noise,
+)
+QUANTIZED_OR_NOISY = replace(
+    QUANTIZATION_NOISE,
+    name="quantized_or_noisy",
+    reason="The expected outputs may be the float model's, which a sound program need not meet",
+    needs_fixed_limits=True,
+)
 
 RULES = {rule.name: rule for rule in list(globals().values()) if isinstance(rule, Rule)}
 
 # How many roundings, each of half the dtype's epsilon, one float operation may cost for each unit
 # of size. Kernels for wide types trade a few bits for speed; narrow ones have none to spare.
 ROUNDINGS_ALLOWED = {"float64": 16, "float32": 8, "float16": 2, "bfloat16": 1}
+# The relative and the absolute tolerance of torch.testing.assert_close. Other dtypes get none.
+TOLERANCES = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+    "complex64": (1.3e-6, 1e-5),
+    "complex128": (1e-7, 1e-7),
+}
 # A deep graph's sway is measured in this many runs, with each value moved by up to this much before
 # it is rounded. That changes one rounding in 2,000, where the rule `quantized` allows one in 50.
 NUDGED_RUNS = 12

@@ -9,6 +9,17 @@ from harness.programs.program import Arithmetic, Delegate
 from harness.programs.xnnpack import read_xnnpack
 
 ETHOS_U, EXYNOS, TOSA, XNNPACK = "EthosUBackend", "EnnBackend", "TOSABackend", "XnnpackBackend"
+# The back end that a built-in target delegates to, by the part of its name before any underscore.
+BACKEND_IDS = {
+    "cpu": None,
+    "exynos": EXYNOS,
+    "portable": None,
+    "tosa": TOSA,
+    "u55": ETHOS_U,
+    "u65": ETHOS_U,
+    "u85": ETHOS_U,
+    "xnnpack": XNNPACK,
+}
 
 
 def read_delegate(delegate: Delegate, named_data: Mapping[str, Bytes]) -> Delegate:

@@ -238,6 +238,8 @@ FORGERIES = [
     ("cpu", everything_follows_the_device, "swapped reference"),
     ("u85", other_rule, "loosened rule: output 0 has 'quantized_deep', and the list 'quantized'"),
     ("u85", in_bundle(lambda b: b.update(tosa_rule="quantized")), "loosened rule: against the"),
+    ("u85", in_bundle(lambda b: b.update(expected_from="files")), "swapped reference|changed"),
+    ("u85", in_bundle(lambda b: b["sets"][1].update(continues=True)), "changed"),
     ("u85", grid(scale=1.0), "loosened rule"),
     ("u85", grid(scale=1e-320), "loosened rule"),
     ("u85", grid(zero_point=10**30), "loosened rule"),

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from harness.core.values import Value
 from harness.core.verdicts import Link, Verdict
 from harness.judging.judge import judge
-from harness.judging.rules import RULES, QuantizedRule
+from harness.judging.rules import RULES, NoiseRule, QuantizedRule
 from tests.bundles import QPARAMS, as_outputs, bundle_of, on_grid, random_outputs
 from tests.faults import FAULTS
 
 STEP_RULES = [name for name, rule in RULES.items() if isinstance(rule, QuantizedRule)]
+# tests/judging/test_noise.py plants faults under the others.
+STRICT_RULES = [name for name, rule in RULES.items() if not isinstance(rule, NoiseRule)]
 seeds = st.integers(0, 2**32)
 shapes = st.tuples(st.integers(1, 2), st.integers(2, 9), st.integers(4, 9), st.integers(4, 9))
 
@@ -30,7 +32,7 @@ def test_the_right_answer_passes(rule, shape, seed):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", STRICT_RULES)
 @settings(max_examples=10)
 @given(shapes, seeds)
 def test_a_planted_fault_fails(rule, fault, shape, seed):
@@ -40,7 +42,7 @@ def test_a_planted_fault_fails(rule, fault, shape, seed):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", STRICT_RULES)
 @pytest.mark.parametrize("faulty_set", range(3))
 def test_a_fault_in_one_input_set_fails(rule, fault, faulty_set):
     outputs = random_outputs(rule, (1, 4, 8, 8), 0)

@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from harness.core.errors import UsageError
-from harness.finding.loading.data import DataEntry
+from harness.finding.loading.entries import DataEntry
 from harness.graphs.model import Arguments
 from harness.graphs.tensors import with_leaves
 

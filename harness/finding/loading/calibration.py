@@ -7,7 +7,8 @@ import torch
 
 from harness.core.errors import UsageError
 from harness.finding.loading.binding import Slot, assign
-from harness.finding.loading.data import DataEntry, describe, read_entries, tensors_in, with_tensors
+from harness.finding.loading.data import describe, read_entries, tensors_in, with_tensors
+from harness.finding.loading.entries import DataEntry
 from harness.graphs.model import Arguments
 from harness.graphs.tensors import dtype_name
 

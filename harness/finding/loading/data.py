@@ -1,45 +1,16 @@
-"""Reads a user's tensors from .npy, .npz and .pt files. Nothing in them is executed."""
+"""Turns a user's data files into torch tensors, and finds the tensors among arguments."""
 
-import math
-import pickle
-import re
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
 import torch
 
 from harness.core.errors import UsageError
-from harness.core.limits import INPUT_FILE, MAX_ARCHIVE_MEMBERS, MAX_NESTING
-from harness.finding.loading.sizes import check_file, check_rank
+from harness.core.values import Value
+from harness.finding.loading.entries import DataEntry, read_converted
 from harness.graphs.model import Arguments
-from harness.graphs.tensors import dtype_name, leaves, with_leaves
-
-_TORCH_SUFFIXES = (".pt", ".pth")
-# What numpy.savez calls the arrays that it is given by position.
-_POSITIONAL_KEY = re.compile(r"arr_\d+")
-
-
-@dataclass(frozen=True)
-class DataEntry:
-    """One value from a data file: a tensor, or a plain value such as None or a number."""
-
-    # Its place, for messages, such as `in.npz['x']`.
-    where: str
-    value: Any
-    # The keys that lead to it, joined by underscores. Empty if it is stored by position.
-    key: str = ""
-    # The file's name without its suffix, if the file holds nothing else.
-    stem: str = ""
-
-    @property
-    def is_tensor(self) -> bool:
-        """Say whether the value is a tensor."""
-        return isinstance(self.value, torch.Tensor)
+from harness.graphs.tensors import dtype_name, leaves, to_value, with_leaves
 
 
 def describe(tensor: torch.Tensor) -> str:
@@ -56,117 +27,21 @@ def with_tensors(arguments: Arguments, tensors: Sequence[torch.Tensor]) -> Argum
     """Replace the tensors among the arguments, in order."""
     supply = iter(tensors)
     new = [next(supply) if isinstance(x, torch.Tensor) else x for x in leaves(arguments)]
-    return tuple(with_leaves(arguments, new))
+    replaced: Arguments = with_leaves(arguments, new)
+    return replaced
 
 
 def read_entries(paths: Sequence[Path]) -> list[DataEntry]:
-    """Read every value in the files, in order.
-
-    Raises:
-        UsageError: A file is missing, damaged, over a limit or holds no tensor.
-    """
-    found = []
-    for path in paths:
-        try:
-            entries = list(_entries(_read(path), path))
-        except MemoryError:
-            raise UsageError(
-                f"{path} does not fit in memory. Check that it is the right file, or give less data"
-            ) from None
-        if not any(entry.is_tensor for entry in entries):
-            raise UsageError(f"{path} holds no tensor")
-        found += entries if len(entries) > 1 else [replace(entries[0], stem=path.stem)]
-    return found
+    """Read every value in the files, in order. Raises UsageError as `read_converted` does."""
+    return read_converted(paths, _as_tensor)
 
 
-def _read(path: Path) -> Any:
-    suffix = path.suffix.lower()
-    if suffix not in (".npy", ".npz", *_TORCH_SUFFIXES):
-        raise UsageError(f"{path} is not a .npy, .npz or .pt file. Save the data as one")
-    if not path.is_file():
-        raise UsageError(f"There is no file {path}")
+def tensor_value(tensor: torch.Tensor, where: str) -> Value:
+    """Convert a tensor from the file `where`. Raises UsageError if no program could take it."""
     try:
-        check_file(path, INPUT_FILE)
-        if suffix in _TORCH_SUFFIXES:
-            return torch.load(path, weights_only=True, map_location="cpu")
-        if suffix == ".npy":
-            with path.open("rb") as file:
-                return _read_array(file, path)
-        return _read_arrays(path)
-    except UsageError:
-        raise
-    except (
-        *(ValueError, RuntimeError, EOFError, LookupError),
-        *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error),
-    ):
-        saver = "torch.save" if suffix in _TORCH_SUFFIXES else "numpy.save or numpy.savez"
-        memory = ", or does not fit in memory" if suffix in _TORCH_SUFFIXES else ""
-        raise UsageError(
-            f"{path} is damaged, or holds other objects than tensors, which are not loaded "
-            f"because they could run code{memory}. Save plain tensors with {saver}"
-        ) from None
-
-
-def _read_arrays(path: Path) -> dict[str, Any]:
-    arrays = {}
-    with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            with archive.open(name) as file:
-                arrays[name.removesuffix(".npy")] = _read_array(file, path)
-    # numpy.savez stores its keyword arguments before its positional ones.
-    by_position = {key: arrays[key] for key in arrays if _POSITIONAL_KEY.fullmatch(key)}
-    return by_position | arrays
-
-
-def _read_array(file: IO[bytes], path: Path) -> Any:
-    """Read a .npy file. The header is checked first, since NumPy allocates what it declares."""
-    npy: Any = np.lib.format
-    is_first_version = npy.read_magic(file) == (1, 0)
-    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
-    check_rank(len(shape), str(path))
-    INPUT_FILE.check(math.prod(shape) * dtype.itemsize, path)
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
-
-
-def _entries(data: Any, path: Path) -> Iterator[DataEntry]:
-    size = 0
-    for count, (keys, value) in enumerate(_walk(data, (), path)):
-        # A pickle can list one container or one storage any number of times.
-        if count > MAX_ARCHIVE_MEMBERS:
-            raise UsageError(
-                f"{path} is over the limit of {MAX_ARCHIVE_MEMBERS:,} values. Stack them in tensors"
-            )
-        if isinstance(value, Mapping | list | tuple):
-            continue
-        where = str(path) + "".join(f"[{key!r}]" for key in keys)
-        if isinstance(value, np.ndarray | torch.Tensor):
-            check_rank(value.ndim, where)
-            value = _as_tensor(value, where)
-            size += value.nbytes
-            INPUT_FILE.check(size, path)
-        yield DataEntry(where, value, _key(keys))
-
-
-def _walk(data: Any, keys: tuple[Any, ...], path: Path) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    if len(keys) > MAX_NESTING:
-        raise UsageError(
-            f"{path} is over the limit of {MAX_NESTING} levels of nesting. "
-            "Save the tensors in one list or dict"
-        )
-    yield keys, data
-    if isinstance(data, Mapping | list | tuple):
-        for key, value in data.items() if isinstance(data, Mapping) else enumerate(data):
-            yield from _walk(value, (*keys, key), path)
-
-
-def _key(keys: Sequence[Any]) -> str:
-    """Join `keys` from the first name on. Positions before it only count arguments or samples."""
-    for start, key in enumerate(keys):
-        if isinstance(key, str) and not _POSITIONAL_KEY.fullmatch(key):
-            return "_".join(map(str, keys[start:]))
-    return ""
+        return to_value(_as_tensor(tensor, where))
+    except TypeError as error:
+        raise UsageError(f"{where} cannot be used: {error}. Convert it") from None
 
 
 def _as_tensor(data: Any, where: str) -> torch.Tensor:

@@ -14,7 +14,8 @@ from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
 from harness.core.limits import MODEL_FILE
 from harness.finding.loading.binding import Slot, assign, require_filled, slots_in
-from harness.finding.loading.data import DataEntry, describe
+from harness.finding.loading.data import describe
+from harness.finding.loading.entries import DataEntry
 from harness.finding.loading.sizes import check_file
 from harness.graphs.fx import operators
 from harness.graphs.tensors import dtype_name, leaves
