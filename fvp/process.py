@@ -59,19 +59,18 @@ def run_process(
             status = _wait(process, deadline, output)
         finally:
             kill_group(process)
-        size = _size(output)
-        if size <= MAX_LOG_BYTES:
-            return Finished(status, _text(output, 0, size))
-        too_much, half = size > MAX_PRINTED_BYTES, MAX_LOG_BYTES // 2
-        output.seek(0)
-        kept = "" if too_much else excerpt(output)
-        log = (
-            _text(output, 0, half)
-            + (kept and f"\n{kept}")
-            + _GAP
-            + _text(output, size - half, half)
-        )
-        return Finished(None if too_much else status, log, too_much)
+        too_much = _size(output) > MAX_PRINTED_BYTES
+        return Finished(None if too_much else status, read_output(output, excerpt), too_much)
+
+
+def read_output(output: IO[bytes], excerpt: Callable[[IO[bytes]], str]) -> str:
+    """Return the text in the file `output`: of a long one, its head, its `excerpt` and its tail."""
+    size, half = _size(output), MAX_LOG_BYTES // 2
+    if size <= MAX_LOG_BYTES:
+        return _text(output, 0, size)
+    output.seek(0)
+    kept = "" if size > MAX_PRINTED_BYTES else excerpt(output)
+    return _text(output, 0, half) + (kept and f"\n{kept}") + _GAP + _text(output, size - half, half)
 
 
 def _wait(process: subprocess.Popen[bytes], deadline: float, output: IO[bytes]) -> int | None:

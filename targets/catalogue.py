@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fvp.corstone.boards import BOARDS
 from harness.interfaces.backend import Backend
 from harness.interfaces.device import Device
 from harness.interfaces.target import Target
@@ -16,6 +15,7 @@ from harness.targets.devices.board import Board
 from harness.targets.devices.emulator import Emulator
 from harness.targets.devices.fvp import Fvp
 from harness.targets.devices.host import Host
+from harness.targets.devices.qemu import Qemu
 from harness.targets.devices.tosa_reference import TosaReference
 from harness.targets.lab import read_boards, read_lab
 
@@ -51,7 +51,7 @@ def cpu(lab: Path | None) -> Target:
     return Target(
         "cpu",
         _backend("harness.interfaces.backend", "Backend"),
-        _cpu_devices(lab),
+        [*_cpu_devices(lab), Qemu()],
         lowered_by=(),
     )
 
@@ -87,7 +87,7 @@ def _ethos_u(
     return Target(
         name,
         _backend("harness.targets.backends.arm", "EthosU", npu=npu, wide_activations=wide),
-        [Fvp(npu, configured.fvp), Emulator()] if family in BOARDS else [Emulator()],
+        [Fvp(npu, configured.fvp), Emulator(), *([Qemu()] if family == "u55" else [])],
         {
             "npu": npu.accelerator,
             "memory_mode": npu.memory_mode,

@@ -35,7 +35,8 @@ def pytest_runtest_teardown(item):
 
 @pytest.fixture(autouse=True)
 def no_lab_from_the_environment(monkeypatch):
-    for name in ("LAB", "DEADLINE", "FIRMWARE_U55", "FIRMWARE_U85", "CHIPSET", "BOARD_RUNNER"):
+    firmware = (f"FIRMWARE_U{number}" for number in (55, 65, 85))
+    for name in ("LAB", "DEADLINE", *firmware, "CHIPSET", "BOARD_RUNNER"):
         monkeypatch.delenv(f"ETCONFORM_{name}", raising=False)
     for name in ("EXECUTORCH_ROOT", "ADB_SERVER_SOCKET"):
         monkeypatch.delenv(name, raising=False)

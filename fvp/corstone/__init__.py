@@ -1,4 +1,6 @@
-"""Drives Arm's Corstone FVPs, running ExecuTorch's semihosting firmware.
+"""Runs ExecuTorch firmware on a model of Arm's Corstone boards.
 
-Written from the documented behaviour of both. It has never met a real FVP.
+There are two kinds of firmware, `semihosting` and `prebuilt`. `simulator` starts either on one of
+Arm's FVPs; it follows their documentation, and has never met a real one. `qemu` starts the prebuilt
+firmware on QEMU.
 """

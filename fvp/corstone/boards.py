@@ -11,6 +11,16 @@ SHIM_MARK = "etconform fvp-shim"
 
 
 @dataclass(frozen=True)
+class Pools:
+    """The bytes that a firmware sets aside for each purpose. None stands for an unknown size."""
+
+    fast_scratch: int | None = None
+    scratch_pool: int | None = None
+    method_pool: int | None = None
+    program_pool: int | None = None
+
+
+@dataclass(frozen=True)
 class Corstone:
     """One of Arm's simulated platforms: its NPU, its binary and its parameters' names."""
 
@@ -86,4 +96,4 @@ CORSTONE_320 = Corstone(
     ),
 )
 
-BOARDS = {board.npu: board for board in (CORSTONE_300, CORSTONE_320)}
+BOARDS = {board.npu: board for board in (CORSTONE_300, CORSTONE_300_U65, CORSTONE_320)}

@@ -1,46 +1,53 @@
 """Arm's Corstone FVP as a device. Written from its documentation; it has never met a real one."""
 
+import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from fvp.corstone import discovery
-from fvp.corstone.boards import BOARDS, SHIM_MARK
-from fvp.corstone.log import Fault
-from fvp.corstone.simulator import SimulationError, Simulator
-from harness.core.values import Value
+from fvp.corstone import discovery, prebuilt, semihosting
+from fvp.corstone.boards import BOARDS, SHIM_MARK, Pools
+from fvp.corstone.simulator import Simulator
 from harness.core.verdicts import Failure, Verdict
-from harness.interfaces.device import Device, DeviceKind, Execution, Job
+from harness.interfaces.device import Device, DeviceKind, DeviceMemory, Execution, Job
+from harness.targets.devices.firmware import run_on_firmware
+from harness.targets.devices.self_test import run_small_program
 from harness.targets.lab import FvpSettings, NpuConfig
 from harness.targets.runner.build import file_sha256
+from harness.targets.shim.failures import read_failure
 
 logger = logging.getLogger(__name__)
 
-VERDICTS = {
-    Fault.CONFIG_MISMATCH: Verdict.INFRA_ERROR,
-    Fault.HARD_FAULT: Verdict.CRASH,
-    # Firmware has only the kernels and back ends that its build selected.
-    Fault.MISSING_OPERATOR: Verdict.INFRA_ERROR,
-    Fault.MISSING_BACKEND: Verdict.INFRA_ERROR,
-    Fault.POOL_EXHAUSTED: Verdict.RUNTIME_ERROR,
-    Fault.BAD_FILES: Verdict.INFRA_ERROR,
-    Fault.REFUSED: Verdict.RUNTIME_ERROR,
-    Fault.FAILED_CHECK: Verdict.CRASH,
-    Fault.TIME_LIMIT: Verdict.TIMEOUT,
-    Fault.INCOMPLETE: Verdict.INFRA_ERROR,
-    Fault.BEYOND_FIRMWARE: Verdict.UNSUPPORTED,
-}
 # What ExecuTorch's setup_testing.sh builds its firmware for.
 _TEST_FIRMWARE = {
     "u55": (128, "Shared_Sram"),
     "u65": (256, "Dedicated_Sram_384KB"),
     "u85": (128, "Dedicated_Sram_384KB"),
 }
+# The system configs that firmware can be built for. They only set the simulator's timing, so the
+# first serves for a program that was compiled for any other.
+_BUILDABLE_CONFIGS = {
+    "u55": ("Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded"),
+    "u65": ("Ethos_U65_High_End",),
+    "u85": ("Ethos_U85_SYS_DRAM_Mid", "Ethos_U85_SYS_DRAM_Low", "Ethos_U85_SYS_DRAM_High"),
+}
+# What a program that is delegated whole still runs on the CPU. A build selects none by default.
+_EDGE_KERNELS = (
+    "quantized_decomposed::quantize_per_tensor.out",
+    "quantized_decomposed::dequantize_per_tensor.out",
+    "dim_order_ops::_to_dim_order_copy.out",
+    "dim_order_ops::_clone_dim_order.out",
+)
 
 
 class Fvp(Device):
-    """Runs programs for `npu` on the simulator that `settings` name, or else on one it finds."""
+    """Runs programs for `npu` on the simulator that `settings` name, or else on one it finds.
+
+    The firmware is the one that `settings` or the environment name, or else one that ExecuTorch's
+    tests built, or else Arm's prebuilt image.
+    """
 
     name = "fvp"
 
@@ -59,6 +66,11 @@ class Fvp(Device):
             self._firmware = discovery.find_test_firmware(self._board)
             if self._firmware is not None and not discovery.is_shim_file(self._firmware):
                 self._built_for = _TEST_FIRMWARE[npu.family]
+        self._image = None
+        if self._firmware is None and self._binary is not None:
+            self._image = prebuilt.find_image(self._board)
+        if self._image is not None:
+            self._firmware, self._built_for = self._image.path, (None, self._image.memory_mode)
         if self._binary is not None:
             logger.info("Found the simulator %s, with firmware %s", self._binary, self._firmware)
 
@@ -82,6 +94,16 @@ class Fvp(Device):
             "runner_sha256": file_sha256(self._firmware),
         }
 
+    @property
+    def memory(self) -> DeviceMemory:
+        """Return the board's SRAM, and the pools that the firmware's file shows."""
+        pools = Pools()
+        if self._image is not None:
+            pools = self._image.pools
+        elif self._firmware is not None and self._firmware.is_file():
+            pools = semihosting.read_pools(self._firmware)
+        return DeviceMemory(self._board.sram_bytes, **dataclasses.asdict(pools))
+
     def missing(self) -> str | None:
         """Return what is wrong with the simulator or the firmware, with the remedy, or None."""
         table = f"[fvp.{self._npu.family}] of the lab file"
@@ -90,11 +112,11 @@ class Fvp(Device):
                 f"{self._board.binary} is not on PATH. Install it with ExecuTorch's "
                 f"examples/arm/setup.sh, or name it as `binary` in {table}"
             )
+        naming = f"and name it as `firmware` in {table} or in {self._variable}"
         if self._firmware is None:
-            return (
-                f"no firmware is named. {self._build_command()}, "
-                f"and name it as `firmware` in {table} or in {self._variable}"
-            )
+            install = f"To use Arm's prebuilt one, run {prebuilt.INSTALL}. Or: "
+            offer = install if self._npu.family in prebuilt.NPUS else ""
+            return f"no firmware is named. {offer}{self._build_command()}, {naming}"
         if not self._firmware.is_file():
             return f"the firmware {self._firmware} is not a file. {self._build_command()}"
         identity = discovery.identify(self._binary)
@@ -102,7 +124,14 @@ class Fvp(Device):
             return identity.text
         if not identity.is_shim and discovery.is_shim_file(self._firmware):
             return f"{self._firmware} is the shim's placeholder. {self._build_command()}"
-        return self._firmware_mismatch()
+        if identity.is_shim and self._image is not None:
+            return "the shim executes no firmware. Set EXECUTORCH_ROOT to the shim's folder"
+        mismatch = self._firmware_mismatch()
+        return mismatch and f"{mismatch}. Or: {self._build_command()}, {naming}"
+
+    def self_test(self) -> str | None:
+        """Run a small program that uses the NPU, and return what failed, or None."""
+        return run_small_program(self, self._npu.accelerator)
 
     def describe(self) -> str:
         """Return the simulator's version, its path and the firmware's."""
@@ -112,32 +141,20 @@ class Fvp(Device):
     def run(self, job: Job) -> Execution:
         """Start the simulator once for each input set of `job`. Raises Failure."""
         assert self._binary is not None and self._firmware is not None
-        if any(spec.kind != "tensor" for specs in job.output_specs for spec in specs):
-            message = "The firmware writes only outputs that are tensors. Use --device emulator"
-            raise Failure(Verdict.UNSUPPORTED, message)
         logger.info("Starting %s for each of %d input sets", self._binary, len(job.input_sets))
         simulator = Simulator(self._board, self._binary, self._firmware, self._npu.macs, self._fast)
+        is_prebuilt = self._image is not None
+        start = prebuilt.run_on_fvp if is_prebuilt else semihosting.run_on_fvp
         try:
-            runs = [
-                simulator.run(
-                    job.program,
-                    [value.data for value in inputs],
-                    [spec.nbytes for spec in specs],
-                    job.deadline,
-                )
-                for inputs, specs in zip(job.input_sets, job.output_specs, strict=True)
-            ]
-        except SimulationError as error:
-            raise Failure(VERDICTS[error.fault], str(error), error.log) from None
-        log = "".join(run.log for run in runs)
-        if SHIM_MARK in log and not self._is_shim:
+            execution = run_on_firmware(
+                job, functools.partial(start, simulator), prebuilt=is_prebuilt
+            )
+        except Failure as failure:
+            raise (self._is_shim and read_failure(failure.log)) or failure from None
+        if SHIM_MARK in execution.log and not self._is_shim:
             message = f"{self._binary} runs etconform's shim, but hides that from --version"
-            raise Failure(Verdict.INFRA_ERROR, message, log)
-        output_sets = tuple(
-            tuple(map(Value, specs, run.outputs))
-            for specs, run in zip(job.output_specs, runs, strict=True)
-        )
-        return Execution(output_sets, log, runs[0].counters)
+            raise Failure(Verdict.INFRA_ERROR, message, execution.log)
+        return execution
 
     @property
     def _is_shim(self) -> bool:
@@ -152,14 +169,16 @@ class Fvp(Device):
             return None
         return (
             f"the firmware is for {macs} MACs and {mode}, but programs are compiled for {npu.macs} "
-            f"and {npu.memory_mode}. Change [npu.{npu.family}] in the lab file. "
-            f"Or: {self._build_command()}"
+            f"and {npu.memory_mode}. Change [npu.{npu.family}] in the lab file"
         )
 
     def _build_command(self) -> str:
-        npu = self._npu
+        npu, configs = self._npu, _BUILDABLE_CONFIGS[self._npu.family]
+        config = npu.system_config if npu.system_config in configs else configs[0]
         return (
             "Build the firmware in an ExecuTorch checkout with `backends/arm/scripts/"
             f"build_executor_runner.sh --pte=semihosting --target={npu.accelerator} "
-            f"--system_config={npu.system_config} --memory_mode={npu.memory_mode}`"
+            f"--system_config={config} --memory_mode={npu.memory_mode} "
+            f"--select_ops_list={','.join(_EDGE_KERNELS)}`, adding the kernels that "
+            "`etconform inspect` lists for your programs"
         )

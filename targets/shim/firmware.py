@@ -11,6 +11,7 @@ from harness.core.verdicts import Failure, Verdict
 from harness.targets.devices.ethosu_delegate import EmulatedNpu
 from harness.targets.runner.build import runner_path
 from harness.targets.runner.client import Runner
+from harness.targets.shim.failures import failure_line
 
 _USAGE = "executor_runner -m program.pte -o out -i input.bin [-i input2.bin ...]"
 # The simulator's time limit is the deadline that counts; this one is only a backstop.
@@ -31,10 +32,10 @@ class Firmware:
         except Failure as failure:
             for line in failure.message.splitlines():
                 _log("E", line)
-        except UsageError as error:
-            _log("F", f"Could not open file {error}")
-        except OSError as error:
-            _log("F", f"Could not open file {error.filename}: {error.strerror}")
+            print(failure_line(failure))
+        except (OSError, UsageError) as error:
+            _log("F", f"Could not open file: {error}")
+            print(failure_line(Failure(Verdict.INFRA_ERROR, str(error))))
         else:
             _log("I", "Program complete, exiting.")
 
@@ -62,12 +63,11 @@ class Firmware:
     def _require_same_npu(self, delegate: Delegate) -> None:
         compiled_for = (str(delegate.npu.family), delegate.npu.macs)
         if compiled_for != self._npu:
-            print(
-                "E: NPU config mismatch. The NPU is {}-{}, the program is for {}-{}".format(
-                    *self._npu, *compiled_for
-                )
+            message = "NPU config mismatch. The NPU is {}-{}, the program is for {}-{}".format(
+                *self._npu, *compiled_for
             )
-            raise Failure(Verdict.RUNTIME_ERROR, "Ethos-U invocation failed")
+            print(f"E: {message}")
+            raise Failure(Verdict.INFRA_ERROR, message)
 
 
 def _inputs(specs: tuple[Spec, ...], files: list[bytes]) -> Values:

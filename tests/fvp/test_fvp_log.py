@@ -1,3 +1,4 @@
+import functools
 import io
 
 import pytest
@@ -5,9 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fvp.corstone import log as console
-from fvp.corstone.log import Fault, diagnose, notable_lines, read_counters
-from harness.targets.devices.fvp import VERDICTS
+from fvp.corstone.log import Fault
+from fvp.corstone.semihosting import CONSOLE, read_counters
+from harness.targets.devices.firmware import VERDICTS
 from tests.support import shared_data
+
+diagnose = functools.partial(console.diagnose, console=CONSOLE)
 
 GOOD = [
     "telnetterminal0: Listening for serial connection on port 5000",
@@ -23,8 +27,20 @@ BAD = {
         "aten::{x}.out added",
     ),
     "E [executorch:r.cpp:1] Failed to allocate input file size:9": (
-        "runtime_error",
+        "infra_error",
         "FILE_ALLOCATOR",
+    ),
+    "E [executorch:r.cpp:1] Could not open output file out-0.bin (errno: 13)": (
+        "infra_error",
+        "TMPDIR",
+    ),
+    "E [executorch:r.cpp:1] Failed to write whole output file out-0.bin, wrote 0 of 8 bytes": (
+        "infra_error",
+        "free space",
+    ),
+    "I [executorch:r.cpp:1] Failed to read whole file (i0), read 3 bytes!": (
+        "infra_error",
+        "cannot read",
     ),
     "E [executorch:method.cpp:1] Backend TOSABackend is not registered.": (
         "infra_error",
@@ -60,14 +76,14 @@ def published(name):
 def test_a_published_failure_gets_its_verdict_and_remedy(name, verdict, remedy):
     found = diagnose(published(name))
     assert VERDICTS[found.fault] == verdict
-    assert remedy in found.message
+    assert remedy in str(found)
 
 
 def test_each_published_exhausted_pool_is_named():
     method, scratch = map(diagnose, published("allocation-failure-u85.log").split("\n\n"))
-    assert VERDICTS[method.fault] == VERDICTS[scratch.fault] == "runtime_error"
-    assert "METHOD_ALLOCATOR_POOL_SIZE" in method.message
-    assert "SCRATCH_TEMP_ALLOCATOR_POOL_SIZE" in scratch.message
+    assert VERDICTS[method.fault] == VERDICTS[scratch.fault] == "infra_error"
+    assert "METHOD_ALLOCATOR_POOL_SIZE" in str(method)
+    assert "SCRATCH_TEMP_ALLOCATOR_POOL_SIZE" in str(scratch)
 
 
 def test_the_published_success_and_its_counters():
@@ -95,7 +111,7 @@ def test_one_error_anywhere_outweighs_the_completion_marker(line, place, newline
     found = diagnose(newline.join([*GOOD[:place], line, *GOOD[place:]]))
     verdict, remedy = BAD[line]
     assert VERDICTS[found.fault] == verdict
-    assert remedy in found.message
+    assert remedy in str(found)
 
 
 @given(
@@ -108,7 +124,7 @@ def test_the_notable_lines_give_the_diagnosis_of_the_whole_log(line, place, fill
     log = newline.join(["x" + filler * place, line, "x" + filler * 700, *GOOD])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(console, "_CHUNK_BYTES", 64)
-        excerpt = notable_lines(io.BytesIO(log.encode()))
+        excerpt = console.notable_lines(io.BytesIO(log.encode()), CONSOLE)
     assert getattr(diagnose(excerpt), "fault", None) == getattr(diagnose(log), "fault", None)
     assert (diagnose(log) is None) == (line == "harmless")
 

@@ -5,15 +5,18 @@ import shlex
 
 import pytest
 
-from fvp.corstone.boards import CORSTONE_320
+from fvp.corstone import prebuilt, semihosting
+from fvp.corstone.boards import BOARDS, CORSTONE_320
+from fvp.corstone.log import SimulationError
 from harness import Tester, check
 from harness.cli import main
 from harness.core.limits import MAX_LOG_BYTES
-from harness.core.verdicts import Failure
-from harness.interfaces.device import Job
 from harness.interfaces.registry import load_target
 from harness.judging.bundle_files import load_bundle
-from harness.running.engine import run_bundle
+from harness.running.engine import run_bundle, run_once
+from harness.targets.devices.emulator import Emulator
+from harness.targets.devices.firmware import VERDICTS
+from harness.targets.devices.self_test import run_small_program
 from tests.modules import depthwise
 from tests.support import ends_soon, run, script
 
@@ -226,17 +229,79 @@ def test_the_firmware_must_match_the_compile_spec(devices, fvp, npu, ready):
 
 
 @pytest.mark.parametrize("count", [0, 40])
-def test_a_command_line_that_cannot_work_is_never_tried(devices, bundle_folder, count):
+def test_a_command_line_that_cannot_work_is_never_tried(count):
+    with pytest.raises(SimulationError) as raised:
+        semihosting.run_on_fvp(None, b"", [b""] * count, [], 60)
+    assert VERDICTS[raised.value.fault] == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "built_for"),
+    [
+        ("u55", "Ethos_U55_Deep_Embedded", "Ethos_U55_Deep_Embedded"),
+        ("u65", "Ethos_U65_Mid_End", "Ethos_U65_High_End"),
+        ("u85", "Ethos_U85_SYS_Flash_Low", "Ethos_U85_SYS_DRAM_Mid"),
+    ],
+)
+def test_the_build_command_selects_kernels_and_a_config_that_builds(
+    tmp_path, family, config, built_for
+):
+    (tmp_path / "lab.toml").write_text(
+        f'[npu.{family}]\nsystem_config = "{config}"\n'
+        f'[fvp.{family}]\nbinary = "fvp"\nfirmware = "absent"'
+    )
+    remedy = load_target(family, tmp_path / "lab.toml").devices[0].missing()
+    assert f"--system_config={built_for} " in remedy
+    assert "--select_ops_list=quantized_decomposed::" in remedy and "_to_dim_order_copy" in remedy
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        (f'simulate "$@"; {DONE}', 0, "fvp ready"),
+        ("echo 'Error: the image is not an ELF file'; exit 1", 1, "not an ELF file"),
+        (f"head -c 16 /dev/zero >out-0.bin; {DONE}", 1, "was due"),
+    ],
+)
+def test_doctor_calls_a_simulator_ready_only_after_a_run(
+    devices, tmp_path, capsys, body, status, words
+):
+    devices(body)
+    lab = str(tmp_path / "lab.toml")
+    assert main(["doctor", "--lab", lab, "--target", "u85", "--device", "fvp"]) == status
+    assert words in " ".join(capsys.readouterr().out.split())
+
+
+def test_each_size_of_npu_has_a_small_program_that_works():
+    for board in BOARDS.values():
+        for macs in board.mac_counts:
+            assert run_small_program(Emulator(), f"ethos-{board.npu}-{macs}") is None
+
+
+def test_the_u65_runs_on_its_own_simulator_at_the_size_that_was_compiled_for(shim_in_use, tmp_path):
+    (tmp_path / "lab.toml").write_text("[npu.u65]\nmacs = 512")
+    fvp = load_target("u65", tmp_path / "lab.toml").devices[0]
+    assert "FVP_Corstone_SSE-300_Ethos-U65" in fvp.describe()
+    assert (fvp.missing(), fvp.self_test()) == (None, None)
+    assert "NPU config mismatch" in run_small_program(fvp, "ethos-u65-256")
+
+
+def test_a_verdict_crosses_the_shim_as_a_field(bundle_folder, shim_in_use):
     bundle = load_bundle(bundle_folder)
-    job = Job(bundle.program, (bundle.sets[0].inputs * count,), ((),), 0, 60)
-    with pytest.raises(Failure) as raised:
-        devices("exit 1")[0].run(job)
-    assert raised.value.verdict == "unsupported"
+    program = bundle.program.replace(b"EthosUBackend", b"SomeOtherUnit")
+    fvp, emulator = (
+        run_once(dataclasses.replace(bundle, program=program), device, 60)
+        for device in load_target("u85", None).devices
+    )
+    assert fvp.verdict == emulator.verdict == "infra_error"
+    assert fvp.message.splitlines()[0] == emulator.message.splitlines()[0]
 
 
 def test_a_real_simulator_is_not_given_the_placeholder_firmware(shim, tmp_path, monkeypatch):
     script(tmp_path / CORSTONE_320.binary, "echo Fast Models")
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    assert "ETCONFORM_FIRMWARE_U85" in load_target("u85", None).devices[0].missing()
+    monkeypatch.setattr(prebuilt, "find_image", lambda board: None)
+    remedy = load_target("u85", None).devices[0].missing()
+    assert "ETCONFORM_FIRMWARE_U85" in remedy and "mlia-ethos-u" in remedy
     monkeypatch.setenv("EXECUTORCH_ROOT", str(shim))
     assert "the shim's placeholder" in load_target("u85", None).devices[0].missing()
