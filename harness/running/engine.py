@@ -1,6 +1,7 @@
 """The one path from a bundle to its verdicts.
 
 `check`, the Tester, the suites, `replay`, `explore` and `shrink` all call `run_bundle`.
+`judge`, which has outputs and no device, calls `judge_outputs`.
 """
 
 import dataclasses
@@ -12,7 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.core.settings import RETRIES
-from harness.core.verdicts import Failure, Stage, Verdict
+from harness.core.values import Values
+from harness.core.verdicts import Failure, Link, Stage, Verdict
 from harness.interfaces.device import Device
 from harness.judging.bundle import Bundle, Provenance
 from harness.judging.judge import judge
@@ -90,7 +92,23 @@ def run_once(bundle: Bundle, device: Device, deadline: float) -> Outcome:
         timings = {Stage.RUN.value: time.monotonic() - started}
         return Outcome(failure.verdict, Stage.RUN, failure.message, evidence, details, timings)
     ran = time.monotonic()
-    judgement = judge(bundle, execution.output_sets, device.link)
+    outcome = _judged(bundle, execution.output_sets, device.link)
+    return dataclasses.replace(
+        outcome,
+        evidence=dataclasses.replace(outcome.evidence, log=execution.log),
+        details={**outcome.details, **_identity(device), "counters": execution.counters},
+        timings={Stage.RUN: ran - started, Stage.COMPARE: time.monotonic() - ran},
+    )
+
+
+def judge_outputs(bundle: Bundle, output_sets: Sequence[Values]) -> Outcome:
+    """Return the outcome that `run_bundle` would give, had a device returned `output_sets`."""
+    outcome = _judged(bundle, output_sets, Link.DEVICE)
+    return _with_delegation_problem(outcome, bundle.delegation_problem)
+
+
+def _judged(bundle: Bundle, output_sets: Sequence[Values], link: Link) -> Outcome:
+    judgement = judge(bundle, output_sets, link)
     logger.info("Compared its outputs: %s", judgement.verdict)
     broken = judgement.broken
     input_set = broken.input_set if broken else 0
@@ -98,15 +116,8 @@ def run_once(bundle: Bundle, device: Device, deadline: float) -> Outcome:
         judgement.verdict,
         Stage.COMPARE,
         judgement.message,
-        Evidence(execution.log, bundle, execution.output_sets, broken=broken, input_set=input_set),
-        _identity(device)
-        | {
-            "link": judgement.link,
-            "errors": judgement.errors,
-            "error_map": judgement.error_map,
-            "counters": execution.counters,
-        },
-        {Stage.RUN: ran - started, Stage.COMPARE: time.monotonic() - ran},
+        Evidence("", bundle, tuple(output_sets), broken=broken, input_set=input_set),
+        {"link": judgement.link, "errors": judgement.errors, "error_map": judgement.error_map},
     )
 
 

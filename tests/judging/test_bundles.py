@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -41,6 +42,19 @@ def test_a_bundle_loads_as_it_was_saved(rule, tmp_path):
 def test_the_expected_outputs_pass(saved, capsys):
     assert run_judge(*saved) == 0
     assert capsys.readouterr().out.startswith("pass: 768 elements of 3 input sets")
+
+
+@pytest.mark.parametrize(
+    ("folder", "verdict"), [("expected", "not_delegated"), ("bad", "mismatch")]
+)
+def test_work_on_the_cpu_is_named_whatever_the_outputs(folder, verdict, tmp_path, capsys):
+    bundle = bundle_of("quantized", random_outputs("quantized", (4, 8), 0))
+    save_bundle(replace(bundle, delegation_problem="Left on the CPU: erf"), tmp_path)
+    shutil.copytree(tmp_path / "expected", tmp_path / "bad")
+    (tmp_path / "bad/0/0.bin").write_bytes(bytes(4 * 8 * 4))
+    assert run_judge(tmp_path, tmp_path / folder) == 1
+    printed = capsys.readouterr().out
+    assert printed.startswith(f"{verdict}: ") and "Left on the CPU: erf" in printed
 
 
 @pytest.mark.parametrize("fault", [name for name in FAULTS if name != "wrong shape"])
