@@ -12,7 +12,6 @@ from harness.core.toolchain import PACKAGES
 from harness.core.verdicts import Verdict
 from harness.interfaces.registry import target_names
 from harness.proposals.ranges import excluding, including
-from harness.reports.text import telling_line
 from harness.results.error_limits import ErrorLimit, limits_for
 from harness.results.expectations import ODD_SPACE, Expectation, can_be_expected, fits
 from harness.results.result import Result
@@ -244,7 +243,7 @@ def _expectation_of(
 ) -> tuple[Path, Expectation]:
     """Draft an expectation and pick its file. Only an entry that fits the result lends a reason."""
     path = folder / NEW_FILE
-    message, reason = _pattern(result.message), f"{_UNEXPLAINED} {result.verdict}"
+    message, reason = _pattern(result.main_line), f"{_UNEXPLAINED} {result.verdict}"
     for entry in entries:
         old = entry.old
         alike = old.matches(result) if old.lacks_limits else old.excuses(result)
@@ -269,9 +268,8 @@ def _pin(result: Result, package: str) -> str:
     return f"=={Version(result.toolchain[package]).public}"
 
 
-def _pattern(message: str) -> str:
-    """Make a pattern of a message's main line, less the numbers and paths that vary by run."""
-    line = telling_line(message)
+def _pattern(line: str) -> str:
+    """Make a pattern of a result's main line, less the numbers and paths that vary by run."""
     if len(line) > _LONGEST_PATTERN:
         line = line[:_LONGEST_PATTERN].rsplit(" ", 1)[0]
     parts = filter(None, _VARYING.split(line))

@@ -9,7 +9,7 @@ from harness.core.verdicts import Verdict
 from harness.judging.requirements import tally
 from harness.reports.figures import cycles, differing_shares, largest_errors
 from harness.reports.standing import Standing, standing
-from harness.reports.text import counted, headline
+from harness.reports.text import counted, first_line
 from harness.results.result import Result
 
 # Less than this, in each unit, is no drift however large it is in proportion.
@@ -107,7 +107,7 @@ def _compared(result: Result) -> _Compared:
         result.stage,
         standing(result),
         bool(result.differs_from),
-        "" if result.verdict is Verdict.PASS else headline(result.message),
+        "" if result.verdict is Verdict.PASS else first_line(result.main_line),
         result.seed,
         result.delegates,
         result.left_on_cpu,

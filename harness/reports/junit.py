@@ -24,7 +24,7 @@ from junitparser.junitparser import Element
 from harness.reports.digest import Digest, Row, RowSetup
 from harness.reports.meanings import NO_ACCUSATION
 from harness.reports.standing import Standing
-from harness.reports.text import headline, printable
+from harness.reports.text import first_line, printable
 
 _CASES_AT_ONCE = 500
 
@@ -125,7 +125,7 @@ def _case(row: Row, name: str) -> TestCase:
     if row.standing is Standing.FAILED:
         # In JUnit, an error says nothing about the subject.
         kind = Error if row.verdict in NO_ACCUSATION else Failure
-        failure = kind(f"{row.word}: {headline(row.message)}", row.word)
+        failure = kind(f"{row.word}: {first_line(row.main_line)}", row.word)
         failure.text = "\n".join(_failure_text(row))
         case.append(failure)
     elif row.standing in (Standing.EXPECTED, Standing.WAIVED):
@@ -133,7 +133,7 @@ def _case(row: Row, name: str) -> TestCase:
         skipped.text = row.message
         case.append(skipped)
     elif row.standing is not Standing.PASSED:
-        case.append(Skipped(f"{row.verdict}: {headline(row.message, 400)}"))
+        case.append(Skipped(f"{row.verdict}: {first_line(row.main_line, 400)}"))
     return case
 
 

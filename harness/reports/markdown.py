@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from harness.reports.digest import Digest, Row, TargetLine
 from harness.reports.standing import Standing
-from harness.reports.text import counted, first_line, headline, markdown_table, markdown_text
+from harness.reports.text import counted, first_line, markdown_table, markdown_text
 
 _MOST_LISTED = 30
 
@@ -66,7 +66,7 @@ def _listing(title: str, rows: list[Row]) -> Iterator[str]:
                 first_line(row.case),
                 row.setup.target + (f" on {row.setup.device}" if row.setup.device else ""),
                 row.word + (f" at {row.first_departure}" if row.first_departure else ""),
-                headline(row.excuse or "" if row.standing is Standing.WAIVED else row.message),
+                first_line(row.excuse or "" if row.standing is Standing.WAIVED else row.main_line),
             ]
             for row in rows[:_MOST_LISTED]
         ],

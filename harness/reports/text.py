@@ -30,16 +30,6 @@ def first_line(text: str, most: int = 160) -> str:
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
-def telling_line(message: str) -> str:
-    """Return the first line of `message`, or of its cause if a pass manager has wrapped it."""
-    return (message.partition("\nCause: ")[2] or message).strip().partition("\n")[0].strip()
-
-
-def headline(message: str, most: int = 160) -> str:
-    """Return the line that sums `message` up, printable and cut to `most` characters."""
-    return first_line(telling_line(message), most)
-
-
 def markdown_text(text: str) -> str:
     """Put `text` on one line, and escape whatever would make markup, a link or a mention."""
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(printable(text).split()))

@@ -180,7 +180,9 @@ class CaseRun:
         assert failure.stage is not None
         self.session.release_worker()
         evidence = self._evidence(failure.log or self.session.log).with_cause(failure)
-        return self._record(Outcome(failure.verdict, failure.stage, failure.message, evidence), "")
+        details = {"cause": failure.cause}
+        outcome = Outcome(failure.verdict, failure.stage, failure.message, evidence, details)
+        return self._record(outcome, "")
 
     def _delegation_problem(self) -> str | None:
         if self.program is None or not self.program.must_delegate:

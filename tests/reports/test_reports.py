@@ -106,8 +106,8 @@ def test_a_huge_run_gives_a_small_summary(tmp_path):
 
 
 def test_the_summary_shows_the_cause_and_makes_no_markup(tmp_path):
-    message = "Exception: a pass failed\nCause: <img src=x> [a](b) @all"
-    write_reports([result("a", "lowering_error", message=message)], tmp_path)
+    fields = {"message": "Exception: a pass failed", "cause": "<img src=x> [a](b) @all"}
+    write_reports([result("a", "lowering_error", **fields)], tmp_path)
     assert r"| \<img src=x\> \[a\](b) \@all |" in (tmp_path / "summary.md").read_text()
 
 

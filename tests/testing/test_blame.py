@@ -38,6 +38,15 @@ def test_what_a_target_declares_that_it_cannot_quantize_is_unsupported():
     assert (result.verdict, result.stage) == ("unsupported", "quantize")
 
 
+def test_a_wrapped_error_is_summed_up_by_its_cause():
+    def failing(graph):
+        raise RuntimeError("A pass failed") from ValueError("No such rank")
+
+    with pytest.raises(VerdictError) as raised:
+        Tester(nn.Tanh(), randn(5)).export().run_passes([failing])
+    assert raised.value.result.main_line == "ValueError: No such rank"
+
+
 def test_the_quantizer_can_be_skipped_on_purpose():
     assert finish(Tester(nn.Tanh(), randn(5), "xnnpack_int8").export().to_edge().partition())
 
