@@ -34,7 +34,7 @@ def _error_words(figure: float, unit: str) -> str:
     if unit == "noise":
         return f"noise of {figure:.2%}, over the input sets in the calibrated range"
     if not figure:
-        return "no error, over all input sets"
+        return "equal, in all input sets"
     unit = "step" if (figure, unit) == (1, "steps") else unit
     return f"up to {figure:.3g} {unit}, over all input sets"
 
