@@ -42,6 +42,8 @@ def test_a_signed_package_from_a_real_run(tmp_path):
     assert len(found.manifest.devices[0].identity["runner_sha256"]) == 64
     package = Package(tmp_path / "u85.zip")
     assert b"Example Silicon" in package["report.html"]
+    # The page is made apart from the evidence that it links to.
+    assert b'["bundle","bundle.json"]' in package["report.html"]
     paths = [str(path).encode() for path in (tmp_path, ROOT, sys.prefix)]
     assert [name for name, data in package.items() if any(path in data for path in paths)] == []
 

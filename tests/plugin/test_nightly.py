@@ -89,6 +89,7 @@ def test_resuming_after_a_kill_and_a_torn_line(killed, workers):
     assert gaps([out]) == [f"The run in {out} did not finish."]
     before = (out / "results.jsonl").read_bytes()
     (out / "results.jsonl").write_bytes(before[:-40])
+    started = read_run(out).started
     finished = run_pytest(killed, "--report=out", "--resume", workers)
     assert cases(out) == CASES, finished.text
     assert (killed / "ran.txt").read_text().split() == [f"test_many[{n}]" for n in (2, 3, 4, 5)]
@@ -98,6 +99,7 @@ def test_resuming_after_a_kill_and_a_torn_line(killed, workers):
     assert "8 pass, 1 mismatch" in finished.text
     assert (out / "junit.xml").read_text().count("<testcase") == len(CASES)
     assert read_run(out).finished
+    assert read_run(out).started == started
 
 
 def test_a_cut_at_any_place_keeps_only_whole_tests(killed):
