@@ -22,6 +22,7 @@ import numpy as np
 
 from fvp.ethosu.blob import Blob
 from fvp.ethosu.delegate import Delegate
+from fvp.ethosu.operations import Wait
 from fvp.ethosu.stream.payload import unpack_payload
 from fvp.ethosu.stream.program import decode_steps
 
@@ -116,7 +117,8 @@ def main() -> int:
     all_equal = True
     for name, family in CASES:
         lowered = in_new_process(lower, name, family)
-        operations = len(list(decode_steps(*unpack_payload(Blob(lowered.blob).block("cmd_data")))))
+        steps = decode_steps(*unpack_payload(Blob(lowered.blob).block("cmd_data")))
+        operations = sum(not isinstance(step.operation, Wait) for step in steps)
         ours = in_new_process(on_emulator, lowered)
         peer = in_new_process(on_reference_model, lowered)
         all_equal &= ours.output == peer.output

@@ -12,6 +12,12 @@ NamedData = Callable[[str], bytes]
 
 _FIRST_BLOCK = "vela_bin_stream"
 _LAST_BLOCK = "vela_end_stream"
+_KNOWN_BLOCKS = {
+    *(_FIRST_BLOCK, "cmd_data", "weight_data", "scratch_size", "inputs", "outputs"),
+    *("persistent_size", "persistent_init", _LAST_BLOCK),
+}
+_EXTERNAL = 1
+_EXTERNAL_KEY_BYTES = 64
 _BLOCK_HEADER = struct.Struct("<16sIB11x")
 _BLOCK_ALIGNMENT = 16
 _COUNT = struct.Struct("<I")
@@ -37,11 +43,25 @@ class Blob:
     """The blocks in a delegate's `data`. `named_data` fetches an external one when it is read."""
 
     def __init__(self, data: bytes, named_data: NamedData | None = None) -> None:
-        self._blocks = _split(bytes(data))
+        self._blocks, end = _split(bytes(data))
+        self._trailing_bytes = len(data) - end
         self._named_data = named_data
 
     def __contains__(self, name: str) -> bool:
         return name in self._blocks
+
+    def require_loadable(self) -> None:
+        """Raise StreamError if ExecuTorch's back end would refuse to load the blob."""
+        for name, (content, external) in self._blocks.items():
+            if name not in _KNOWN_BLOCKS:
+                raise StreamError(f"the blob has the unknown block {name!r}")
+            if external and len(content) != _EXTERNAL_KEY_BYTES:
+                raise StreamError(
+                    f"the key of the {name} block has {len(content)} bytes,"
+                    f" not {_EXTERNAL_KEY_BYTES}"
+                )
+        if self._trailing_bytes:
+            raise StreamError(f"the blob has {self._trailing_bytes} bytes after {_LAST_BLOCK}")
 
     def block(self, name: str) -> bytes:
         """Return the content of the block `name`. Raises StreamError if it is absent."""
@@ -83,7 +103,8 @@ class Blob:
         return tuple(tensors)
 
 
-def _split(data: bytes) -> dict[str, tuple[bytes, bool]]:
+def _split(data: bytes) -> tuple[dict[str, tuple[bytes, bool]], int]:
+    """Return each block's content and whether it is external, and where the last block ends."""
     if not data.startswith(_FIRST_BLOCK.encode() + b"\0"):
         raise StreamError(f"the blob does not start with {_FIRST_BLOCK}")
     blocks: dict[str, tuple[bytes, bool]] = {}
@@ -94,8 +115,11 @@ def _split(data: bytes) -> dict[str, tuple[bytes, bool]]:
             raise StreamError(f"the blob is cut off at byte {len(data)}, before {_LAST_BLOCK}")
         padded_name, length, external = _BLOCK_HEADER.unpack_from(data, position)
         name = padded_name.split(b"\0")[0].decode("ascii", "replace")
-        if start + length > len(data):
+        end = start + length + -length % _BLOCK_ALIGNMENT
+        if position and name == _FIRST_BLOCK:
+            raise StreamError(f"the blob has a second {_FIRST_BLOCK} at byte {position}")
+        if end > len(data):
             raise StreamError(f"the blob is cut off at byte {len(data)}, inside {name}")
-        blocks[name] = (data[start : start + length], bool(external))
-        position = start + length + -length % _BLOCK_ALIGNMENT
-    return blocks
+        blocks[name] = (data[start : start + length], external == _EXTERNAL)
+        position = end
+    return blocks, position

@@ -10,24 +10,33 @@ from fvp.ethosu.blob import Blob, BlobTensor, NamedData
 from fvp.ethosu.errors import StreamError
 from fvp.ethosu.footprint import bytes_used
 from fvp.ethosu.machine import Machine
-from fvp.ethosu.memory import CONSTANTS_REGION
+from fvp.ethosu.memory import (
+    CONSTANTS_REGION,
+    FAST_SCRATCH_REGION,
+    PERSISTENT_REGION,
+    SCRATCH_REGION,
+)
 from fvp.ethosu.stream.program import decode_program
-
-SCRATCH_REGION = 1
-FAST_SCRATCH_REGION = 2
-PERSISTENT_REGION = 5
 
 
 class Delegate:
     """A `vela_bin_stream` blob, ready to run. A stateful model keeps its state between runs.
 
     `seed` decides the random bytes that scratch memory starts with. `named_data` fetches the blocks
-    that are stored outside the blob. A faulty blob raises EmulatorError.
+    that are stored outside the blob. A blob that is faulty, or that ExecuTorch's back end or Arm's
+    Cortex-M driver would refuse, raises EmulatorError.
     """
 
     def __init__(self, blob: bytes, *, seed: int = 0, named_data: NamedData | None = None) -> None:
         blocks = Blob(blob, named_data)
-        self._machine, self.fast_scratch_bytes = _prepare(blocks.block("cmd_data"))
+        blocks.require_loadable()
+        payload = blocks.block("cmd_data")
+        if payload.startswith(b"COP2"):
+            raise StreamError(
+                "the payload is COP2, and the Cortex-M driver that ExecuTorch builds with takes"
+                " only COP1. Compile without --cop-format=COP2 and --separate-io-regions"
+            )
+        self._machine, self.fast_scratch_bytes = _prepare(payload)
         self.npu = self._machine.program.npu
         self.inputs = blocks.tensors("inputs")
         self.outputs = blocks.tensors("outputs")

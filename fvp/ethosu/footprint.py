@@ -1,39 +1,50 @@
-"""How much of a region a program uses, for the regions whose size the blob does not give."""
+"""How much memory a delegate needs, found without running it."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
-from fvp.ethosu.memory import blocks
-from fvp.ethosu.operations import CopyBatch, Dma, FeatureMap, Kernel, Span, Tiled
-from fvp.ethosu.stream.program import DecodedStream
-from fvp.ethosu.units.batches import one_copy
-from fvp.ethosu.units.dma import index_block, side_block
+from fvp.ethosu.accesses import accesses
+from fvp.ethosu.blob import Blob, NamedData
+from fvp.ethosu.memory import FAST_SCRATCH_REGION
+from fvp.ethosu.stream.program import DecodedStream, decode_program
+
+
+@dataclass(frozen=True)
+class MemoryNeeds:
+    """The bytes that firmware must provide for one delegate.
+
+    Attributes:
+        constants: The weights, scales and tables.
+        scratch: The working memory, which includes the inputs and the outputs.
+        fast_scratch: The SRAM of the `Dedicated_Sram` modes, up to the last byte that is used.
+        persistent: The state that lasts from run to run.
+    """
+
+    constants: int
+    scratch: int
+    fast_scratch: int
+    persistent: int
+
+
+def memory_needs(blob: bytes, *, named_data: NamedData | None = None) -> MemoryNeeds:
+    """Return the memory that the delegate `blob` needs. Its commands are decoded, but not run.
+
+    Args:
+        blob: The delegate's `vela_bin_stream`.
+        named_data: Fetches the blocks that are stored outside the blob.
+
+    Raises:
+        EmulatorError: The blob or its command stream cannot be read.
+    """
+    blocks = Blob(blob, named_data)
+    return MemoryNeeds(
+        constants=len(blocks.block("weight_data")),
+        scratch=blocks.region_size("scratch_size"),
+        fast_scratch=bytes_used(decode_program(blocks.block("cmd_data")), FAST_SCRATCH_REGION),
+        persistent=blocks.region_size("persistent_size") if "persistent_size" in blocks else 0,
+    )
 
 
 def bytes_used(program: DecodedStream, region: int) -> int:
     """Return the address after the last byte of `region` that `program` can touch."""
-    ends = (end for step in program.steps for end in _ends(step.operation, region))
-    return max(ends, default=0)
-
-
-def _ends(part: tuple[object, ...], region: int) -> Iterator[int]:
-    """Yield where each access to the region ends, for an operation or any part of one."""
-    if isinstance(part, FeatureMap):
-        if isinstance(part.storage, Tiled) and part.storage.region == region:
-            for _, block in blocks(part.storage, part.type, part.shape[2]):
-                yield block.extent()[1]
-    elif isinstance(part, CopyBatch):
-        for addresses in (part.sources, part.destinations):
-            yield from _ends(one_copy(part, addresses.index(max(addresses))), region)
-    elif isinstance(part, Span):
-        if part.region == region:
-            yield part.address + part.length
-    elif isinstance(part, Dma):
-        highest = part.indices.maximum if part.indices else 0
-        reached = [side_block(part, side, highest) for side in (part.source, part.destination)]
-        if part.indices:
-            reached.append(index_block(part, part.indices))
-        yield from (block.extent()[1] for block in reached if block.region == region)
-    else:
-        for member in part:
-            if isinstance(member, tuple) and not isinstance(member, Kernel):
-                yield from _ends(member, region)
+    touched = (access for step in program.steps for access in accesses(step.operation))
+    return max((access.end for access in touched if access.block.region == region), default=0)

@@ -8,6 +8,9 @@ MAX_WEIGHTS = 1 << 26
 MAX_KERNEL_TAPS = 1 << 16
 MAX_REGION_BYTES = 1 << 30
 MAX_LOOP_ITERATIONS = 10_000
+MAX_PATHS = 10_000
+# A U85 chains four operations at most.
+MAX_CHAIN = 16
 # Element operations in one run: some minutes of computing.
 MAX_WORK = 1 << 37
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from fvp.ethosu import operations as op
+from fvp.ethosu.accesses import KernelOperation
 from fvp.ethosu.blob import Blob, NamedData
 from fvp.ethosu.stream.payload import unpack_payload
 from fvp.ethosu.stream.program import decode_steps
@@ -23,9 +24,12 @@ def disassemble(blob: bytes, *, named_data: NamedData | None = None) -> Iterator
                 f"{kind} {number}: {_sizes(tensor.shape)} of {8 * tensor.element_bytes} bits"
                 f" at {_place(tensor.region, tensor.offset)}"
             )
-    for offset, opcode, operation in decode_steps(npu, words):
+    for offset, opcode, operation, (size, dependency) in decode_steps(npu, words):
         yield f"{offset:#08x}  {opcode.name.lower()} {_variant(operation)}".rstrip()
-        for label, text in _details(operation):
+        details = list(_details(operation))
+        if size is not None and isinstance(operation, KernelOperation):
+            details.append(("blocks", f"{_sizes(size)}, dependency {dependency}"))
+        for label, text in details:
             yield f"{'':10}{label:<13}{text}"
 
 
@@ -33,6 +37,8 @@ def _variant(operation: op.Operation) -> str:
     match operation:
         case op.Pool() | op.Elementwise() | op.Resize():
             return operation.mode.name.lower()
+        case op.Wait(remaining):
+            return str(remaining)
         case op.Branch(target, conditional):
             return f"to {target:#08x}" + (" if the last result is true" if conditional else "")
         case op.Dma(source, destination):

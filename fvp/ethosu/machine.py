@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from fvp.ethosu import limits
 from fvp.ethosu.errors import EmulatorError, NotModelledError
+from fvp.ethosu.hazards import check_hazards
 from fvp.ethosu.memory import Memory
 from fvp.ethosu.operations import (
     Branch,
@@ -15,6 +16,7 @@ from fvp.ethosu.operations import (
     Pool,
     Resize,
     Stop,
+    Wait,
 )
 from fvp.ethosu.state import State
 from fvp.ethosu.stream.program import DecodedStream
@@ -31,24 +33,36 @@ class Machine:
     """Executes one decoded stream any number of times, keeping only its decoded weights.
 
     The hardware works on blocks and overlaps operations. This computes each operation whole and in
-    stream order, so it models values and no timing.
+    stream order, which gives the same values as long as the stream has no hazard. That is checked
+    after the first run, so that a fault of a single command is the one reported.
     """
 
     def __init__(self, program: DecodedStream) -> None:
         self.program = program
         self._weights = WeightCache(program.npu)
+        self._checked_with: dict[int, int] | None = None
 
     def run(self, regions: Mapping[int, bytearray | bytes]) -> None:
         """Run the stream on `regions`, which are changed in place. Raises EmulatorError."""
+        self._run_in_order(regions)
+        first_number = {id(memory): number for number, memory in reversed([*regions.items()])}
+        same_memory = {number: first_number[id(memory)] for number, memory in regions.items()}
+        if same_memory != self._checked_with:
+            check_hazards(self.program, same_memory)
+            self._checked_with = same_memory
+
+    def _run_in_order(self, regions: Mapping[int, bytearray | bytes]) -> None:
         npu, steps = self.program
         state = State(Memory(regions, npu.on_chip_bytes))
         position = iterations = 0
         while True:
-            offset, opcode, operation = steps[position]
+            offset, opcode, operation, _ = steps[position]
             position += 1
             try:
                 if isinstance(operation, Stop):
                     return
+                if isinstance(operation, Wait):
+                    continue
                 if isinstance(operation, CopyBatch):
                     if not copy_at_once(operation, state):
                         for number in range(len(operation.offsets)):

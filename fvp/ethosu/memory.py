@@ -10,6 +10,9 @@ from fvp.ethosu.errors import StreamError
 from fvp.ethosu.operations import BRICK_CHANNELS, ON_CHIP, ElementType, Span, Tiled
 
 CONSTANTS_REGION = 0
+SCRATCH_REGION = 1
+FAST_SCRATCH_REGION = 2
+PERSISTENT_REGION = 5
 
 _DTYPES = {
     ElementType(signed, 8 * size): np.dtype(f"<{'i' if signed else 'u'}{size}")

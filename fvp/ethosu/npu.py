@@ -6,12 +6,14 @@ from typing import Literal
 Family = Literal["u55", "u65", "u85"]
 
 TABLE_MEMORY_BYTES = 2048
+KERNEL_QUEUE_DEPTH = 2
 MAC_COUNTS: dict[Family, tuple[int, ...]] = {
     "u55": (32, 64, 128, 256),
     "u65": (256, 512),
     "u85": (128, 256, 512, 1024, 2048),
 }
 
+_DMA_QUEUE_DEPTHS = {"u55": 1, "u65": 2, "u85": 4}
 _U65_MACS_PER_CORE = 256
 # By MAC count. Each core of a U65 has a shared RAM of its own.
 _SHARED_RAM_KIB = {32: 16, 64: 16, 128: 24, 256: 48, 512: 48}
@@ -45,6 +47,16 @@ class Npu:
     def weight_decoders(self) -> int:
         """Return the number of weight streams that one core decodes side by side."""
         return _U85_WEIGHT_DECODERS[self.macs] if self.is_u85 else 1
+
+    @property
+    def dma_queue_depth(self) -> int:
+        """Return the number of DMA transfers that can be unfinished at once."""
+        return _DMA_QUEUE_DEPTHS[self.family]
+
+    @property
+    def reserves_table_memory(self) -> bool:
+        """Return whether an operation without a table keeps its buffers out of table memory."""
+        return self.is_u85 or self.on_chip_bytes > 16 * 1024
 
     @property
     def on_chip_bytes(self) -> int:

@@ -376,8 +376,14 @@ class Branch(NamedTuple):
     conditional: bool
 
 
+class Wait(NamedTuple):
+    """A pause until at most `remaining` transfers, or kernel operations, are unfinished."""
+
+    remaining: int
+
+
 class Stop(NamedTuple):
     """The end of a run."""
 
 
-Operation = Convolution | Pool | CopyBatch | Elementwise | Resize | Dma | Branch | Stop
+Operation = Convolution | Pool | CopyBatch | Elementwise | Resize | Dma | Branch | Wait | Stop

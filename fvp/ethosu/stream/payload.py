@@ -8,6 +8,7 @@ from fvp.ethosu.npu import MAC_COUNTS, Family, Npu
 
 WORD_BYTES = 4
 
+_COMMAND_ALIGNMENT = 16
 _COP2_HEADER_WORDS = 7
 _COP2_VERSION = 1
 _COP2_COMMAND_ENTRY = 1
@@ -33,25 +34,35 @@ def unpack_payload(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
 
 
 def _unpack_cop1(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
-    npu = None
+    """Read every entry, as the driver does, including any that follow the commands."""
+    npu = commands = None
     position = WORD_BYTES
-    while True:
+    while commands is None or position < len(payload):
         (tag,) = _words(payload, position, 1, "a tag")
-        kind = tag & 0xFF
+        kind, count = tag & 0xFF, 0
         body = position + WORD_BYTES
         if kind == Tag.CONFIGURATION:
-            configuration, _version = _words(payload, body, 2, "the configuration")
-            npu = _configured_npu(configuration)
-            position = body + 2 * WORD_BYTES
-        elif kind == Tag.FILLER:
-            position = body
+            count = 2
+            configuration, _version = _words(payload, body, count, "the configuration")
+            npu, earlier = _configured_npu(configuration), npu
+            if earlier not in (None, npu):
+                raise StreamError(f"the payload is for both an {earlier} and an {npu}")
         elif kind == Tag.COMMANDS:
             if npu is None:
                 raise StreamError("the payload has no configuration before its commands")
+            if commands is not None:
+                raise NotModelledError("a payload with two command streams is not modelled")
+            if body % _COMMAND_ALIGNMENT:
+                raise StreamError(
+                    f"the commands start at byte {body}, no multiple of {_COMMAND_ALIGNMENT}"
+                )
             count = tag >> 16 | (tag >> 8 & 0xFF) << 16
-            return npu, _words(payload, body, count, "the command stream")
-        else:
+            commands = _words(payload, body, count, "the command stream")
+        elif kind != Tag.FILLER:
             raise StreamError(f"payload byte {position}: undefined tag {kind}")
+        position = body + count * WORD_BYTES
+    assert npu is not None
+    return npu, commands
 
 
 def _unpack_cop2(payload: bytes) -> tuple[Npu, tuple[int, ...]]:
@@ -79,4 +90,7 @@ def _configured_npu(word: int) -> Npu:
     family, macs = _FAMILIES.get(word >> 28), 1 << (word & 0xF)
     if family is None or macs not in MAC_COUNTS[family]:
         raise StreamError(f"the configuration word {word:#010x} names no Ethos-U55, U65 or U85")
-    return Npu(family, macs)
+    npu, version = Npu(family, macs), word >> 4 & 0xF
+    if version != (1 if npu.is_u85 else 0):
+        raise StreamError(f"an {npu} does not take version {version} of the command stream")
+    return npu

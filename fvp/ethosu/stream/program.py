@@ -14,18 +14,32 @@ from fvp.ethosu.operations import (
     Pool,
     PoolMode,
     Scale,
+    Shape,
     Stop,
     Tiled,
     Upscale,
+    Wait,
 )
 from fvp.ethosu.stream import kernels
 from fvp.ethosu.stream.dma import dma
 from fvp.ethosu.stream.elementwise import elementwise
-from fvp.ethosu.stream.fields import PAYLOAD
+from fvp.ethosu.stream.fields import BLOCK_DEPENDENCY, OFM_BLOCK_M1, PAYLOAD
 from fvp.ethosu.stream.isa import COMMANDS, LONG, Opcode, Register
 from fvp.ethosu.stream.payload import WORD_BYTES, unpack_payload
 from fvp.ethosu.stream.registers import Registers
 from fvp.ethosu.stream.resize import resize
+
+
+class Blocks(NamedTuple):
+    """How a kernel operation is cut into blocks, and how far it overlaps the one before.
+
+    Attributes:
+        size: The shape of an output block. Where the stream gives none, there is one block.
+        dependency: The number of earlier jobs that may be unfinished when a job starts.
+    """
+
+    size: Shape | None = None
+    dependency: int = 0
 
 
 class DecodedCommand(NamedTuple):
@@ -34,6 +48,7 @@ class DecodedCommand(NamedTuple):
     offset: int  # in bytes from the first command, as in Vela's listing
     opcode: Opcode
     operation: Operation
+    blocks: Blocks = Blocks()
 
 
 class DecodedStream(NamedTuple):
@@ -47,7 +62,7 @@ def _branch(_registers: Registers, value: int) -> Branch:
     return Branch(target=value >> PAYLOAD, conditional=bool(value & 1))
 
 
-# Waits, interrupts and counter masks are absent: they change nothing when run in stream order.
+# Interrupts and counter masks are absent: they change no result.
 _DECODERS: dict[int, Callable[[Registers, int], Operation]] = {
     Opcode.CONVOLUTION: kernels.convolution,
     Opcode.DEPTHWISE: kernels.depthwise,
@@ -55,6 +70,8 @@ _DECODERS: dict[int, Callable[[Registers, int], Operation]] = {
     Opcode.ELEMENTWISE: elementwise,
     Opcode.RESIZE: resize,
     Opcode.DMA_START: dma,
+    Opcode.DMA_WAIT: lambda _registers, value: Wait(value),
+    Opcode.KERNEL_WAIT: lambda _registers, value: Wait(value),
     Opcode.BRANCH: _branch,
     Opcode.STOP: lambda _registers, _value: Stop(),
 }
@@ -102,11 +119,20 @@ def decode_steps(
             if batch_copies and isinstance(operation, Pool) and _is_plain_copy(operation):
                 operation = batch = CopyBatch(operation, [], [], [])
                 _add_copy(batch, offset, registers)
-            yield DecodedCommand(offset, code, operation)
+            yield DecodedCommand(offset, code, operation, _blocks(registers))
             if code is Opcode.STOP and offset >= last_target:
                 return
     cut_off = StreamError("the stream is cut off before its stop command")
     raise cut_off.at(len(words) * WORD_BYTES, "end of stream")
+
+
+def _blocks(registers: Registers) -> Blocks:
+    values = registers.values
+    dependency = registers[BLOCK_DEPENDENCY] if BLOCK_DEPENDENCY.register in values else 0
+    if any(field.register not in values for field in OFM_BLOCK_M1):
+        return Blocks(None, dependency)
+    height, width, depth = OFM_BLOCK_M1
+    return Blocks((registers[height] + 1, registers[width] + 1, registers[depth] + 1), dependency)
 
 
 def _is_plain_copy(pool: Pool) -> bool:

@@ -20,9 +20,9 @@ def copy_at_once(batch: CopyBatch, state: State) -> bool:
     sources, destinations = np.array(batch.sources), np.array(batch.destinations)
     height, width, channels = ifm.shape
     try:
-        source = state.memory.view(_at_every_address(ifm, batch.sources))
+        source = state.memory.view(at_every_address(ifm, batch.sources))
         destination = state.memory.view(
-            _at_every_address(output.ofm, batch.destinations), writing=True
+            at_every_address(output.ofm, batch.destinations), writing=True
         )
         if np.may_share_memory(source, destination):
             return False
@@ -35,7 +35,7 @@ def copy_at_once(batch: CopyBatch, state: State) -> bool:
     return True
 
 
-def _at_every_address(feature_map: FeatureMap, addresses: list[int]) -> Strided:
+def at_every_address(feature_map: FeatureMap, addresses: list[int]) -> Strided:
     """Return the map as it would lie at each byte from the lowest address to the highest."""
     shape, element, _, storage = feature_map
     assert isinstance(storage, Tiled)

@@ -20,9 +20,18 @@ def table_bytes(index: ElementType, entry: ElementType) -> int:
     return 256 * entry.bits // 8 if index.bits == 8 else _SEGMENTS * _SEGMENT.itemsize
 
 
+def table_span(table: Table | Curve) -> Span:
+    """Return where `table` lies in on-chip memory. The span of a built-in curve is empty."""
+    if isinstance(table, Table):
+        return Span(ON_CHIP, table.address, table_bytes(table.input, table.output))
+    if table.address is None:
+        return Span(ON_CHIP, 0, 0)
+    return Span(ON_CHIP, table.address, _SEGMENTS * _SEGMENT.itemsize)
+
+
 def look_up(values: Values, table: Table, memory: Memory) -> Values:
     """Map `values`, which must lie in the range of its input type, through `table`."""
-    data = memory.read(Span(ON_CHIP, table.address, table_bytes(table.input, table.output)))
+    data = memory.read(table_span(table))
     index = values - table.input.bounds[0]
     if table.input.bits == 8:
         return np.asarray(np.frombuffer(data, dtype_of(table.output))[index], np.int64)
@@ -43,8 +52,7 @@ def apply_curve(values: Values, curve: Curve, memory: Memory) -> Values:
     if curve.address is None:
         segments = _built_in_segments()
     else:
-        data = memory.read(Span(ON_CHIP, curve.address, _SEGMENTS * _SEGMENT.itemsize))
-        segments = np.frombuffer(data, _SEGMENT)
+        segments = np.frombuffer(memory.read(table_span(curve)), _SEGMENT)
     # tanh(x) is 2 * sigmoid(2 * x) - 1.
     fraction_bits, shift = (8, 8) if curve.is_tanh else (9, 10)
     reach = _SEGMENTS // 2 << fraction_bits

@@ -24,7 +24,7 @@ _CHANNELS_PER_DEAL = 4
 def block_orders(npu: Npu, layout: WeightLayout, channels: int, odd_block: bool) -> list[Order]:
     """Return one order for each weight stream, for a block of `channels` output channels."""
     if not npu.is_u85:
-        return [np.concatenate(list(_u55_pieces(layout, channels)))]
+        return [np.concatenate(list(_u55_pieces(npu, layout, channels)))]
     decoders = npu.weight_decoders
     orders = [
         np.concatenate(list(_u85_pieces(npu, layout, channels, odd_block, decoder)))
@@ -56,13 +56,13 @@ def _padded(taps: list[int], multiple: int) -> Order:
     return np.array(taps + [PADDING] * (-len(taps) % multiple))
 
 
-def _u55_pieces(layout: WeightLayout, channels: int) -> Iterator[Order]:
-    block = 16 if layout.input_bits == 16 else 32
+def _u55_pieces(npu: Npu, layout: WeightLayout, channels: int) -> Iterator[Order]:
+    block = input_block_depth(npu, layout)
     unit, group, tap_multiple = block, _INPUT_GROUP, 1
     if layout.traversal is Traversal.DEPTHWISE:
         unit, group, tap_multiple = 1, 1, 4
     elif layout.traversal is Traversal.PART_KERNEL_FIRST:
-        block, unit, tap_multiple = 16, _INPUT_GROUP, 2 if layout.input_bits == 16 else 4
+        unit, tap_multiple = _INPUT_GROUP, 2 if layout.input_bits == 16 else 4
     for start, rows, columns in product(
         range(0, layout.input_channels, block), _sub_kernels(layout.y), _sub_kernels(layout.x)
     ):
@@ -81,7 +81,7 @@ def _u55_pieces(layout: WeightLayout, channels: int) -> Iterator[Order]:
 def _u85_pieces(
     npu: Npu, layout: WeightLayout, channels: int, odd_block: bool, decoder: int
 ) -> Iterator[Order]:
-    block, unit = _u85_input_block(npu, layout), _u85_input_unit(npu, layout)
+    block, unit = input_block_depth(npu, layout), _u85_input_unit(npu, layout)
     group = min(unit, 2 * _INPUT_GROUP if layout.sparse else _INPUT_GROUP)
     deals = np.arange(layout.microblock_depth).reshape(-1, _CHANNELS_PER_DEAL)
     starts = range(0, layout.input_channels, block)
@@ -99,9 +99,12 @@ def _u85_pieces(
         yield _places(layout, channels, microblocks + lane, tap, units + groups + member)
 
 
-def _u85_input_block(npu: Npu, layout: WeightLayout) -> int:
+def input_block_depth(npu: Npu, layout: WeightLayout) -> int:
+    """Return the number of input channels that a dense convolution takes at a time."""
     if layout.traversal is Traversal.PART_KERNEL_FIRST:
         return 16
+    if not npu.is_u85:
+        return 16 if layout.input_bits == 16 else 32
     if layout.sparse:
         return 128 if layout.input_bits == 8 else 64
     return 32 if layout.microblock_depth == 16 and npu.macs <= 256 else 64
@@ -113,7 +116,7 @@ def _u85_input_unit(npu: Npu, layout: WeightLayout) -> int:
     part_kernel = layout.traversal is Traversal.PART_KERNEL_FIRST
     if part_kernel and layout.input_bits == 16 and not layout.sparse:
         return _INPUT_GROUP
-    return _u85_input_block(npu, layout)
+    return input_block_depth(npu, layout)
 
 
 def _u85_tap_multiple(layout: WeightLayout) -> int:

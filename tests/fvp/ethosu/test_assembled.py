@@ -92,7 +92,7 @@ def test_argmax_along_y():
 
 def test_table_from_int8_to_int16():
     table = (np.arange(256) * 199 - 20000).astype("int16")
-    stream = Stream("u85").copy((0, 0), (ON_CHIP_FLAG, 2 * 512), 512)
+    stream = Stream("u85").copy((0, 0), (ON_CHIP_FLAG, 2 * 512), 512).emit(Opcode.DMA_WAIT)
     stream.prepare((1, 1, 3), "int8", "int16").set(activation=5 | 2 << 5)
     stream.emit(Opcode.POOL, PoolMode.SUM)
     result = stream.run(np.array([-128, 0, 127], "int8"), constants=table.tobytes())

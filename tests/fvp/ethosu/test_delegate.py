@@ -8,10 +8,13 @@ import pytest
 
 from fvp.ethosu import NotModelledError, StreamError
 from fvp.ethosu.delegate import Delegate
+from fvp.ethosu.footprint import MemoryNeeds, memory_needs
+from fvp.ethosu.stream.isa import Opcode
 from tests.fvp.ethosu.assembler import SCRATCH, Stream
 from tests.fvp.ethosu.blobs import delegate_blocks, pack_blob, pack_tensors
 
 FAST_SCRATCH, PERSISTENT = 2, 5
+KEY = "0123456789abcdef" * 4
 INPUT, OUTPUT = (SCRATCH, 0), (SCRATCH, 16)
 
 
@@ -19,7 +22,7 @@ def blocks(*copies, **changes):
     """A delegate with one input and one output of eight bytes, that makes these copies."""
     stream = Stream("u85")
     for source, destination in copies:
-        stream.copy(source, destination, 8)
+        stream.copy(source, destination, 8).emit(Opcode.DMA_WAIT)
     tensors = {"inputs": [((2, 2), 2, INPUT[1])], "outputs": [((8,), 1, OUTPUT[1])]}
     return delegate_blocks(stream.payload(), constants=b"constant", scratch=32, **tensors) | changes
 
@@ -30,6 +33,15 @@ def test_describes_itself():
     assert (delegate.scratch_bytes, delegate.fast_scratch_bytes) == (32, 108)
     (tensor,) = delegate.inputs
     assert (tensor.shape, tensor.element_bytes, tensor.nbytes) == ((1, 1, 1, 1, 2, 2), 2, 8)
+
+
+def test_memory_needs_are_read_without_running():
+    """The second copy would fail: region 6 does not exist."""
+    copies = (INPUT, (FAST_SCRATCH, 100)), ((6, 0), OUTPUT)
+    blob = pack_blob(blocks(*copies, persistent_size=struct.pack("<I", 48)))
+    assert memory_needs(blob) == MemoryNeeds(
+        constants=8, scratch=32, fast_scratch=108, persistent=48
+    )
 
 
 def test_runs_more_than_once():
@@ -59,12 +71,12 @@ def test_state_lasts_from_run_to_run(initial):
 
 
 def test_external_block():
-    blob = pack_blob(blocks(((0, 0), OUTPUT), weight_data=b"key"), external=["weight_data"])
-    assert Delegate(blob, named_data={"key": b"external"}.__getitem__).run([bytes(8)]) == [
+    blob = pack_blob(blocks(((0, 0), OUTPUT), weight_data=KEY.encode()), external=["weight_data"])
+    assert Delegate(blob, named_data={KEY: b"external"}.__getitem__).run([bytes(8)]) == [
         b"external"
     ]
     for named_data in (None, {}.__getitem__):
-        with pytest.raises(StreamError, match="named data key, which was not provided"):
+        with pytest.raises(StreamError, match=f"named data {KEY}, which was not provided"):
             Delegate(blob, named_data=named_data)
 
 
@@ -87,6 +99,23 @@ def test_wrong_inputs(inputs):
 def test_faulty_block(changes, message):
     with pytest.raises(StreamError, match=message):
         Delegate(pack_blob(blocks(**changes)))
+
+
+@pytest.mark.parametrize(
+    ("blob", "message"),
+    [
+        (pack_blob(blocks(extra=b"")), "unknown block 'extra'"),
+        (pack_blob(blocks()) + bytes(16), "16 bytes after vela_end_stream"),
+        (pack_blob(blocks()) * 2, "bytes after vela_end_stream"),
+        (pack_blob({})[:32] + pack_blob(blocks()), "second vela_bin_stream at byte 32"),
+        (pack_blob(blocks(), external=["weight_data"]), "key of the weight_data block has 8 bytes"),
+        (pack_blob(blocks(cmd_data=b"COP2" + bytes(60))), "takes only COP1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_blob_that_the_firmware_refuses(blob, message):
+    with pytest.raises(StreamError, match=message):
+        Delegate(blob)
 
 
 def test_missing_block():

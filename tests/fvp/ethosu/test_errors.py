@@ -215,6 +215,11 @@ U55_WORD = CONFIGURATION_WORDS["u55"]
         (pack_payload([0], 0x10003007), "names no Ethos-U55, U65 or U85"),
         (pack_payload([Register.PARALLEL_MODE, 0], U55_WORD), "not a command of the ethos-u55"),
         (pack_payload([0, 0], U55_WORD)[:-1], "the command stream ends at 40"),
+        (pack_payload([0], U55_WORD) + bytes(4), "payload byte 36: undefined tag 0"),
+        (pack_payload([0], U55_WORD) + bytes(2), "cut off at byte 38"),
+        (pack_payload([0], U55_WORD) + struct.pack("<3I", 1, 0x3008, 0), "for both an ethos-u55"),
+        (b"COP1" + struct.pack("<5I", 1, U55_WORD, 0, 2 | 1 << 16, 0), "start at byte 20, no mul"),
+        (pack_payload([0], U55_WORD | 1 << 4), "does not take version 1"),
         (pack_payload([], U55_WORD), "offset 0x0000, end of stream: .* before its stop"),
         (pack_payload([Opcode.DMA_WAIT], U55_WORD), "offset 0x0004, end of stream"),
         (pack_payload([Register.IFM_BASE0], U55_WORD), "IFM_BASE0: .* inside the command"),
@@ -228,9 +233,16 @@ def test_faulty_payload(payload, message):
         execute(payload, {})
 
 
-def test_payload_that_is_not_modelled():
-    with pytest.raises(NotModelledError, match="COP2 version"):
-        execute(b"COP2" + bytes(60), {})
+@pytest.mark.parametrize(
+    ("payload", "message"),
+    [
+        (b"COP2" + bytes(60), "COP2 version"),
+        (pack_payload([0], U55_WORD) + struct.pack("<2I", 2 | 1 << 16, 0), "two command streams"),
+    ],
+)
+def test_payload_that_is_not_modelled(payload, message):
+    with pytest.raises(NotModelledError, match=message):
+        execute(payload, {})
 
 
 def test_strided_transfer_on_the_u65():

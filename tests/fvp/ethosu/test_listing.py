@@ -16,7 +16,9 @@ def blob_of(stream):
 
 
 def test_lists_tensors_and_operations():
-    stream = Stream("u85").copy((0, 0x20), (ON_CHIP_FLAG, 0x100), 256).prepare((2, 3, 4))
+    stream = Stream("u85").copy((0, 0x20), (ON_CHIP_FLAG, 0x100), 256).emit(Opcode.DMA_WAIT)
+    stream.prepare((2, 3, 4)).set(block_dependency=2)
+    stream.set(ofm_block_height_m1=0, ofm_block_width_m1=1, ofm_block_depth_m1=15)
     stream.set(kernel_width_m1=2, pad_left=1, pad_right=1, ifm_zero_point=-7)
     stream.set(ofm_scale=(9 | 1 << 13, 171), activation=4 | 1 << 5)
     pool = stream.offset
@@ -29,6 +31,7 @@ def test_lists_tensors_and_operations():
         "          size         256 bytes",
         "          from         r0+0x20",
         "          to           chip+0x100",
+        "0x000024  dma_wait 0",
         f"{pool:#08x}  pool sum",
         "          input        2x3x4 int8 NHWC at r1+0x0, strides y 12 x 4, zero point -7",
         "          kernel       1x3, stride 1x1, dilation 1x1,"
@@ -37,6 +40,7 @@ def test_lists_tensors_and_operations():
         "          scale        171 >> 9, rounding natural",
         "          activation   clamp -128..127, table from int8 to int8 at chip+0x100",
         "          output       2x3x4 int8 NHWC at r1+0x800, strides y 12 x 4",
+        "          blocks       1x2x16, dependency 2",
         f"{pool + 4:#08x}  stop",
     ]
 

@@ -8,8 +8,9 @@ import pytest
 
 import fvp.ethosu
 from fvp.ethosu.machine import Machine
-from fvp.ethosu.operations import ON_CHIP, Dma, Pool
-from fvp.ethosu.stream.program import DecodedStream, decode_program
+from fvp.ethosu.operations import ON_CHIP, Dma, Pool, Wait
+from fvp.ethosu.stream.isa import Opcode
+from fvp.ethosu.stream.program import DecodedCommand, DecodedStream, decode_program
 
 VECTORS = Path(__file__).resolve().parents[4] / "shared" / "data" / "npu-vectors"
 
@@ -51,5 +52,6 @@ def test_softmax_of_one_dominant_class(name):
     one_hot = np.array([127] + [-128] * 11, "int8").tobytes()
     regions, layout = memory(name)
     regions[logits.region][logits.tiles[0].address : logits.tiles[0].address + 12] = one_hot
-    Machine(DecodedStream(npu, (*tables, *steps[first:]))).run(regions)
+    wait = DecodedCommand(0, Opcode.DMA_WAIT, Wait(0))
+    Machine(DecodedStream(npu, (*tables, wait, *steps[first:]))).run(regions)
     assert regions[1][layout["output_offset"] :][:12] == one_hot
