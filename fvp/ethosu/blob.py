@@ -71,7 +71,10 @@ class Blob:
         if not external:
             return content
         key = content.decode("ascii", "replace")
-        missing = StreamError(f"the {name} block is the named data {key}, which was not provided")
+        missing = StreamError(
+            f"the {name} block is the named data {key}, which was not provided."
+            " Is one of the program's .ptd files missing?"
+        )
         if self._named_data is None:
             raise missing
         try:

@@ -1,11 +1,15 @@
 """How much memory a delegate needs, found without running it."""
 
+import re
 from dataclasses import dataclass
 
 from fvp.ethosu.accesses import accesses
 from fvp.ethosu.blob import Blob, NamedData
 from fvp.ethosu.memory import FAST_SCRATCH_REGION
 from fvp.ethosu.stream.program import DecodedStream, decode_program
+
+_DEDICATED_MODE = re.compile(r"Dedicated_Sram_(\d{1,9})([KM])B")
+_FAST_SCRATCH_BYTES = {"Shared_Sram": 0, "Sram_Only": 0, "Dedicated_Sram": 384 << 10}
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,16 @@ def memory_needs(blob: bytes, *, named_data: NamedData | None = None) -> MemoryN
         fast_scratch=bytes_used(decode_program(blocks.block("cmd_data")), FAST_SCRATCH_REGION),
         persistent=blocks.region_size("persistent_size") if "persistent_size" in blocks else 0,
     )
+
+
+def fast_scratch_provided(memory_mode: str) -> int | None:
+    """Return the bytes of fast scratch in ExecuTorch's firmware, when built for `memory_mode`.
+
+    The answer is None for a mode of the user's own, which that firmware cannot be built for.
+    """
+    if sized := _DEDICATED_MODE.fullmatch(memory_mode):
+        return int(sized[1]) << (10 if sized[2] == "K" else 20)
+    return _FAST_SCRATCH_BYTES.get(memory_mode)
 
 
 def bytes_used(program: DecodedStream, region: int) -> int:
