@@ -11,7 +11,7 @@ from tests.fvp.ethosu.blobs import delegate_blocks, pack_blob
 
 FAST_SCRATCH = 2
 KEY = "0123456789abcdef" * 4
-BYTES = Value(Spec("int8", (8,)), b"12345678")
+BYTES = Value(Spec("int8", (8,), (0,)), b"12345678")
 
 
 def call(stream, arguments=(BYTES, BYTES), external=(), **fields):
@@ -54,7 +54,7 @@ def test_a_mode_of_the_users_own_has_no_known_size():
 
 
 def test_input_with_the_right_size_and_the_wrong_elements():
-    wide = Value(Spec("int16", (4,)), BYTES.data)
+    wide = Value(Spec("int16", (4,), (0,)), BYTES.data)
     with pytest.raises(Failure, match="compiled for elements of 1 bytes"):
         call(Stream("u55"), (wide, BYTES))
 
@@ -68,5 +68,5 @@ def test_weights_in_a_data_file():
 
 
 def test_padded_output_is_trimmed():
-    shorter = Value(Spec("int8", (6,)), bytes(6))
+    shorter = Value(Spec("int8", (6,), (0,)), bytes(6))
     assert call(Stream("u55"), (BYTES, shorter)) == [b"123456"]
