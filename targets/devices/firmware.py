@@ -121,6 +121,8 @@ def _failure(error: SimulationError, job: Job, prebuilt: bool) -> Failure:
             Emulator().run(job)
         except Failure as failure:
             message += f"\nThe installed runtime does not run it either: {failure.message}"
+            if failure.verdict is Verdict.INFRA_ERROR:
+                verdict = failure.verdict
         else:
             verdict = Verdict.UNSUPPORTED
             message += "\nThe installed runtime runs it, so this is a limit of the firmware"

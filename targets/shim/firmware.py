@@ -8,6 +8,8 @@ from harness.core.errors import UsageError
 from harness.core.limits import PROGRAM, TENSOR, read_limited
 from harness.core.values import NO_DATA, Spec, Value, Values
 from harness.core.verdicts import Failure, Verdict
+from harness.interfaces.device import JobCall
+from harness.programs.pte import read_methods
 from harness.targets.devices.ethosu_delegate import EmulatedNpu
 from harness.targets.runner.build import runner_path
 from harness.targets.runner.client import Runner
@@ -48,8 +50,12 @@ class Firmware:
         files = [read_limited(self._folder / name, TENSOR) for flag, name in pairs if flag == "-i"]
 
         with contextlib.closing(Runner(runner_path())) as runner:
-            inputs = _inputs(runner.load(program, _DEADLINE), files)
-            outputs = runner.run(inputs, EmulatedNpu(0, self._require_same_npu), _DEADLINE)
+            runner.load(program, _DEADLINE)
+            # The firmware runs the first method, whatever it is called.
+            name, method = next(iter(read_methods(program).items()))
+            inputs = _inputs([value.spec for value in method.inputs], files)
+            npu = EmulatedNpu(0, self._require_same_npu)
+            outputs = runner.run(inputs, npu, _DEADLINE, JobCall(name))
         _log("I", "Model executed successfully.")
 
         for number, output in enumerate(outputs):
@@ -70,7 +76,7 @@ class Firmware:
             raise Failure(Verdict.INFRA_ERROR, message)
 
 
-def _inputs(specs: tuple[Spec, ...], files: list[bytes]) -> Values:
+def _inputs(specs: list[Spec], files: list[bytes]) -> Values:
     if len(files) != len(specs):
         message = f"Wrong number of inputs: the method takes {len(specs)}, and got {len(files)}"
         raise Failure(Verdict.RUNTIME_ERROR, message)
