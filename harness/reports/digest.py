@@ -129,7 +129,7 @@ class Digest:
 
     def target_lines(self) -> list[TargetLine]:
         """Count each target's results, never adding those of different kinds of device."""
-        kinds = defaultdict(set)
+        kinds: dict[str, set[str | None]] = defaultdict(set)
         for setup in self.setups:
             kinds[setup.target] |= {setup.kind} - {None}
         lines: dict[tuple[str, str], TargetLine] = {}

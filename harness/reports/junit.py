@@ -8,6 +8,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC
+from typing import TypeVar
 
 from junitparser import (
     Error,
@@ -27,6 +28,7 @@ from harness.reports.standing import Standing
 from harness.reports.text import first_line, printable
 
 _CASES_AT_ONCE = 500
+_Totalled = TypeVar("_Totalled", TestSuite, JUnitXml)
 
 
 def junit_xml(digest: Digest) -> Iterator[str]:
@@ -72,7 +74,7 @@ def _opening(childless: Element) -> str:
     return _text(childless).removesuffix("/>").rstrip() + ">\n"
 
 
-def _with_totals(element: TestSuite | JUnitXml, rows: Sequence[Row]) -> TestSuite | JUnitXml:
+def _with_totals(element: _Totalled, rows: Sequence[Row]) -> _Totalled:
     failed = [row for row in rows if row.standing is Standing.FAILED]
     errors = sum(row.verdict in NO_ACCUSATION for row in failed)
     element.tests, element.failures, element.errors = len(rows), len(failed) - errors, errors

@@ -42,8 +42,6 @@ def test_a_signed_package_from_a_real_run(tmp_path):
     assert len(found.manifest.devices[0].identity["runner_sha256"]) == 64
     package = Package(tmp_path / "u85.zip")
     assert b"Example Silicon" in package["report.html"]
-    # The page is made apart from the evidence that it links to.
-    assert b'["bundle","bundle.json"]' in package["report.html"]
     paths = [str(path).encode() for path in (tmp_path, ROOT, sys.prefix)]
     assert [name for name, data in package.items() if any(path in data for path in paths)] == []
 
@@ -67,6 +65,8 @@ def test_a_failure_is_packed_and_only_a_waiver_excuses_it(tmp_path, waivers):
         pack(submission, tmp_path, tmp_path / "new.zip")
     problems = [] if waivers else ["embedding/small: mismatch at compare: Wrong"]
     assert verify(tmp_path / "new.zip").problems == problems
+    # The page is made apart from the evidence that it links to.
+    assert b'["bundle","bundle.json"]' in Package(tmp_path / "new.zip")["report.html"]
     for name in ("report.html", "junit.xml", "summary.md"):
         assert (b"Erratum 7" in Package(tmp_path / "new.zip")[name]) == bool(waivers)
 
