@@ -30,16 +30,16 @@ class RingBuffer(nn.Module):
     frames: Tensor
     position: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, index_dtype: torch.dtype = torch.int32) -> None:
         super().__init__()
         self.linear = nn.Linear(WIDTH, 5)
         # Not zeros, so that a lost initial value shows even in cleared memory.
         self.register_buffer("frames", torch.rand(3, WIDTH))
-        self.register_buffer("position", torch.ones(1, dtype=torch.int64))
+        self.register_buffer("position", torch.ones(1, dtype=index_dtype))
 
     def forward(self, frame: Tensor) -> Tensor:
         """Store `frame`, move on to the next slot, and project every slot."""
-        self.frames.index_copy_(0, self.position, frame)
+        self.frames[self.position] = frame
         self.position.copy_((self.position + 1) % 3)
         output: Tensor = self.linear(self.frames)
         return output

@@ -18,11 +18,27 @@ CHUNK, ROWS = Input((1, CHANNELS, 16)), Input((4, WIDTH))
 FACTOR = Input((4, WIDTH), low=0.25, high=1)
 PROMPT, TOKEN = Input((1, 4, WIDTH)), Input((1, 1, WIDTH))
 
+# Back ends leave a write by index, or of a constant, to the CPU with the steps around it. So the
+# cases that make one judge the values alone.
 test_state = suite(
     [
         Case("streaming_conv", StreamingConv, [CHUNK], needs=["scenarios", "conv1d"], tier="smoke"),
         Case("ring_buffer", RingBuffer, [Input((1, WIDTH))], needs=["scenarios"], on_cpu="any"),
-        Case("lstm_step", LstmStep, [Input((2, WIDTH))], needs=["scenarios", "sigmoid", "tanh"]),
+        Case(
+            "ring_buffer_int64",
+            lambda: RingBuffer(torch.int64),
+            [Input((1, WIDTH))],
+            needs=["scenarios"],
+            on_cpu="any",
+        ),
+        Case(
+            "lstm_step",
+            LstmStep,
+            [Input((2, WIDTH))],
+            needs=["scenarios", "sigmoid", "tanh"],
+            # XNNPACK has no operator that splits the gates.
+            on_cpu=["split_with_sizes_copy"],
+        ),
         Case(
             "kv_cache",
             CachedAttention,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ def backend_config(
     if state.state_buffers:
         config, note = _for_state(state) if given is None else (given, _hint(state))
         notes.append(f"The module keeps state in {', '.join(state.state_buffers)}. {note}")
+        notes += _lost_buffers(state)
     if data_file:
         config = dataclasses.replace(
             config or exir.ExecutorchBackendConfig(), external_constants=True
@@ -58,6 +60,17 @@ def _for_state(state: LoweringState) -> tuple[Any, str]:
         used += " and MemoryPlanningPass(share_mutable_buffers=True)"
     note = f"It was lowered with {used}, which your own export needs too."
     return exir.ExecutorchBackendConfig(**options), note
+
+
+def _lost_buffers(state: LoweringState) -> Iterator[str]:
+    for name, method in state.methods.items():
+        exported = method.float_export
+        buffers = exported.graph_signature.inputs_to_buffers
+        used = {buffers.get(node.name) for node in exported.graph.nodes if node.users}
+        kept = state.edge.exported_program(name).graph_signature.buffers
+        for buffer in state.state_buffers:
+            if buffer in used and buffer not in kept:
+                yield f"In {name}, the toolchain has made a constant of {buffer}, or dropped it."
 
 
 def _hint(state: LoweringState) -> str:
