@@ -14,7 +14,7 @@ from harness.reports.run_file import RUN_FILE
 from harness.reports.run_reader import RunReader, run_file_of, shard_in
 from harness.results.evidence import FAILURES_FOLDER, folder_name
 from harness.results.result import Result
-from harness.results.results_file import RESULTS_FILE, results_path
+from harness.results.results_file import FORMAT, RESULTS_FILE, results_path
 
 
 class _Origin(NamedTuple):
@@ -58,7 +58,9 @@ def merge_runs(
                 namesakes = seen[result.suite, test, result.target, result.device]
                 if not _is_repeat(result, origin, namesakes):
                     namesakes.append(origin)
-                    merged = _with_evidence(result, source, folder)
+                    # It is written with today's keys, whichever format it was read in.
+                    current = result.model_copy(update={"format": FORMAT})
+                    merged = _with_evidence(current, source, folder)
                     file.write(merged.model_dump_json() + "\n")
                     count += 1
                     yield merged
