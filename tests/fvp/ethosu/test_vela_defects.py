@@ -10,6 +10,9 @@ import re
 import numpy as np
 import pytest
 import tosa_serializer as ts
+from ethosu.vela import api
+from ethosu.vela.architecture_features import Accelerator, create_default_arch
+from ethosu.vela.register_command_stream_util import calc_blockdep
 
 from fvp.ethosu import StreamError
 from fvp.ethosu.listing import disassemble
@@ -198,3 +201,45 @@ def test_reshape_after_a_minimum_on_the_u55_reads_one_value_for_all():
     x = g.op("REDUCE_MIN", [g.input((1, 2, 6, 1), "int8")], (1, 1, 6, 1), "int8", 1, PROPAGATE)
     g.output(g.clamp(g.reshape(x, (1, 1, 1, 6)), -120, 120))
     assert re.search(r"operand a +1x1x6 .*\n +operand b +1x1x1 ", miscompiled(g, U55))
+
+
+@pytest.mark.parametrize(
+    ("npu", "channels", "blocks"),
+    [
+        (U55, (8, 16, 64), ["5x20x16, dependency 0", "3x10x64, dependency 3"]),
+        (U85, (8, 8, 16), ["3x20x16, dependency 0", "5x10x16, dependency 2"]),
+    ],
+    ids=["u55", "u85"],
+)
+def test_stride_wider_than_the_kernel_gets_too_large_a_block_dependency(npu, channels, blocks):
+    """The second job reads row 18 (U85) or 10 (U55), which the last or last but one job writes."""
+    g = Graph()
+    x = g.input((1, 19, 19, channels[0]), "int8")
+    for depth, side, stride in zip(channels[1:], (19, 10), (1, 2), strict=True):
+        weights = g.constant(g.random((depth, 1, 1, x.shape[3]), "int8", -127), "int8")
+        x = g.rescale(conv(g, x, weights, (1, side, side, depth), stride=stride), "int8", 0.003)
+    blob = compile_graph(g.output(x), npu)
+    assert re.findall(r"blocks +(.*)", "\n".join(disassemble(blob))) == blocks
+    with pytest.raises(StreamError, match=f"must be at most {int(blocks[1][-1]) - 1}"):
+        emulate(g, blob)
+
+
+def test_velas_older_generator_gives_those_convolutions_the_smaller_dependency():
+    def feature_map(side, depth, address):
+        tensor = api.NpuFeatureMap()
+        tensor.data_type, tensor.region = api.NpuDataType.INT8, 1
+        tensor.shape = api.NpuShape3D(side, side, depth)
+        tensor.tiles = api.NpuTileBox(side, side, side, [address, 0, 0, 0])
+        return tensor
+
+    def convolution(ifm, ofm, stride, block):
+        operation = api.NpuConv2DOperation()
+        operation.ifm, operation.ofm = ifm, ofm
+        operation.kernel = api.NpuKernel(1, 1, stride, stride)
+        operation.block_config = api.NpuShape3D(*block)
+        return operation
+
+    between = feature_map(19, 16, 0)
+    first = convolution(feature_map(19, 8, 0x1690), between, 1, (5, 20, 16))
+    second = convolution(between, feature_map(10, 64, 0x1690), 2, (3, 10, 64))
+    assert calc_blockdep(create_default_arch(Accelerator.Ethos_U55_128), first, second) == 2
