@@ -9,6 +9,8 @@ from tests.fvp.ethosu.random_graphs import random_graph
 from tests.fvp.ethosu.toolchain import CONFIGURATIONS, Refused, assert_bit_exact
 
 SEEDS = 60
+# These meet the block dependency that Vela sets too large (see test_vela_defects.py).
+RACING = {("u85-256-Sram_Only", 32)}
 EACH_LAYER = [(family, layer) for family, layers in LAYERS.items() for layer in layers]
 
 
@@ -25,7 +27,8 @@ def count_compiled(cases):
 
 @pytest.mark.parametrize("configuration", CONFIGURATIONS, ids=str)
 def test_chains_of_layers(configuration):
-    assert count_compiled((configuration, seed, None) for seed in range(SEEDS)) > 2 * SEEDS / 3
+    seeds = [seed for seed in range(SEEDS) if (str(configuration), seed) not in RACING]
+    assert count_compiled((configuration, seed, None) for seed in seeds) > 2 * SEEDS / 3
 
 
 @pytest.mark.parametrize(
