@@ -3,6 +3,7 @@
 import argparse
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD, finding
+from harness.finding.late_import import import_with_torch
 
 
 def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
@@ -17,7 +18,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     finding.add_run_options(parser)
     options = parser.parse_args(argv)
     (setup,) = finding.setups_for([options.target], options)
-    good = finding.load("explore").explore(
+    good = import_with_torch("explore").explore(
         setup, options.minutes, options.cases, options.out, not options.no_expectations
     )
     return EXIT_GOOD if good else EXIT_FINDING

@@ -1,16 +1,17 @@
-"""What `check`, `explore` and `shrink` share: their options, and the late import of torch."""
+"""What `check`, `explore` and `shrink` share: their options, and what is made of them."""
 
 import argparse
 import dataclasses
-import importlib
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.core.errors import UsageError, choices
-from harness.core.heavy_imports import heavy_imports
+from harness.finding.late_import import import_with_torch
+
+if TYPE_CHECKING:
+    from harness.core.settings import Settings
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +39,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="OPERATOR",
         action="append",
         default=[],
-        help="may stay on the CPU; repeatable",
+        help="may stay on the CPU; repeatable; `any` judges the values alone",
     )
 
 
@@ -66,24 +67,30 @@ def count(text: str) -> int:
     return number
 
 
-def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]:
-    """Return a setup for each of `targets`, as the command line's `options` describe it.
-
-    Raises:
-        UsageError: A target or device is unknown or not ready. torch is not yet imported then.
-    """
+def settings_from(options: argparse.Namespace) -> "Settings":
+    """Return the settings that the options of `add_run_options` give."""
     from harness.core.settings import Settings, parse_deadline
-    from harness.interfaces.registry import load_target, pick_devices
-    from harness.judging.rules import rule_named
 
     usual = Settings()
-    settings = dataclasses.replace(
+    return dataclasses.replace(
         usual,
         seed=options.seed,
         devices=(options.device,) if options.device else (),
         lab=options.lab or usual.lab,
         deadline=parse_deadline(options.deadline) if options.deadline else usual.deadline,
     )
+
+
+def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]:
+    """Return a setup for each of `targets`, as the command line's `options` describe it.
+
+    Raises:
+        UsageError: A target or device is unknown or not ready. torch is not yet imported then.
+    """
+    from harness.interfaces.registry import load_target, pick_devices
+    from harness.judging.rules import rule_named
+
+    settings = settings_from(options)
     for name in targets:
         target = load_target(name, settings.lab)
         if not (devices := pick_devices(target, settings.devices)):
@@ -101,22 +108,12 @@ def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]
             "on_cpu": tuple(options.on_cpu),
         }
     return [
-        load("attempts").TargetSetup(name, settings, **chosen) for name in dict.fromkeys(targets)
+        import_with_torch("attempts").TargetSetup(name, settings, **chosen)
+        for name in dict.fromkeys(targets)
     ]
 
 
-def load_model(options: argparse.Namespace) -> Any:
-    """Load the model that the command line names, with its data files."""
-    models = load("loading.models")
-    return models.load_model(options.model, options.inputs, options.calibration, options.seed)
-
-
-def load(name: str) -> Any:
-    """Import the module `name` of `harness.finding`, and with it torch, quietly."""
-    # A model's warnings are in each failure's log. Here they would repeat for every trial.
-    warnings.simplefilter("ignore")
-    with heavy_imports():
-        module = importlib.import_module(f"harness.finding.{name}")
-        # As in the lowering process, so that a value computed here is the one computed there.
-        importlib.import_module("torch").set_num_threads(1)
-    return module
+def load_model(name: str, options: argparse.Namespace) -> Any:
+    """Load the model `name`, with the data files that the command line gives."""
+    models = import_with_torch("loading.models")
+    return models.load_model(name, options.inputs, options.calibration, options.seed)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness.cli import EXIT_FINDING, EXIT_GOOD, finding
 from harness.core.errors import UsageError
+from harness.finding.late_import import import_with_torch
 
 # Target names hold no hyphen. Case ids may.
 _TEST_ID = re.compile(r"(?:(?P<file>.+\.py)::)?test_(?P<suite>\w+)\[(?P<case>.+)-(?P<target>\w+)\]")
@@ -32,18 +33,18 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     if test and (options.per_channel is not None or any(vars(options)[x] for x in _MODEL_OPTIONS)):
         raise UsageError("A case has its own inputs and settings. Leave out those options")
     (setup,) = finding.setups_for([target], options)
-    shrink = finding.load("shrink")
+    shrink = import_with_torch("shrink")
     if test:
         name, module = test["suite"], None
         if test["file"]:
             name = Path(test["file"]).stem.removeprefix("test_")
             # An installed suite's id holds a path that need not lead anywhere from here.
             if Path(test["file"]).exists():
-                module = finding.load("loading.models").import_file(Path(test["file"]))
-        case = finding.load("loading.suite_cases").find_case(name, test["case"], module)
+                module = import_with_torch("loading.models").import_file(Path(test["file"]))
+        case = import_with_torch("loading.suite_cases").find_case(name, test["case"], module)
         failed = shrink.shrink_case(case, setup, options.minutes, options.out)
     else:
         failed = shrink.shrink_model(
-            finding.load_model(options), setup, options.minutes, options.out
+            finding.load_model(options.model, options), setup, options.minutes, options.out
         )
     return EXIT_FINDING if failed else EXIT_GOOD

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
@@ -11,6 +12,21 @@ Progress = Callable[[int], object]
 _QUIET_SECONDS = 1.0
 # A CI log keeps every update.
 _SECONDS_BETWEEN_LOGGED_UPDATES = 10.0
+
+
+class StageLog:
+    """Prints a line as each stage starts, with the time so far, on a terminal or not."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._last = ("", "")
+
+    def show(self, subject: str, stage: str) -> None:
+        """Say that `subject` is in `stage`, unless that was the last thing said."""
+        if (subject, stage) != self._last:
+            self._last = (subject, stage)
+            seconds = time.monotonic() - self._started
+            print(f"[{seconds:3.0f} s] {subject}: {stage}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from harness.core.settings import Settings
-from harness.core.verdicts import Verdict
+from harness.core.verdicts import Stage, Verdict
 from harness.graphs.model import Arguments
 from harness.interfaces.registry import load_target
 from harness.interfaces.target import Target
@@ -23,8 +25,10 @@ class Model:
 
     module: torch.nn.Module
     inputs: Arguments
-    # Empty to calibrate on the inputs.
-    calibration: tuple[Arguments, ...] = ()
+    # Arguments, or Calls. Empty to calibrate on the inputs.
+    calibration: tuple[Any, ...] = ()
+    # Further arguments of the Tester, such as `methods` and `calls`.
+    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class TargetSetup:
     # False for a model that holds its own quantize steps.
     quantize: bool = True
     rule: str | None = None
+    # Patterns of operators, or `any`.
     on_cpu: tuple[str, ...] = ()
 
     def load_target(self) -> Target:
@@ -50,8 +55,12 @@ class ModelAttempt:
 
     result: Result
     evidence: Evidence
-    # Can make the stages' graphs again.
-    tester: Tester | None = None
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether the program was run on calls that share state."""
+        bundle = self.evidence.bundle
+        return bundle is not None and any(input_set.continues for input_set in bundle.sets)
 
 
 class AttemptRecorder(Recorder):
@@ -78,19 +87,37 @@ class AttemptRecorder(Recorder):
         return result
 
 
-def attempt(model: Model, setup: TargetSetup) -> ModelAttempt:
-    """Lower, run and judge `model` as `setup` says. Return the result, whatever its verdict."""
-    recorder = AttemptRecorder(setup.settings)
-    with recording(recorder), contextlib.suppress(VerdictError):
+def make_tester(model: Model, setup: TargetSetup, recorder: Recorder | None = None) -> Tester:
+    """Return a Tester for `model` whose results go to `recorder`, or else nowhere."""
+    with recording(recorder or AttemptRecorder(setup.settings)):
         tester = Tester(
-            model.module, model.inputs, setup.target, rule=setup.rule, on_cpu=setup.on_cpu
+            model.module,
+            model.inputs,
+            setup.target,
+            rule=setup.rule,
+            on_cpu="any" if "any" in setup.on_cpu else setup.on_cpu,
+            **model.options,
         )
-        tester._case_run.session.may_be_interrupted = False
+    tester._case_run.session.may_be_interrupted = False
+    return tester
+
+
+def attempt(
+    model: Model, setup: TargetSetup, on_stage: Callable[[Stage], None] = lambda stage: None
+) -> ModelAttempt:
+    """Lower `model` through the Tester, run it and judge it. No verdict is raised.
+
+    `on_stage` is told of each stage as it starts.
+    """
+    recorder = AttemptRecorder(setup.settings)
+    tester = make_tester(model, setup, recorder)
+    tester._case_run.on_stage = on_stage
+    with contextlib.suppress(VerdictError):
         if setup.quantize:
             tester.quantize(calibration=model.calibration or None, per_channel=setup.per_channel)
         tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()
     assert recorder.kept is not None
-    return ModelAttempt(recorder.kept.result, recorder.kept.evidence, tester)
+    return recorder.kept
 
 
 def is_rigs_fault(result: Result, setup: TargetSetup) -> bool:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from harness.core.errors import UsageError
 from harness.core.ownership import new_folder
-from harness.core.verdicts import Verdict
+from harness.core.verdicts import Stage, Verdict
 from harness.finding.attempts import (
     Model,
     ModelAttempt,
@@ -39,6 +39,8 @@ from harness.finding.shrinking.shrinker import Shrinker
 from harness.finding.symptoms import Symptom
 
 SCRIPT_FILE, REPORT_FILE = "reproduce.py", "report.md"
+_ONE_CALL = "`shrink` can only reproduce one call of a plainly lowered `forward`."
+_KEEP = "`etconform check --report DIR` saves any failure as a bundle, which `replay` runs again"
 
 
 def shrink_model(loaded: LoadedModel, setup: TargetSetup, minutes: float, out: Path) -> bool:
@@ -52,6 +54,8 @@ def shrink_model(loaded: LoadedModel, setup: TargetSetup, minutes: float, out: P
             away once the model is a list of operators.
     """
     require_folder(out)
+    if options := ", ".join(f"`{name}`" for name in loaded.model.options):
+        raise UsageError(f"{_ONE_CALL} Leave {options} out of the factory. {_KEEP}")
     setup = dataclasses.replace(setup, quantize=setup.quantize and not loaded.is_quantized)
     original = attempt(loaded.model, setup)
     require_exports(loaded.model, setup, original.result)
@@ -85,6 +89,11 @@ def _shrink(
         return False
     if result.verdict.is_skip or result.verdict is Verdict.INVALID_CASE:
         raise UsageError(f"There is no failure of the target to shrink. {result}")
+    if original.keeps_state and result.stage in (Stage.RUN, Stage.COMPARE):
+        raise UsageError(
+            f"{result}\nThe model keeps state, and {_ONE_CALL} Make the buffer an input and an "
+            f"output of `forward`. {_KEEP}"
+        )
     if is_rigs_fault(result, setup):
         raise UsageError(describe_rigs_fault(result))
     print(Symptom.of(original), flush=True)

@@ -35,8 +35,10 @@ def read_delegate(delegate: Delegate, named_data: Mapping[str, Bytes]) -> Delega
             from harness.programs.ethos_u import read_ethos_u
 
             return read_ethos_u(delegate, named_data)
-        if delegate.backend == TOSA and b"+INT" in delegate.compile_specs.get("tosa_spec", b""):
-            return dataclasses.replace(delegate, arithmetic=frozenset({Arithmetic.INT8}))
+        if delegate.backend == TOSA:
+            is_integer = b"+INT" in delegate.compile_specs.get("tosa_spec", b"")
+            arithmetic = frozenset({Arithmetic.INT8} if is_integer else ())
+            return dataclasses.replace(delegate, is_understood=True, arithmetic=arithmetic)
         if delegate.backend == EXYNOS:
             options = Flatbuffer(delegate.compile_specs.get("enn_compile_options", b""))
             chipset = options.root("EETO").integer(0, "i")

@@ -40,6 +40,7 @@ def read_ethos_u(delegate: Delegate, named_data: Mapping[str, Bytes]) -> Delegat
         is_wide = any(tensor.element_bytes == 2 for tensor in edges)
         delegate = dataclasses.replace(
             delegate,
+            is_understood=True,
             arithmetic=frozenset({Arithmetic.INT16 if is_wide else Arithmetic.INT8}),
             scratch_bytes=_size(blob, "scratch_size"),
             state_bytes=_size(blob, "persistent_size") if "persistent_size" in blob else 0,

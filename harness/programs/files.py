@@ -83,6 +83,16 @@ def load_program(path: Path, data_paths: Sequence[Path] = ()) -> ProgramFile:
     return ProgramFile(path, data, program, cases, tuple(map(load_data_file, distinct)))
 
 
+def is_program_file(path: Path) -> bool:
+    """Say whether `path` is one of ExecuTorch's files, by its suffix or else by its first bytes."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    try:
+        return path.is_file() and _kind(_map(path)) is not None
+    except (UsageError, OSError):
+        return False
+
+
 def load_data_file(path: Path) -> DataFile:
     """Open a .ptd. Raises UsageError as `load_program` does."""
     data = _map(path)

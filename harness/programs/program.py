@@ -75,6 +75,7 @@ class Delegate:
         backend: The name that it is registered under, such as `XnnpackBackend`.
         blob: What it was compiled to.
         compile_specs: The options that it was compiled with.
+        is_understood: Whether its arithmetic and its named data are known.
         settings: What it was compiled for, under the names of `Result.settings`: `npu`,
             `system_config` and `memory_mode`, or `chipset`.
         arithmetic: The narrow kinds of arithmetic that it uses.
@@ -87,6 +88,7 @@ class Delegate:
     backend: str
     blob: Bytes = field(repr=False)
     compile_specs: Mapping[str, bytes]
+    is_understood: bool = False
     settings: Mapping[str, str] = field(default_factory=dict)
     arithmetic: frozenset[Arithmetic] = frozenset()
     scratch_bytes: int | None = None
@@ -195,6 +197,11 @@ class Program:
         return any(map(_QUANTIZED_KERNEL.search, self.kernels)) or any(
             call.arithmetic - {Arithmetic.FLOAT16} for call in self.delegate_calls()
         )
+
+    @property
+    def is_fully_read(self) -> bool:
+        """Whether `is_quantized` and `needed_data` are sure, since every delegate is understood."""
+        return all(call.is_understood for call in self.delegate_calls())
 
     @property
     def needed_data(self) -> dict[str, Spec | None]:

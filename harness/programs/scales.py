@@ -66,8 +66,8 @@ def _with_stored(
     if not stored:
         return values
     found = {index: _stored_quantization(fields) for index, fields in stored.items()}
-    # Only the two usual counts are tried: a wrong scale would be worse than none.
-    for offset in (hidden, 0):
+    # A method usually changes all the state that it has.
+    for offset in range(hidden, -1, -1):
         shifted = {index - offset: quantization for index, quantization in found.items()}
         if all(
             0 <= index < len(values) and known and known.dtype == values[index].spec.dtype

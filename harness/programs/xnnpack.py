@@ -55,6 +55,7 @@ def read_xnnpack(delegate: Delegate) -> Delegate:
     keys = (constant.text(2) for constant in graph.tables(_CONSTANT_DATA))
     return dataclasses.replace(
         delegate,
+        is_understood=True,
         arithmetic=frozenset(arithmetic),
         data_keys=tuple(dict.fromkeys(filter(None, keys))),
         edges=_edges(graph, externals, scales) if scales else {},

@@ -26,7 +26,6 @@ from harness.lowering.stages import (
 from harness.results.exceptions import StageOrderError, most_severe, require_pass
 from harness.results.result import Result
 from harness.testing.arguments import Methods, as_patterns
-from harness.testing.arguments import as_arguments as as_arguments
 from harness.testing.case_run import CaseRun
 
 AnyStep = TypeVar("AnyStep", bound=Step[Any])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from harness.finding.loading.binding import bind_inputs
-from harness.finding.loading.data import DataEntry
+from harness.finding.loading.entries import DataEntry
 from tests.finding.test_loading import load, refusal
 
 MODELS = """
@@ -33,6 +33,9 @@ MODELS = """
 
     def batch():
         return Batch(), ({"a": torch.ones(3), "b": torch.ones(3)}, 5)
+
+    def keywords():
+        return Affine(), {"scale": 2.0, "x": torch.ones(3)}
 
     def calibrated():
         return Affine(), torch.ones(3), [torch.ones(3)]
@@ -80,6 +83,8 @@ def assert_same(got, wanted):
         ("Difference", {"a.npy": A, "other.npy": B}, (A, B)),
         ("batch", {"in.npz": {"b": B, "a": A}}, ({"a": A, "b": B}, 5)),
         ("batch", {"in.pt": {"times": 2, "batch": {"b": B, "a": A}}}, ({"a": A, "b": B}, 2)),
+        ("Affine", {"in.npz": {"extra": B, "x": A}}, {"x": A, "extra": B}),
+        ("keywords", {"in.npz": {"bias": B, "x": A}}, {"x": A, "scale": 2.0, "bias": B}),
         ("Many", {"in.pt": [B, A]}, (B, A)),
     ],
 )
@@ -92,7 +97,6 @@ def test_a_value_goes_to_the_parameter_that_it_names(model, files, arguments):
     [
         ("Affine", {"in.npz": {"x": A, "bais": B}}, "['bais'] names no input"),
         ("Affine", {"in.npz": {"bias": B}}, "nothing for x"),
-        ("Affine", {"in.npz": {"x": A, "extra": B}}, "'extra' can only be passed by keyword"),
         ("Difference", {"in.npz": {"left": A, "right": B}}, "the model's inputs are a, b"),
         ("Difference", {"b.npy": B, "other.npy": A}, "would both be the input 'b'"),
         ("Difference", {"in.pt": [A, B, A]}, "takes 2 inputs (a, b), but the files hold 3"),

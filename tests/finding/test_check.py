@@ -1,10 +1,14 @@
 """`etconform check`, on real targets."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import nn
 
-from harness.finding.diagnosing.reasons import rejections
+from harness.cli import main
+from harness.results.results_file import read_results
 
 
 def test_a_pt2_is_checked_on_each_target_with_its_calibration_data(etconform):
@@ -20,13 +24,6 @@ def test_a_pt2_is_checked_on_each_target_with_its_calibration_data(etconform):
     assert "device vs TOSA graph: 0 of 432 elements differ" in printed
 
 
-def test_a_network_that_sways_is_held_to_its_own_sway_and_the_limits_are_stated(net, etconform):
-    net("from tests.modules import swaying_network as make")
-    status, printed = etconform("check", "net.py:make", "--target", "xnnpack_int8")
-    assert status == 0
-    assert "met the rule 'quantized_swaying'" in printed and "The limits follow" in printed
-
-
 def test_work_on_the_cpu_comes_with_its_reason_and_is_still_compared(net, etconform):
     net("""
         def make():
@@ -37,10 +34,7 @@ def test_work_on_the_cpu_comes_with_its_reason_and_is_still_compared(net, etconf
     status, printed = etconform("check", "net.py:make", "--target", "xnnpack")
     assert status == 1 and "xnnpack: not_delegated" in printed
     assert "Delegated convolution, in 1 delegate call" in printed
-    assert (
-        "max_pool2d.default, which became some of these: stride" in printed
-        and "device vs float model" in printed
-    )
+    assert "aten.max_pool2d.default: stride" in printed and "device vs float model" in printed
     accept = printed.partition("To accept these, add ")[2].partition(" Error")[0].split()
     assert etconform("check", "net.py:make", "--target", "xnnpack", *accept)[0] == 0
 
@@ -87,17 +81,74 @@ def test_a_model_that_does_not_export_is_refused_with_its_line(net, etconform):
     assert "Traceback" not in printed
 
 
-def test_reasons_are_read_from_executorchs_own_table():
-    from executorch.exir.backend.utils import WhyNoPartitionReporter
-    from executorch.exir.dialects._ops import ops as exir_ops
+SCENARIOS = """
+    from harness import Call
+    from tests.programs.models import Counter
 
-    graph, reporter = torch.fx.Graph(), WhyNoPartitionReporter()
-    long_name = exir_ops.edge.aten._native_batch_norm_legit_no_training.default
-    reason = "A reason that is long enough to be wrapped over several lines of its cell"
-    reporter.report_reject(graph.call_function(long_name), reason)
-    reporter.report_reject(graph.call_function(exir_ops.edge.aten.abs.default), "Short")
-    expected = [
-        ("aten._native_batch_norm_legit_no_training.default", reason),
-        ("aten.abs.default", "Short"),
-    ]
-    assert rejections(reporter.get_table_report()) == expected
+    class Wrapping(Counter):
+        def forward(self, x):
+            self.total.sub_(x)
+            return self.total.long() % 5
+
+    class Masked(nn.Module):
+        def forward(self, x, *, mask=None, **further):
+            print("from the model")
+            return (x * mask).cumsum(0) + further["shift"]
+
+    def methods():
+        x = torch.arange(4.0)
+        calls = [Call("forward", (x,)), Call("peek", (-x,))]
+        return {"module": Counter(), "inputs": x, "methods": {"peek": x}, "calls": calls}
+
+    def wrapping():
+        return Wrapping(), torch.tensor([0.5, 0.75, 0.25, 0.5])
+
+    def keywords():
+        return Masked(), {"shift": torch.rand(4), "x": torch.randn(4), "mask": torch.rand(4)}
+
+    def mistyped():
+        return {"module": Counter(), "call": []}
+"""
+
+
+def test_json_is_alone_on_stdout_and_the_stages_are_on_stderr(net, capfd):
+    net(SCENARIOS)
+    words = "check net.py:keywords --target xnnpack --on-cpu any --json --report out"
+    assert main(words.split()) == 0
+    printed = capfd.readouterr()
+    result = json.loads(printed.out)
+    assert (result["verdict"], result["case"]) == ("pass", "net.py:keywords")
+    assert "aten.cumsum.default" in result["left_on_cpu"]
+    assert "s] xnnpack: partition" in printed.err and "from the model" in printed.err
+    assert [found.id for found in read_results(Path("out/results.jsonl"))] == [result["id"]]
+    assert Path("out/model-xnnpack.html").exists()
+
+
+def test_a_factory_gives_methods_and_calls(net, etconform):
+    net(SCENARIOS)
+    status, printed = etconform("check", "net.py:methods", "--target", "cpu")
+    assert status == 0 and "8 elements of 2 calls" in printed
+    status, printed = etconform("shrink", "net.py:methods", "--target", "cpu")
+    assert status == 2 and "Leave `methods`, `calls` out of the factory" in printed
+    status, printed = etconform("check", "net.py:mistyped", "--target", "cpu")
+    assert status == 2 and "Did you mean 'calls'?" in printed
+
+
+def test_a_failure_in_a_later_call_is_named_and_is_not_shrunk(net, etconform):
+    net(SCENARIOS)
+    status, printed = etconform("check", "net.py:wrapping", "--target", "cpu")
+    assert status == 1 and "First wrong call: call " in printed
+    assert "Not searched for, since the model keeps state" in printed
+    status, printed = etconform("shrink", "net.py:wrapping", "--target", "cpu")
+    assert status == 2 and "The model keeps state" in printed
+
+
+def test_quantized_io_reaches_the_tester(net, etconform, monkeypatch):
+    programs = []
+    monkeypatch.setattr(
+        "harness.cli.check._Results.add", lambda _, result, kept: programs.append(kept.bundle)
+    )
+    net("from tests.programs.models import net as make")
+    printed = etconform("check", "net.py:make", "--target", "xnnpack_int8", "--quantized-io")[1]
+    assert "xnnpack_int8: pass" in printed
+    assert programs[0].sets[0].inputs[0].spec.dtype == "int8"

@@ -1,5 +1,7 @@
 """The modules that the sample programs were exported from."""
 
+import functools
+
 import torch
 
 
@@ -9,6 +11,7 @@ def net():
     return torch.nn.Sequential(*layers).eval(), (torch.randn(1, 3, 8, 8),)
 
 
+@functools.cache
 def converted_net():
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e

@@ -14,6 +14,7 @@ from harness.core.heavy_imports import heavy_imports
 from harness.finding.attempts import Model
 from harness.finding.graph_form.graph import Graph, GraphCall, Leaf, Ref, Role
 from harness.graphs.fx import operator_name
+from harness.graphs.model import split_arguments
 from harness.graphs.tensors import cloned, leaves
 from harness.references.references import copy_module
 
@@ -29,7 +30,8 @@ def capture(model: Model) -> Graph:
         UsageError: It calls something that is no operator, such as `torch.cond`.
     """
     with heavy_imports():
-        program = torch.export.export(copy_module(model.module).eval(), cloned(model.inputs))
+        arguments = split_arguments(cloned(model.inputs))
+        program = torch.export.export(copy_module(model.module).eval(), *arguments)
     names = {
         node: f"{node.name}_" if node.name in _RESERVED else node.name
         for node in program.graph.nodes

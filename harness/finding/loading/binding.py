@@ -53,6 +53,13 @@ def slots_in(name: str, value: Any, default: Any = _ABSENT) -> list[Slot]:
 
 def slots_of(module: torch.nn.Module, inputs: Arguments) -> list[Slot]:
     """List the places in `inputs`, named after the parameters of the module's `forward`."""
+    if isinstance(inputs, dict):
+        defaults = {parameter.name: parameter.default for parameter in _parameters(module, 0)}
+        return [
+            slot
+            for name, value in inputs.items()
+            for slot in slots_in(name, value, defaults.get(name, _ABSENT))
+        ]
     parameters = _parameters(module, len(inputs))
     return [
         slot
@@ -108,23 +115,35 @@ def require_filled(slots: Iterable[Slot], assigned: dict[Slot, DataEntry]) -> No
 def bind_inputs(
     module: torch.nn.Module, example: Arguments, entries: Sequence[DataEntry]
 ) -> Arguments:
-    """Make the module's positional arguments from the entries.
+    """Make the module's arguments from the entries.
 
     Args:
         module: Its `forward` gives the names and the defaults.
         example: The factory's own inputs, if it has any. They give the containers that tensors go
             in, and the values that are no tensors. None of their tensors is kept.
         entries: From the files.
+
+    Returns:
+        A dict if `example` is one, or if a parameter can only be passed by keyword. Else a tuple.
     """
-    parameters = _parameters(module, max(len(example), len(entries)))
-    values = [*example, *[_ABSENT] * len(parameters)][: len(parameters)]
+    parameters = _parameters(
+        module, 0 if isinstance(example, dict) else max(len(example), len(entries))
+    )
+    if isinstance(example, dict):
+        # Those that `**kwargs` takes.
+        further = [name for name in example if all(name != own.name for own in parameters)]
+        parameters += [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in further]
+        values = [example.get(parameter.name, _ABSENT) for parameter in parameters]
+    else:
+        values = [*example, *[_ABSENT] * len(parameters)][: len(parameters)]
     groups = [
         slots_in(parameter.name, value, parameter.default)
         for parameter, value in zip(parameters, values, strict=True)
     ]
     assigned = assign(entries, [slot for group in groups for slot in group])
     arguments: list[Any] = []
-    count = len(example)
+    named: dict[str, Any] = {}
+    count, by_keyword = len(example), isinstance(example, dict)
     for parameter, value, group in zip(parameters, values, groups, strict=True):
         is_given = any(slot in assigned for slot in group)
         needed = [slot for slot in group if slot.is_tensor or slot.example is _ABSENT]
@@ -135,15 +154,12 @@ def bind_inputs(
             count = min(count, len(arguments))
             continue
         require_filled(needed, assigned)
-        if parameter.kind is parameter.KEYWORD_ONLY:
-            raise UsageError(
-                f"'{parameter.name}' can only be passed by keyword. "
-                "Wrap the model in a module that takes it by position"
-            )
+        by_keyword |= parameter.kind is parameter.KEYWORD_ONLY
         items = [assigned[slot].value if slot in assigned else slot.example for slot in group]
         arguments.append(with_leaves(value, items))
+        named[parameter.name] = arguments[-1]
         count = max(count, len(arguments))
-    return tuple(arguments[:count])
+    return named if by_keyword else tuple(arguments[:count])
 
 
 def _parameters(module: torch.nn.Module, count: int) -> list[inspect.Parameter]:

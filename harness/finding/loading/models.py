@@ -7,10 +7,10 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -25,14 +25,18 @@ from harness.finding.loading.calibration import read_calibration
 from harness.finding.loading.data import describe, read_entries, tensors_in
 from harness.finding.loading.programs import ExportedFile
 from harness.finding.loading.sizes import check_rank
-from harness.graphs.model import Arguments
+from harness.graphs.model import Arguments, Call, method_module, split_arguments
 from harness.graphs.tensors import cloned, dtype_name, leaves
+from harness.judging.bundle import FORWARD
 from harness.references.references import call_afresh, copy_module
 from harness.results.result import Result
-from harness.testing.chain import as_arguments
+from harness.testing.arguments import Methods, as_arguments
 
 _FORMS = "Give FILE.py:FACTORY, or a .pt2 from torch.export.save"
-_RETURNS = "a torch.nn.Module, (module, inputs) or (module, inputs, calibration)"
+_RETURNS = "a torch.nn.Module, (module, inputs), (module, inputs, calibration) or a dict"
+# The keys of a factory's dict. They are the arguments of `harness.check`.
+_PARTS = ("module", "inputs", "calibration")
+_OPTIONS = ("methods", "calls", "dynamic_shapes", "quantized_io", "data_file")
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,21 @@ class LoadedModel:
     model: Model
     is_quantized: bool = False
 
+    def with_options(self, **options: Any) -> Self:
+        """Return a copy whose model has these further arguments for the Tester."""
+        return replace(self, model=replace(self.model, options={**self.model.options, **options}))
+
 
 def load_model(
-    name: str, inputs: Sequence[Path], calibration: Sequence[Path], seed: int
+    name: str,
+    inputs: Sequence[Path],
+    calibration: Sequence[Path],
+    seed: int,
+    method: str | None = None,
 ) -> LoadedModel:
     """Load the model that `name` gives, with the data from the files in place of its own.
+
+    With `method`, the model's `forward` is that method of the module, and it has no other.
 
     Raises:
         UsageError: The model or a file cannot be loaded, or plain PyTorch fails on the data.
@@ -54,8 +68,14 @@ def load_model(
     torch.manual_seed(seed)
     program = ExportedFile(_existing(Path(name))) if name.lower().endswith(".pt2") else None
     model = Model(program.module, program.example) if program else _from_factory(name)
+    if method is not None:
+        model = _one_method(model, method)
     arguments = model.inputs
     if entries := read_entries(inputs):
+        if "calls" in model.options:
+            raise UsageError(
+                f"{name} gives its own `calls`, which would be run. Leave out --inputs"
+            )
         arguments = (
             program.bind(entries) if program else bind_inputs(model.module, arguments, entries)
         )
@@ -68,15 +88,16 @@ def load_model(
         with _blaming("The calibration data cannot be cut into samples"):
             samples = read_calibration(calibration, slots, arguments)
     else:
+        samples = tuple(_like(model.module, sample, arguments, name) for sample in samples)
         for number, sample in enumerate(samples):
+            if isinstance(sample, Call):
+                continue
             _require_runs(model.module, sample, f"calibration set {number}")
             if _tensor_places(sample) != _tensor_places(arguments):
-                raise UsageError(
-                    f"Calibration set {number} of {name} fills other parameters than the inputs "
-                    "do. Add --calibration, with a tensor for each input"
-                )
+                raise _other_parameters(name)
     return LoadedModel(
-        Model(model.module, arguments, samples), bool(program and program.is_quantized)
+        replace(model, inputs=arguments, calibration=samples),
+        bool(program and program.is_quantized),
     )
 
 
@@ -129,23 +150,59 @@ def _from_factory(name: str) -> Model:
     if callable(made) and not isinstance(made, torch.nn.Module):
         with _blaming(f"{name}, called without arguments, failed"):
             made = made()
-    parts = list(made) if isinstance(made, tuple | list) else [made]
-    if not (1 <= len(parts) <= 3 and isinstance(parts[0], torch.nn.Module)):
-        raise UsageError(f"{name} gave a {type(made).__name__}. It must give {_RETURNS}")
-    network, (inputs, samples) = parts[0], (*parts[1:], (), ())[:2]
+    parts = made
+    if not isinstance(parts, dict):
+        listed = list(made) if isinstance(made, tuple | list) else [made]
+        parts = dict(zip(_PARTS, listed, strict=False)) if len(listed) <= len(_PARTS) else {}
+    if not isinstance(parts.get("module"), torch.nn.Module):
+        gave = "a dict with no 'module'" if isinstance(made, dict) else f"a {type(made).__name__}"
+        raise UsageError(f"{name} gave {gave}. It must give {_RETURNS}")
+    for key in parts:
+        if key not in (*_PARTS, *_OPTIONS):
+            remedy = choices(str(key), (*_PARTS, *_OPTIONS))
+            raise UsageError(f"{name} gave a dict with the unknown key '{key}'. {remedy}")
     with _blaming(f"{name} gave a model or data that cannot be used"):
-        calibration = tuple(_in_order(network, sample) for sample in samples)
-        return Model(copy_module(network).eval(), _in_order(network, inputs), calibration)
+        samples = parts.get("calibration")
+        calibration = tuple(
+            sample if isinstance(sample, Call) else as_arguments(sample)
+            for sample in (() if samples is None else samples)
+        )
+        options = {key: parts[key] for key in _OPTIONS if parts.get(key)}
+        if "calls" in options:
+            # Each target reads them, and a generator would serve only the first.
+            options["calls"] = list(options["calls"])
+        inputs = as_arguments(parts.get("inputs", ()))
+        return Model(copy_module(parts["module"]).eval(), inputs, calibration, options)
 
 
-def _in_order(module: torch.nn.Module, inputs: Any) -> Arguments:
-    if not isinstance(inputs, dict):
-        return as_arguments(inputs)
-    bound = inspect.signature(module.forward).bind(**inputs)
-    bound.apply_defaults()
-    if any(name in inputs for name in bound.kwargs):
-        raise UsageError("Wrap the model in a module that takes these inputs by position")
-    return as_arguments(bound.args)
+def _one_method(model: Model, method: str) -> Model:
+    """Return the model for a program's `method` alone, with the factory's inputs for it.
+
+    A program may also call a module's `forward` by another name.
+    """
+    if method == FORWARD or not inspect.ismethod(getattr(model.module, method, None)):
+        return Model(model.module, model.inputs)
+    inputs = model.options.get("methods", {}).get(method, model.inputs)
+    inputs = Methods.of(model.module, (), {method: inputs}).first[method]
+    return Model(method_module(model.module, method), inputs)
+
+
+def _like(module: torch.nn.Module, sample: Any, inputs: Arguments, name: str) -> Any:
+    """Return a calibration set in the form of `inputs`: by position, or by the same keywords."""
+    if isinstance(sample, Call) and sample.method != FORWARD:
+        return sample
+    methods = Methods.of(module, inputs, {})
+    try:
+        return methods.example(sample, "calibration", in_range=True).arguments
+    except UsageError:
+        raise _other_parameters(name) from None
+
+
+def _other_parameters(name: str) -> UsageError:
+    return UsageError(
+        f"A calibration set of {name} fills other parameters than the inputs do. "
+        "Add --calibration, with a tensor for each input"
+    )
 
 
 def _tensor_places(arguments: Arguments) -> list[int]:
@@ -170,7 +227,7 @@ def _export(model: Model) -> None:
     torch.set_num_threads(1)
     remedy = "Change the model until torch.export.export(model, inputs) takes it"
     with _blaming("The model does not export", remedy):
-        torch.export.export(model.module, cloned(model.inputs))
+        torch.export.export(model.module, *split_arguments(cloned(model.inputs)))
 
 
 @contextlib.contextmanager
