@@ -112,7 +112,7 @@ def with_data_files(backend, width=3):
     return program.buffer, data, module(*EXAMPLE).detach().numpy()
 
 
-def _arm_edge(module, samples, target):
+def _arm_edge(module, samples, target, **options):
     with importing_toolchain():
         import executorch.kernels.quantized  # noqa: F401
         from executorch.backends.arm import ethosu, quantizer
@@ -125,7 +125,7 @@ def _arm_edge(module, samples, target):
         spec = TosaCompileSpec("TOSA-1.0+INT")
         annotator, partitioner = quantizer.TOSAQuantizer(spec), TOSAPartitioner(spec)
     else:
-        spec = ethosu.EthosUCompileSpec("ethos-u55-128")
+        spec = ethosu.EthosUCompileSpec("ethos-u55-128", **options)
         annotator, partitioner = quantizer.EthosUQuantizer(spec), ethosu.EthosUPartitioner(spec)
     annotator.set_global(
         arm_quantizer.get_symmetric_a16w8_quantization_config()
@@ -138,7 +138,9 @@ def _arm_edge(module, samples, target):
         prepared(sample)
     for buffer in (buffer for name, buffer in prepared.named_buffers() if name == "total"):
         buffer.fill_(10)
-    exported = torch.export.export(convert_pt2e(prepared, fold_quantize=False), EXAMPLE)
+    exported = torch.export.export(
+        convert_pt2e(prepared, fold_quantize=not isinstance(module, Counter)), EXAMPLE
+    )
     return exir.to_edge_transform_and_lower(exported, partitioner=[partitioner])
 
 
@@ -159,6 +161,19 @@ def integer_relu(target):
     edge = _arm_edge(torch.nn.ReLU(), [torch.tensor([[-1.0, 0, 0.5, 1]])], target)
     passes = [QuantizeInputs(edge, [0]), QuantizeOutputs(edge, [0])]
     return edge.transform(passes).to_executorch().buffer
+
+
+def ethos_u_with_data_files():
+    """Return a program that doubles its input, with its commands and weights in data files."""
+    with importing_toolchain():
+        from executorch.backends.arm.ethosu.compile_spec import VelaExternalBlockPlacements
+
+    module = torch.nn.Linear(4, 4, bias=False).eval()
+    module.weight.data = 2 * torch.eye(4)
+    placements = VelaExternalBlockPlacements(cmd_data="commands", weight_data="weights")
+    edge = _arm_edge(module, EXAMPLE, "u55", external_block_placements=placements)
+    program = edge.to_executorch()
+    return program.buffer, {name: bytes(data) for name, data in program._tensor_data.items()}
 
 
 if __name__ == "__main__":

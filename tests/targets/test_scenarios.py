@@ -13,7 +13,7 @@ from harness.targets.devices.emulator import Emulator
 from harness.targets.devices.host import Host, run_on_host
 from harness.targets.devices.tosa_reference import TosaReference
 from harness.targets.runner.build import runner_path
-from tests.support import run
+from tests.support import ON_1_5, run
 from tests.targets import shipped
 from tests.targets.shipped import ONES, first_elements, job_of
 
@@ -130,6 +130,14 @@ def test_integer_inputs_and_outputs_need_no_kernel(target, dtype):
     assert output.spec.dtype == dtype
     lowest, negative, small, highest = output.array[0].tolist()
     assert lowest == negative < small < highest
+
+
+@pytest.mark.skipif(ON_1_5, reason="Vela's blocks can leave the program from ExecuTorch 1.6 on")
+def test_an_ethos_u_reads_its_commands_and_weights_from_data_files():
+    program, data = shipped.ethos_u_with_data_files()
+    assert first_elements(Emulator().run(job_of(program, data=data))) == pytest.approx([2], abs=0.1)
+    del data["weights"]
+    assert "weight_data" in refusal(job_of(program, data=data), Emulator()).message
 
 
 def test_a_delegate_call_carries_its_compile_specs():
