@@ -29,9 +29,9 @@ _RULE_NOTES = {
         "whole network's. For a single layer, add --rule quantized."
     ),
     rules.QUANTIZED_OR_NOISY.name: (
-        "The program is quantized, and the expected values are not on its outputs' steps. They "
-        "may be the float model's, which a sound program need not meet. For a firm verdict, give "
-        "the converted module's outputs, or that module as --model."
+        "The program is quantized, and the expected values may be the float model's, so a miss "
+        "that quantization could explain is inconclusive. To settle one, give the module that "
+        "`convert_pt2e` returned as --model."
     ),
     rules.QUANTIZATION_NOISE.name: (
         "The program computes less precisely than its reference, so the device is only held to "
