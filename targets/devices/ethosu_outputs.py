@@ -34,7 +34,7 @@ def fit_output(number: int, data: bytes, shape: Sequence[int], tensor: Spec) -> 
             return rows[:, :wanted].tobytes()
         if tensor.dtype == "int8" and wanted == 2 * rows.shape[1] == 2 * shape[-1]:
             # The low half of a byte comes first. Shifting an int8 right extends its sign.
-            return np.stack([rows << 4 >> 4, rows >> 4], axis=-1).tobytes()
+            return bytes(np.stack([rows << 4 >> 4, rows >> 4], axis=-1))
     raise Failure(
         Verdict.RUNTIME_ERROR,
         f"Output {number} of the delegate has {len(data)} bytes in the shape {list(shape)}, "

@@ -57,7 +57,8 @@ def over_ssh(server, folder, **keys):
 
 
 def attempt(lab, target="cpu", bundle=BUNDLE, deadline=60):
-    return run_once(bundle, load_target(target, lab).devices[-1], deadline)
+    (board,) = (device for device in load_target(target, lab).devices if device.name == "board")
+    return run_once(bundle, board, deadline)
 
 
 def board_of(outcome):
