@@ -70,7 +70,12 @@ def test_inputs_come_from_each_kind_of_file_and_names_set_their_order(net):
     torch.save({"offset": OFFSET, "rows": ROWS}, "dict.PT")
     for files in ("rows.npy offset.npy", "ordered.npz", "named.npz", "list.pt", "dict.PT"):
         torch.testing.assert_close(load("net.py:Net", *files.split()).inputs, (ROWS, OFFSET))
-    assert [x.shape for x in load("net.py:with_inputs").inputs] == [(2, 4), (3,)]
+    for files in ((), ("list.pt",)):
+        inputs = load("net.py:with_inputs", *files).inputs
+        assert [(name, x.shape) for name, x in inputs.items()] == [
+            ("offset", (3,)),
+            ("rows", (2, 4)),
+        ]
 
 
 @given(

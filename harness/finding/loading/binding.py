@@ -68,6 +68,14 @@ def slots_of(module: torch.nn.Module, inputs: Arguments) -> list[Slot]:
     ]
 
 
+def in_parameter_order(module: torch.nn.Module, inputs: Arguments) -> Arguments:
+    """Return `inputs` with any keyword arguments in the order of the parameters of `forward`."""
+    if not isinstance(inputs, dict):
+        return inputs
+    names = (parameter.name for parameter in _parameters(module, 0))
+    return {name: inputs[name] for name in names if name in inputs} | inputs
+
+
 def assign(entries: Sequence[DataEntry], slots: Sequence[Slot]) -> dict[Slot, DataEntry]:
     """Give each entry its slot.
 
@@ -159,6 +167,9 @@ def bind_inputs(
         arguments.append(with_leaves(value, items))
         named[parameter.name] = arguments[-1]
         count = max(count, len(arguments))
+    if isinstance(example, dict):
+        # A program that was exported with the example takes its inputs in the example's order.
+        named = {name: named[name] for name in example if name in named} | named
     return named if by_keyword else tuple(arguments[:count])
 
 

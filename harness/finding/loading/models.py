@@ -20,7 +20,7 @@ from harness.core.isolation import Worker
 from harness.core.limits import PYTHON_SOURCE
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.finding.attempts import Model, TargetSetup
-from harness.finding.loading.binding import bind_inputs, slots_of
+from harness.finding.loading.binding import bind_inputs, in_parameter_order, slots_of
 from harness.finding.loading.calibration import read_calibration
 from harness.finding.loading.data import describe, read_entries, tensors_in
 from harness.finding.loading.programs import ExportedFile
@@ -84,6 +84,8 @@ def load_model(
     _require_runs(model.module, arguments, "the inputs")
     samples = model.calibration
     if calibration:
+        # Tensors without names follow the parameters, whatever the order of the factory's dict.
+        arguments = in_parameter_order(model.module, arguments)
         slots = program.slots if program else slots_of(model.module, arguments)
         with _blaming("The calibration data cannot be cut into samples"):
             samples = read_calibration(calibration, slots, arguments)
