@@ -33,7 +33,8 @@ class Scenarios:
         notes: Sentences that say what the calls leave untested.
 
     Raises:
-        Failure: An `invalid_case`, if the model's own calls do not fit its methods.
+        Failure: An `invalid_case`, if the model's own calls do not fit its methods, or a
+            `lowering_error`, if export has lost a write to a buffer.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Scenarios:
     ) -> None:
         self._module = model.module
         self.state = sorted({name for found in exports.values() for name in changed_buffers(found)})
+        _require_recorded_writes(model, self.state)
         self._input_sets = {
             method: InputSets(_one_method(model, method), exported, seed)
             for method, exported in exports.items()
@@ -135,6 +137,29 @@ class Scenarios:
     def _outputs(self, call: Example, buffers: Buffers) -> list[Any]:
         module = method_module(self._module, call.method)
         return repeatable_outputs(module, call.arguments, buffers if self.state else None)
+
+
+def _require_recorded_writes(model: ModelUnderTest, recorded: Sequence[str]) -> None:
+    """Export drops some writes without a word, and the program's first call is still right."""
+    if next(model.module.buffers(), None) is None:
+        return
+    for method, arguments in model.first_arguments.items():
+        changed: Buffers = {}
+        call_afresh(method_module(model.module, method), arguments, changed)
+        # A buffer may have several names, and a NaN never equals itself.
+        kept = {id(model.module.get_buffer(name)) for name in recorded}
+        lost = [
+            name
+            for name, value in changed.items()
+            if id(before := model.module.get_buffer(name)) not in kept
+            and to_values(value) != to_values(before)
+        ]
+        if lost:
+            message = (
+                f"{method} changes {', '.join(lost)}, but its export does not, so the program "
+                "would keep no state. Write to the buffer with copy_(), and do not assign to it"
+            )
+            raise Failure(Verdict.LOWERING_ERROR, message, stage=Stage.EXPORT)
 
 
 def _one_method(model: ModelUnderTest, method: str) -> ModelUnderTest:

@@ -159,6 +159,20 @@ def test_calls_stop_where_a_cache_is_full():
     assert check(Filling(1), X[:1]).verdict == "invalid_case"
 
 
+class Assigning(Echo):
+    def forward(self, x):
+        y = x + self.last
+        self.last = x * 0.5
+        return y
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_buffer_that_is_assigned_to_is_never_judged_on_one_call(nested):
+    result = check(nn.Sequential(Assigning()) if nested else Assigning(), X)
+    lost = result.verdict == "lowering_error" and "its export does not" in result.message
+    assert lost or (result and "calls met" in result.message)
+
+
 class Scaled(nn.Module):
     def forward(self, x, scale=None, *, bias):
         return x - 2 * bias
