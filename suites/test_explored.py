@@ -47,6 +47,12 @@ SPLIT_KERNELS = [
         needs=["conv2d"],
     ),
     Case(
+        "conv2d_stride_wider_than_kernel",
+        lambda: nn.Sequential(nn.Conv2d(8, 8, 1), nn.Conv2d(8, 16, 1, stride=2)),
+        [Input((1, 8, 19, 19))],
+        needs=["conv2d"],
+    ),
+    Case(
         "avg_pool_padded_batch",
         lambda: nn.AvgPool2d(4, padding=1, count_include_pad=False),
         [Input((2, 17, 10, 2))],

@@ -81,9 +81,9 @@ def _inputs(
     if isinstance(operation, op.Elementwise):
         return [[(source, _broadcast(box, source.shape)) for source, _ in operation.operands]]
     if isinstance(operation, op.Resize):
-        taps = 2 if operation.mode is op.ResizeMode.BILINEAR else 1
-        part = (_sampled(rows, operation.y, taps), _sampled(columns, operation.x, taps), channels)
-        return [[(operation.ifm, part)]]
+        sampled_rows = _sampled(rows, operation.y, operation.mode)
+        sampled_columns = _sampled(columns, operation.x, operation.mode)
+        return [[(operation.ifm, (sampled_rows, sampled_columns, channels))]]
     jobs: list[list[tuple[op.FeatureMap, Box]]] = [[]]
     if (ifm := operation.ifm) is not None:
         y, x, upscale = operation.kernel
@@ -122,10 +122,13 @@ def _window(outputs: range, axis: op.KernelAxis, upscale: op.Upscale) -> range:
     return range(start // 2, (stop + 1) // 2) if upscale else range(start, stop)
 
 
-def _sampled(outputs: range, sampling: op.Sampling, taps: int) -> range:
+def _sampled(outputs: range, sampling: op.Sampling, mode: op.ResizeMode) -> range:
+    """Return the input positions that have a weight in `outputs`."""
     unit, step, offset = sampling
-    first, last = (max((output * step + offset) // unit, 0) for output in (outputs[0], outputs[-1]))
-    return range(first, last + taps)
+    below, above = (0, unit - 1) if mode is op.ResizeMode.BILINEAR else (unit // 2, unit // 2)
+    first = (outputs[0] * step + offset + below) // unit
+    last = (outputs[-1] * step + offset + above) // unit
+    return range(max(first, 0), max(last, 0) + 1)
 
 
 def _part_accesses(feature_map: op.FeatureMap, box: Box, *, writing: bool = False) -> list[Access]:

@@ -16,7 +16,7 @@ from fvp.ethosu.blob import Blob
 from fvp.ethosu.delegate import Delegate
 from fvp.ethosu.jobs import first_reads, last_writes
 from fvp.ethosu.memory import Memory, Strided
-from fvp.ethosu.operations import INT16, ElementwiseMode, PoolMode
+from fvp.ethosu.operations import INT16, ElementwiseMode, PoolMode, ResizeMode
 from fvp.ethosu.state import State
 from fvp.ethosu.stream.isa import Opcode
 from fvp.ethosu.stream.payload import unpack_payload
@@ -228,6 +228,17 @@ def test_block_dependency(family, changes, most):
         message = hazard(producer_and_consumer(family, most + 1, **changes))
         assert "which the POOL at offset" in message
         assert message.endswith(f"the block dependency is {most + 1}, and must be at most {most}")
+
+
+@pytest.mark.parametrize(("offset", "most"), [(-1, 3), (0, 3), (1, 2)])
+def test_block_dependency_of_a_resize(offset, most):
+    """The first output row lies half a row before, at, or half a row after the first input row."""
+    resize = {"operation": (Opcode.RESIZE, ResizeMode.BILINEAR), "ofm_height_m1": 0}
+    resize |= {"kernel_height_m1": 3, "kernel_width_m1": 1, "resize_y_offset": offset}
+    resize |= {"resize_y_numerator_m1": 1, "resize_y_step": (0, 1)}
+    resize |= {"resize_x_numerator_m1": 0, "resize_x_step": (1, 0), "resize_x_offset": 0}
+    assert hazard(producer_and_consumer("u85", most, **resize)) is None
+    assert hazard(producer_and_consumer("u85", 7, **resize)).endswith(f"at most {most}")
 
 
 def test_any_dependency_suits_an_unrelated_operation():

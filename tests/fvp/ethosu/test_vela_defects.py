@@ -243,3 +243,15 @@ def test_velas_older_generator_gives_those_convolutions_the_smaller_dependency()
     first = convolution(feature_map(19, 8, 0x1690), between, 1, (5, 20, 16))
     second = convolution(between, feature_map(10, 64, 0x1690), 2, (3, 10, 64))
     assert calc_blockdep(create_default_arch(Accelerator.Ethos_U55_128), first, second) == 2
+
+
+def test_table_after_a_transpose_gives_the_next_operation_too_large_a_block_dependency():
+    """The convolution is a single job, which reads all that the transpose writes."""
+    g = Graph()
+    x = g.op("TRANSPOSE", [g.input((1, 8, 4, 24), "int8")], (1, 24, 4, 8), "int8", [0, 3, 2, 1])
+    x = layers.table(g, x)
+    weights = g.constant(g.random((8, 1, 1, 8), "int8", -127), "int8")
+    blob = compile_graph(g.output(g.rescale(conv(g, x, weights, x.shape), "int8", 0.003)), U55)
+    assert re.search(r"24x4x8 int8.*\n +blocks +24x4x8, dependency 1", "\n".join(disassemble(blob)))
+    with pytest.raises(StreamError, match="must be at most 0"):
+        emulate(g, blob)
