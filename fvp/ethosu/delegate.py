@@ -16,6 +16,7 @@ from fvp.ethosu.memory import (
     PERSISTENT_REGION,
     SCRATCH_REGION,
 )
+from fvp.ethosu.state import Observer
 from fvp.ethosu.stream.program import decode_program
 
 
@@ -51,8 +52,11 @@ class Delegate:
             for number, tensor in enumerate(tensors):
                 self._require_in_scratch(tensor, f"{kind} {number}")
 
-    def run(self, inputs: Sequence[bytes]) -> list[bytes]:
-        """Return the bytes of each output, given those of `inputs`. Raises EmulatorError."""
+    def run(self, inputs: Sequence[bytes], observe: Observer | None = None) -> list[bytes]:
+        """Return the bytes of each output, given those of `inputs`. Raises EmulatorError.
+
+        `observe` is called with each operation's command offset and the values that it computed.
+        """
         given, taken = [len(data) for data in inputs], [tensor.nbytes for tensor in self.inputs]
         if given != taken:
             raise StreamError(f"the delegate takes inputs of {taken} bytes, not {given}")
@@ -66,7 +70,8 @@ class Delegate:
                 SCRATCH_REGION: scratch,
                 FAST_SCRATCH_REGION: bytearray(self._random.bytes(self.fast_scratch_bytes)),
                 PERSISTENT_REGION: self._persistent,
-            }
+            },
+            observe,
         )
         return [bytes(scratch[out.offset : out.offset + out.nbytes]) for out in self.outputs]
 

@@ -18,7 +18,7 @@ from fvp.ethosu.operations import (
     Stop,
     Wait,
 )
-from fvp.ethosu.state import State
+from fvp.ethosu.state import Observer, State
 from fvp.ethosu.stream.program import DecodedStream
 from fvp.ethosu.units.batches import copy_at_once, one_copy
 from fvp.ethosu.units.convolution import convolve
@@ -42,31 +42,36 @@ class Machine:
         self._weights = WeightCache(program.npu)
         self._checked_with: dict[int, int] | None = None
 
-    def run(self, regions: Mapping[int, bytearray | bytes]) -> None:
+    def run(
+        self, regions: Mapping[int, bytearray | bytes], observe: Observer | None = None
+    ) -> None:
         """Run the stream on `regions`, which are changed in place. Raises EmulatorError."""
-        self._run_in_order(regions)
+        self._run_in_order(regions, observe)
         first_number = {id(memory): number for number, memory in reversed([*regions.items()])}
         same_memory = {number: first_number[id(memory)] for number, memory in regions.items()}
         if same_memory != self._checked_with:
             check_hazards(self.program, same_memory)
             self._checked_with = same_memory
 
-    def _run_in_order(self, regions: Mapping[int, bytearray | bytes]) -> None:
+    def _run_in_order(
+        self, regions: Mapping[int, bytearray | bytes], observe: Observer | None
+    ) -> None:
         npu, steps = self.program
-        state = State(Memory(regions, npu.on_chip_bytes))
+        state = State(Memory(regions, npu.on_chip_bytes), observe)
         position = iterations = 0
         while True:
             offset, opcode, operation, _ = steps[position]
-            position += 1
+            position, state.offset = position + 1, offset
             try:
                 if isinstance(operation, Stop):
                     return
                 if isinstance(operation, Wait):
                     continue
                 if isinstance(operation, CopyBatch):
-                    if not copy_at_once(operation, state):
+                    # An observer is shown each copy under its own command.
+                    if observe is not None or not copy_at_once(operation, state):
                         for number in range(len(operation.offsets)):
-                            offset = operation.offsets[number]
+                            state.offset = offset = operation.offsets[number]
                             pool(one_copy(operation, number), state)
                 elif not isinstance(operation, Branch):
                     self._execute(operation, state)

@@ -1,6 +1,8 @@
 """What the NPU holds from one operation to the next, and its access to feature maps."""
 
+from collections.abc import Callable
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,8 @@ from fvp.ethosu.memory import Memory, blocks, dtype_of
 from fvp.ethosu.operations import Chained, FeatureMap, Immediate, Shape, Tiled
 
 Values = NDArray[np.int64]
+# Is shown each feature map that an operation computes, after the offset of its command.
+Observer = Callable[[int, NDArray[Any]], None]
 
 # An element's way through the output steps costs about as much as this many multiplications.
 _WORK_PER_ELEMENT = 32
@@ -19,8 +23,11 @@ _WORK_PER_ELEMENT = 32
 class State:
     """The memory, accumulators and chaining buffers of one run, and the work done so far."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, observe: Observer | None = None) -> None:
         self.memory = memory
+        # Of the command that is being executed.
+        self.offset = 0
+        self._observe = observe
         self.accumulators: Values | None = None
         # What a conditional branch tests. Unknown unless the last result was a single value.
         self.condition: bool | None = None
@@ -56,6 +63,8 @@ class State:
         """Write finished values. Bits beyond the element type are dropped."""
         shape, element, _, storage = destination
         stored = values.astype(dtype_of(element))
+        if self._observe is not None:
+            self._observe(self.offset, stored)
         self.condition = bool(stored.item()) if stored.size == 1 else None
         if isinstance(storage, Tiled):
             for place, block in blocks(storage, element, shape[2]):

@@ -6,19 +6,30 @@ from collections.abc import Callable, Sequence
 from fvp.ethosu import EmulatorError, NotModelledError
 from fvp.ethosu.delegate import Delegate
 from fvp.ethosu.footprint import fast_scratch_provided
+from fvp.ethosu.state import Observer
 from harness.core.verdicts import Failure, Verdict
 from harness.targets.devices.ethosu_outputs import fit_output
 from harness.targets.runner.client import DelegateCall, foreign_delegate
 
 # What ExecuTorch's own EthosUBackend accepts as an input, with the bytes of an element.
 _INPUT_DTYPES = {"int8": 1, "uint8": 1, "int16": 2, "int32": 4, "bool": 1}
+_CONFIG = re.compile(r"--config[= ](\S+)")
 _MEMORY_MODE = re.compile(r"--memory-mode[= ](\S+)")
 
 
 class EmulatedNpu:
-    """Serves one scenario. `admit` may refuse a delegate before it first executes."""
+    """Serves one scenario. `admit` may refuse a delegate before it first executes.
 
-    def __init__(self, seed: int, admit: Callable[[Delegate], None] | None = None) -> None:
+    `observe` is shown each feature map. The cause of a Failure is the emulator's own error.
+    """
+
+    def __init__(
+        self,
+        seed: int,
+        admit: Callable[[Delegate], None] | None = None,
+        observe: Observer | None = None,
+    ) -> None:
+        self._observe = observe
         self._seed = seed
         self._admit = admit
         self._delegates: dict[int, Delegate] = {}
@@ -31,11 +42,11 @@ class EmulatedNpu:
             if call.instance not in self._delegates:
                 self._delegates[call.instance] = self._load(call)
             delegate = self._delegates[call.instance]
-            written = delegate.run(_inputs(delegate, call))
+            written = delegate.run(_inputs(delegate, call), self._observe)
         except NotModelledError as error:
             raise Failure(Verdict.INFRA_ERROR, f"Beyond the emulator: {error}") from None
         except EmulatorError as error:
-            raise Failure(Verdict.RUNTIME_ERROR, f"Faulty command stream: {error}") from None
+            raise Failure(Verdict.RUNTIME_ERROR, f"Faulty command stream: {error}") from error
         tensors = zip(
             written, delegate.outputs, call.arguments[len(delegate.inputs) :], strict=True
         )
@@ -55,6 +66,9 @@ class EmulatedNpu:
 def _require_fast_scratch(delegate: Delegate, call: DelegateCall) -> None:
     """Refuse what would overrun the firmware's fast scratch, which nothing on a board checks."""
     flags = call.compile_specs.get("compile_flags", b"").decode(errors="replace")
+    # A config file of the user's may give Arm's names to modes of other sizes.
+    if any(name != "Arm/vela.ini" for name in _CONFIG.findall(flags)):
+        return
     # Of several, Vela takes the last.
     mode = ["", *_MEMORY_MODE.findall(flags)][-1]
     needed, provided = delegate.fast_scratch_bytes, fast_scratch_provided(mode)

@@ -54,21 +54,13 @@ class TosaReference(Host):
             return run_with_worker(job, worker)
 
     def _evaluate(self, call: DelegateCall) -> Sequence[bytes]:
-        import tosa_reference_model as model
         from tosa.TosaGraph import TosaGraph
 
-        # Or the model attaches gdb to itself over each graph that it refuses, for 20 seconds.
-        os.environ["TOSA_MODEL_NO_BACKTRACE"] = "1"
         graph = call.blob if call.backend == "TOSABackend" else self._graphs.get(call.blob)
         if graph is None:
             raise foreign_delegate("The TOSA reference model", call.backend)
         count = TosaGraph.GetRootAs(graph).Regions(0).Blocks(0).InputsLength()
-        try:
-            outputs, status = model.run(graph, [_stored(value) for value in call.arguments[:count]])
-        except (ValueError, RuntimeError) as error:
-            raise Failure(Verdict.RUNTIME_ERROR, f"The TOSA graph was refused: {error}") from None
-        if status != model.GraphStatus.TOSA_VALID:
-            raise Failure(Verdict.RUNTIME_ERROR, f"The TOSA graph was refused: {status.name}")
+        outputs = evaluate_graph(graph, call.arguments[:count])
         if count + len(outputs) != len(call.arguments):
             raise Failure(
                 Verdict.RUNTIME_ERROR,
@@ -76,6 +68,21 @@ class TosaReference(Host):
                 f"but the program passes it {len(call.arguments)} tensors",
             )
         return [output.tobytes() for output in outputs]
+
+
+def evaluate_graph(graph: bytes, inputs: Sequence[Value]) -> list[Array]:
+    """Run the reference model in this process, which it may abort. Raises Failure."""
+    import tosa_reference_model as model
+
+    # Or the model attaches gdb to itself over each graph that it refuses, for 20 seconds.
+    os.environ["TOSA_MODEL_NO_BACKTRACE"] = "1"
+    try:
+        outputs, status = model.run(graph, [_stored(value) for value in inputs])
+    except (ValueError, RuntimeError) as error:
+        raise Failure(Verdict.RUNTIME_ERROR, f"The TOSA graph was refused: {error}") from None
+    if status != model.GraphStatus.TOSA_VALID:
+        raise Failure(Verdict.RUNTIME_ERROR, f"The TOSA graph was refused: {status.name}")
+    return list(outputs)
 
 
 def _stored(value: Value) -> Array:
