@@ -19,6 +19,7 @@ COPIED_FIELDS = frozenset(
         *("program_sha256", "program_bytes", "operators", "delegates", "left_on_cpu", "shortcuts"),
         *("rules", "errors", "error_map", "timings", "counters", "evidence", "delegated"),
         *("layers", "first_departure", "accuracy", "memory", "estimates", "estimated_layer_cycles"),
+        *("memory_uses", "pools"),
     }
 )
 WITHHELD_MESSAGE = "The message is left out, since a tool or a device may have written it"

@@ -1,6 +1,7 @@
 """`etconform diff OLD NEW`."""
 
 import argparse
+import math
 import sys
 from pathlib import Path
 
@@ -24,7 +25,14 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         metavar="PERCENT",
         type=_percent,
         default=5.0,
-        help="list error, size and cycles that change by more; default: 5",
+        help="list error, size, memory and cycles that change by more; default: 5",
+    )
+    parser.add_argument(
+        "--max-growth",
+        metavar="PERCENT",
+        type=_percent,
+        default=math.inf,
+        help="size, memory or cycles that grow by more are a regression",
     )
     parser.add_argument(
         "--strict", action="store_true", help="upward drift and cases that went are regressions too"
@@ -39,6 +47,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         ComparedRun,
         changed_conditions,
         find_changes,
+        lacks_costs,
         why_incomparable,
     )
     from harness.reports.changes_text import as_markdown, as_text
@@ -53,8 +62,9 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     common = len(old.cases.keys() & new.cases.keys())
     if not new.cases:
         raise UsageError(f"{options.new} has no results, so it shows nothing. Run it again")
-    changes = find_changes(old, new, options.drift / 100)
-    regressed = {change.name for change in changes if change.is_regression(options.strict)}
+    growth = options.max_growth / 100
+    changes = find_changes(old, new, options.drift / 100, growth)
+    regressed = {change.name for change in changes if change.is_regression(options.strict, growth)}
     doubts = [
         *(f"{options.old}: {gap}" for gap in old_reader.gaps()),
         *(f"{options.new}: {gap}" for gap in new_reader.gaps()),
@@ -63,6 +73,8 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     if old_reader.tiers and new_reader.tiers and old_reader.tiers != new_reader.tiers:
         was, now = (", ".join(sorted(reader.tiers)) for reader in (old_reader, new_reader))
         doubts.append(f"The tier went from {was} to {now}.")
+    if growth < math.inf and (unknown := lacks_costs(old, new)):
+        doubts.append(f"Only one run has the memory or estimates of {counted(unknown, 'result')}.")
     outcome = "Incomplete comparison" if doubts else "No regression"
     if regressed:
         outcome = counted(len(regressed), "regression")

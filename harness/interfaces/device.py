@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from harness.core.values import Spec, Values
 from harness.core.verdicts import Link
+from harness.programs.placement import MemoryPlacement
 
 
 class DeviceKind(StrEnum):
@@ -107,6 +108,23 @@ class DeviceMemory:
     program_pool: int | None = None
 
 
+@dataclass(frozen=True)
+class MemoryBudget:
+    """The memory that a lab file allows a program, in bytes. None stands for no limit.
+
+    Attributes:
+        sram: All the SRAM that the program may use.
+        flash: The room for its .pte and .ptd files.
+        settings: The `system_config` and the `memory_mode` that the lab file compiles for.
+        placement: What lies in SRAM under those, which the user's own config file may define.
+    """
+
+    sram: int | None = None
+    flash: int | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)
+    placement: MemoryPlacement = field(default_factory=MemoryPlacement)
+
+
 class Device(ABC):
     """Something that runs a program and returns its outputs, such as a board or a simulator.
 
@@ -119,6 +137,7 @@ class Device(ABC):
         on_request: Whether the device runs only when `--device` names it.
         runs_scenarios: Whether `run` follows `Job.calls`. If not, a job with any is `unsupported`.
         loads_data: Whether `run` loads `Job.data`. If not, a job with any is `unsupported`.
+        budget: What the lab file allows the programs that run here. The device's target sets it.
     """
 
     name: str
@@ -126,6 +145,7 @@ class Device(ABC):
     on_request = False
     runs_scenarios = False
     loads_data = False
+    budget = MemoryBudget()
 
     @property
     @abstractmethod
@@ -144,7 +164,10 @@ class Device(ABC):
 
     @property
     def memory(self) -> DeviceMemory:
-        """The sizes of the device's memories, as far as they are known."""
+        """The sizes of the device's memories, as far as they are known.
+
+        A program that needs more is `does_not_fit`, and is never given to `run`.
+        """
         return DeviceMemory()
 
     @abstractmethod

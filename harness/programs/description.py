@@ -29,6 +29,7 @@ def describe_file(file: ProgramFile) -> Description:
         "select_ops_list": ",".join(program.kernels),
         "backends": sorted({call.backend for call in program.delegate_calls()}),
         "memory": program.memory,
+        "pools": program.pools,
         "needed_data": {key: spec and _spec(spec) for key, spec in program.needed_data.items()},
         "data_files": [str(data_file.path) for data_file in file.data_files],
         "data_problems": file.data_problems(),
@@ -92,6 +93,7 @@ def _delegate(delegate: Delegate) -> Description:
         "settings": dict(delegate.settings),
         "arithmetic": sorted(delegate.arithmetic),
         "scratch": delegate.scratch_bytes,
+        "fast_scratch": delegate.fast_scratch_bytes,
         "state_bytes": delegate.state_bytes,
     }
 

@@ -7,11 +7,15 @@ from collections.abc import Mapping
 
 from fvp.ethosu import EmulatorError
 from fvp.ethosu.blob import Blob
+from fvp.ethosu.footprint import bytes_used
+from fvp.ethosu.memory import FAST_SCRATCH_REGION
 from fvp.ethosu.stream.payload import unpack_payload
+from fvp.ethosu.stream.program import decode_program
 from harness.programs.flatbuffer import Bytes
 from harness.programs.program import Arithmetic, Delegate
 
 _VELA_FLAG = re.compile(r"(?<!\S)--(accelerator-config|system-config|memory-mode)[= ]+(\S+)")
+_MODES_WITHOUT_FAST_SCRATCH = ("Shared_Sram", "Sram_Only")
 _SETTING_NAMES = {
     "accelerator-config": "npu",
     "system-config": "system_config",
@@ -47,7 +51,12 @@ def read_ethos_u(delegate: Delegate, named_data: Mapping[str, Bytes]) -> Delegat
             data_keys=tuple(keys),
         )
         npu = str(unpack_payload(commands)[0])
-        return dataclasses.replace(delegate, settings={**settings, "npu": npu})
+        delegate = dataclasses.replace(delegate, settings={**settings, "npu": npu})
+        # ExecuTorch does not store this size, so only the commands can tell it.
+        fast_scratch = 0
+        if "u55" not in npu and settings.get("memory_mode") not in _MODES_WITHOUT_FAST_SCRATCH:
+            fast_scratch = bytes_used(decode_program(commands), FAST_SCRATCH_REGION)
+        return dataclasses.replace(delegate, fast_scratch_bytes=fast_scratch)
     return delegate
 
 

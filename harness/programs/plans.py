@@ -15,6 +15,10 @@ _SIZES, _DIM_ORDER, _DATA_INDEX, _ALLOCATION, _DYNAMISM, _EXTRA = 2, 3, 5, 6, 8,
 # Members of the unions KernelTypes and InstructionArguments.
 _NUMBER_DTYPES, _TENSOR = {2: "int64", 3: "bool", 4: "float64"}, 5
 _KERNEL_CALL, _DELEGATE_CALL = 1, 2
+_INT_LIST, _TENSOR_LISTS = 7, (10, 11)
+
+# The bytes of the runtime's structures on a 32-bit core, rounded up for their alignment.
+_POINTER, _METHOD, _VALUE, _TENSOR_HEAD, _LIST_HEAD, _CALL, _DELEGATE = 4, 32, 16, 36, 24, 12, 160
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Plan:
             arenas,
             state,
             external,
+            self._runtime_bytes(),
         )
 
     def value(self, index: int) -> MethodValue:
@@ -89,6 +94,23 @@ class Plan:
             return None
         arena, low, high = (tensor.table(_ALLOCATION).integer(field, "I") for field in range(3))
         return arena, high << 32 | low
+
+    def _runtime_bytes(self) -> int:
+        """Add up what `Method::init` takes from the method allocator, beside the arenas."""
+        total = _METHOD + _DELEGATE * self._table.count(_DELEGATES) + len(self.inputs)
+        total += sum(_CALL + _POINTER * len(call.args) for call in self.instructions)
+        for evalue in self._table.tables(_VALUES):
+            total += _VALUE
+            if (kind := evalue.integer(0, "B")) == _TENSOR:
+                tensor = evalue.table(1)
+                # Strides always, and for a dynamic shape a copy of the sizes and the dim order.
+                per_dimension = 9 if tensor.integer(_DYNAMISM, "b") else 4
+                total += _TENSOR_HEAD + per_dimension * tensor.count(_SIZES)
+            elif kind == _INT_LIST or kind in _TENSOR_LISTS:
+                total += _LIST_HEAD + (_POINTER + 8) * evalue.table(1).count(0)
+            elif kind > _TENSOR:
+                total += 2 * _POINTER
+        return total
 
     def _tensor(self, index: int) -> FlatbufferTable | None:
         evalue = self._table.table_at(_VALUES, index)

@@ -80,6 +80,7 @@ class Delegate:
             `system_config` and `memory_mode`, or `chipset`.
         arithmetic: The narrow kinds of arithmetic that it uses.
         scratch_bytes: The working memory that an NPU needs for it.
+        fast_scratch_bytes: What it needs beside that in SRAM, where its scratch is in DRAM.
         state_bytes: The state that it keeps for itself between calls.
         data_keys: The named data that it loads, from the program or from a .ptd.
         edges: The quantization of its arguments, by their position in a call.
@@ -92,6 +93,7 @@ class Delegate:
     settings: Mapping[str, str] = field(default_factory=dict)
     arithmetic: frozenset[Arithmetic] = frozenset()
     scratch_bytes: int | None = None
+    fast_scratch_bytes: int | None = None
     state_bytes: int = 0
     data_keys: tuple[str, ...] = ()
     edges: Mapping[int, Quantization] = field(default_factory=dict)
@@ -134,6 +136,7 @@ class Method:
         arenas: The bytes of each block of planned memory, from arena 1 on.
         state: Its mutable buffers.
         external_tensors: The tensors that it loads from a .ptd, by name.
+        runtime_bytes: An estimate of the structures that loading it builds on a 32-bit core.
     """
 
     inputs: tuple[MethodValue, ...]
@@ -144,6 +147,7 @@ class Method:
     arenas: tuple[int, ...] = ()
     state: tuple[StateTensor, ...] = ()
     external_tensors: Mapping[str, Spec] = field(default_factory=dict)
+    runtime_bytes: int = 0
 
     @property
     def is_constant(self) -> bool:
@@ -221,16 +225,34 @@ class Program:
         """Bytes, under the names of `Result.memory`.
 
         `constants` is all that the .pte stores for its kernels and delegates. `planned` is the sum
-        of one method's arenas and `scratch` is one delegate's, each for the one that needs most.
+        of one method's arenas, and `scratch` and `fast_scratch` are one delegate's, each for the
+        one that needs most. Those two are absent unless a delegate states them.
         """
         memory = {
             "constants": self.tensor_bytes + self.delegate_bytes + self.named_data_bytes,
             "planned": max((sum(method.arenas) for method in self.methods.values()), default=0),
         }
-        scratch = [call.scratch_bytes for call in self.delegate_calls()]
-        if known := [size for size in scratch if size is not None]:
-            memory["scratch"] = max(known)
+        for call in self.delegate_calls():
+            sizes = {"scratch": call.scratch_bytes, "fast_scratch": call.fast_scratch_bytes}
+            for name, size in sizes.items():
+                if size is not None:
+                    memory[name] = max(size, memory.get(name, 0))
         return memory
+
+    @property
+    def pools(self) -> dict[str, int]:
+        """The bytes that bare-metal firmware must set aside, under the names of `Result.pools`.
+
+        It is empty where a delegate, such as XNNPACK's, takes its memory from the heap.
+        """
+        if any(call.scratch_bytes is None for call in self.delegate_calls()):
+            return {}
+        memory, methods = self.memory, self.methods.values()
+        return {
+            "method_pool": max((sum(m.arenas) + m.runtime_bytes for m in methods), default=0),
+            "scratch_pool": memory.get("scratch", 0),
+            "fast_scratch": memory.get("fast_scratch", 0),
+        }
 
 
 _QUANTIZED_KERNEL = re.compile(r"quantize|^(torchao|cortex_m)::")

@@ -1,5 +1,6 @@
 """What changed between two runs, and which of it is a regression."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from enum import Enum
@@ -27,11 +28,14 @@ class Kind(Enum):
     ERROR = "Drift in error"
     SIZE = "Drift in program size"
     CYCLES = "Drift in cycles"
+    MEMORY = "Drift in memory"
+    ESTIMATED_CYCLES = "Drift in estimated cycles"
     WENT = "Cases that went"
     CAME = "Cases that came"
 
 
 _REGRESSIONS = (Kind.NEW_FAILURE, Kind.LOST_DELEGATION, Kind.NO_LONGER_RUN)
+_COSTS = (Kind.SIZE, Kind.CYCLES, Kind.MEMORY, Kind.ESTIMATED_CYCLES)
 _Key = tuple[str, str, str]
 
 
@@ -45,8 +49,15 @@ class Change(NamedTuple):
     # The case, its target and its devices.
     name: str = ""
 
-    def is_regression(self, strict: bool) -> bool:
-        """Say whether it is for the worse. With `strict`, upward drift and a lost case are too."""
+    def is_regression(self, strict: bool, max_growth: float = math.inf) -> bool:
+        """Say whether it is for the worse.
+
+        Args:
+            strict: Whether upward drift and a lost case are too.
+            max_growth: The fraction by which size, memory and cycles may grow.
+        """
+        if self.kind in _COSTS and self.growth > max_growth:
+            return True
         worse = self.kind is Kind.WENT or self.growth > 0
         return self.kind in _REGRESSIONS or (strict and worse)
 
@@ -68,6 +79,8 @@ class _Compared(NamedTuple):
     errors: dict[tuple[str, str], float]
     program_bytes: int | None
     cycles: int | None
+    memory: dict[str, int]
+    estimated_cycles: int | None
 
     @property
     def passed(self) -> bool:
@@ -114,6 +127,8 @@ def _compared(result: Result) -> _Compared:
         largest_errors(result) | differing_shares(result),
         result.program_bytes,
         cycles(result),
+        result.memory,
+        int(result.estimates["cycles"]) if "cycles" in result.estimates else None,
     )
 
 
@@ -144,14 +159,34 @@ def why_incomparable(old: ComparedRun, new: ComparedRun) -> Iterator[str]:
             yield f"The kind of device went from {was} to {now} for {counted(count, 'result')}."
 
 
-def find_changes(old: ComparedRun, new: ComparedRun, drift: float) -> list[Change]:
-    """List what changed, largest growth first. A figure must move by the fraction `drift`."""
+def lacks_costs(old: ComparedRun, new: ComparedRun) -> int:
+    """Count the pairs of passes in which only one run has memory figures, or estimated cycles."""
+    return sum(
+        (bool(before.memory), before.estimated_cycles is None)
+        != (bool(after.memory), after.estimated_cycles is None)
+        for key in old.cases.keys() & new.cases.keys()
+        for before, after in _pairs(old.cases[key], new.cases[key])
+        if before and after and before.passed and after.passed
+    )
+
+
+def find_changes(
+    old: ComparedRun, new: ComparedRun, drift: float, max_growth: float = math.inf
+) -> list[Change]:
+    """List what changed, largest growth first.
+
+    A figure must move by the fraction `drift`, or be a cost that grew by more than `max_growth`.
+    """
     changes: list[Change] = []
     for key in sorted(old.cases.keys() | new.cases.keys()):
         for before, after in _pairs(old.cases.get(key, []), new.cases.get(key, [])):
             devices = dict.fromkeys(side.device for side in (before, after) if side and side.device)
             name = "{}: {} on {}".format(*key) + (f" ({' -> '.join(devices)})" if devices else "")
-            changes += [change._replace(name=name) for change in _compare(before, after, drift)]
+            found = list(_compare(before, after, drift))
+            if before and after:
+                costs = _cost_changes(before, after)
+                found += [c for c in costs if abs(c.growth) > drift or c.growth > max_growth]
+            changes += [change._replace(name=name) for change in found]
     return sorted(changes, key=lambda change: -change.growth)
 
 
@@ -191,7 +226,7 @@ def _compare(before: _Compared | None, after: _Compared | None, drift: float) ->
     if kind is not None and not said_already:
         yield Change(kind, f"{before} -> {after}{why}")
     if before.verdict is after.verdict:
-        yield from _drifts(before, after, drift)
+        yield from _error_drifts(before, after, drift)
 
 
 def _verdict_change(before: _Compared, after: _Compared) -> Kind | None:
@@ -215,7 +250,7 @@ def _lost_delegation(before: _Compared, after: _Compared) -> str | None:
     return after.why if before.passed and after.verdict is Verdict.NOT_DELEGATED else None
 
 
-def _drifts(before: _Compared, after: _Compared, drift: float) -> Iterator[Change]:
+def _error_drifts(before: _Compared, after: _Compared, drift: float) -> Iterator[Change]:
     # Other inputs give other errors.
     comparable = before.errors.keys() & after.errors.keys() if before.seed == after.seed else ()
     for key in sorted(comparable):
@@ -224,13 +259,29 @@ def _drifts(before: _Compared, after: _Compared, drift: float) -> Iterator[Chang
             yield Change(
                 Kind.ERROR, f"{key[0]}: {was:.3g} -> {now:.3g} {key[1]}", _growth(was, now)
             )
-    figures = [(Kind.SIZE, before.program_bytes, after.program_bytes, "bytes")]
+
+
+def _cost_changes(before: _Compared, after: _Compared) -> Iterator[Change]:
+    """Yield each cost that changed at all. They are the program's, whatever its verdict."""
+    figures = [
+        (Kind.SIZE, before.program_bytes, after.program_bytes, "bytes"),
+        (Kind.ESTIMATED_CYCLES, before.estimated_cycles, after.estimated_cycles, "cycles"),
+    ]
+    if before.memory and after.memory:
+        figures += [
+            (Kind.MEMORY, before.memory.get(name, 0), size, f"bytes of {name}")
+            for name, size in after.memory.items()
+        ]
     if before.device == after.device:
         figures.append((Kind.CYCLES, before.cycles, after.cycles, "cycles"))
     for kind, old, new, unit in figures:
-        if old and new and abs(growth := _growth(old, new)) > drift:
-            yield Change(kind, f"{old:,} -> {new:,} {unit} ({growth:+.1%})", growth)
+        # A counter that reads 0 has counted nothing.
+        if old is None or new is None or old == new or (kind is Kind.CYCLES and not old * new):
+            continue
+        growth = _growth(old, new)
+        share = f" ({growth:+.1%})" if old else ""
+        yield Change(kind, f"{old:,} -> {new:,} {unit}{share}", growth)
 
 
 def _growth(was: float, now: float) -> float:
-    return now / was - 1 if was else float("inf")
+    return (now - was) / was if was else float("inf")

@@ -31,3 +31,9 @@ MEMORY = {
     "scratch": "The delegate's working memory",
     "fast_scratch": "The delegate's working memory in dedicated SRAM",
 }
+POOLS = {
+    "method_pool": "The method allocator: planned tensors, and an estimate of the runtime's own "
+    "structures. Add the inputs, if your firmware copies them here",
+    "scratch_pool": "The temp allocator: the NPU's scratch. A CPU kernel may take more",
+    "fast_scratch": "The buffer in dedicated SRAM",
+}

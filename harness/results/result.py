@@ -9,6 +9,7 @@ from harness.core.stored import Record
 from harness.core.verdicts import Stage, Verdict
 from harness.interfaces.device import DeviceKind
 from harness.judging.error_map import ErrorMap
+from harness.judging.fit import MemoryUse
 
 
 class Layer(Record):
@@ -100,6 +101,11 @@ class Result(Record):
     accuracy: dict[str, float] = {}
     # Bytes, read from the program: `constants`, `planned`, `scratch` and `fast_scratch`.
     memory: dict[str, int] = {}
+    # Those bytes beside each size that the lab file or the device states.
+    memory_uses: tuple[MemoryUse, ...] = ()
+    # The bytes that firmware must set aside: `method_pool`, which is an estimate, `scratch_pool`
+    # and `fast_scratch`.
+    pools: dict[str, int] = {}
     # The compiler's figures, such as `cycles`. They are never measurements.
     estimates: dict[str, int | float] = {}
     # The compiler's estimate of the cycles for each module path, in the order of execution.
