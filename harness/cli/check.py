@@ -26,6 +26,8 @@ _ONLY_FOR_A_MODEL = {
     "calibration": "--calibration",
     "no_quantize": "--no-quantize",
     "quantized_io": "--quantized-io",
+    "layers": "--layers",
+    "dataset": "--dataset",
 }
 _ONLY_FOR_A_PROGRAM = ("expected", "ptd", "method", "model", "fresh")
 
@@ -56,6 +58,8 @@ def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespa
     add("--target", metavar="NAME", action="append", default=[], help="repeatable")
     finding.add_model_options(parser)
     add("--quantized-io", action="store_true", help="integer inputs and outputs, as in firmware")
+    files: dict[str, Any] = {"metavar": "FILE", "type": Path, "nargs": "+", "action": "extend"}
+    add("--dataset", default=[], help="held-out samples, to measure top-1 agreement on", **files)
     add("--no-locate", action="store_true", help="do not look for a mismatch's first operator")
     add("--json", action="store_true", help="print the result as JSON, and all else on stderr")
     add("--report", metavar="DIR", type=Path, help="for the results, reports and failures")
@@ -63,7 +67,6 @@ def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespa
     add = parser.add_argument_group(
         "for a .pte or a .bpte, which names its own target"
     ).add_argument
-    files: dict[str, Any] = {"metavar": "FILE", "type": Path, "nargs": "+", "action": "extend"}
     add("--expected", default=[], help="the outputs for --inputs; in order", **files)
     add("--model", metavar="MODEL", help="the module, in place of --expected")
     add("--ptd", default=[], help="the program's data files", **files)
@@ -120,9 +123,10 @@ def _check_model(options: argparse.Namespace, results: _Results) -> None:
     loaded = finding.load_model(options.subject, options)
     if options.quantized_io:
         loaded = loaded.with_options(quantized_io=True)
-    # The search adds nothing to the result.
-    locate = not (options.no_locate or options.json)
-    import_with_torch("check").check(loaded, setups, locate, stages.show, results.add)
+    locate = not options.no_locate
+    # Bisection adds nothing to the result.
+    bisects = locate and not options.json
+    import_with_torch("check").check(loaded, setups, locate, bisects, stages.show, results.add)
 
 
 def _check_program(options: argparse.Namespace, results: _Results) -> None:
@@ -130,14 +134,17 @@ def _check_program(options: argparse.Namespace, results: _Results) -> None:
     from harness.finding.result_text import print_result
     from harness.finding.shipped.check import ProgramRequest, load_with_data, prepare, run_program
     from harness.finding.shipped.targets import place
-    from harness.judging.rules import rule_named
+    from harness.judging.rules import rule_to_choose
 
     given = [flag for name, flag in _ONLY_FOR_A_MODEL.items() if vars(options)[name]]
     given += ["--per-channel or --per-tensor"] * (options.per_channel is not None)
     given += ["--on-cpu"] * bool({*options.on_cpu} - {"any"})
     if given:
         raise UsageError(f"{options.subject} is lowered already. Leave out {given[0]}")
-    settings, rule = finding.settings_from(options), options.rule and rule_named(options.rule).name
+    settings, rule = (
+        finding.settings_from(options),
+        options.rule and rule_to_choose(options.rule).name,
+    )
     file = load_with_data(Path(options.subject), options.ptd)
     placements = [place(file, name, settings) for name in dict.fromkeys(options.target or [None])]
     results.expect([placement.target.name for placement in placements])

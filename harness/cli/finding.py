@@ -35,6 +35,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     weights.add_argument("--no-quantize", action="store_true", help="skip the target's quantizer")
     parser.add_argument("--rule", metavar="NAME", help="default: chosen from the graph")
     parser.add_argument(
+        "--layers",
+        action=argparse.BooleanOptionalAction,
+        help="judge each layer on its own; default: for a deep quantized network",
+    )
+    parser.add_argument(
         "--on-cpu",
         metavar="OPERATOR",
         action="append",
@@ -88,7 +93,7 @@ def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]
         UsageError: A target or device is unknown or not ready. torch is not yet imported then.
     """
     from harness.interfaces.registry import load_target, pick_devices
-    from harness.judging.rules import rule_named
+    from harness.judging.rules import rule_to_choose
 
     settings = settings_from(options)
     for name in targets:
@@ -104,8 +109,9 @@ def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]
         chosen = {
             "per_channel": options.per_channel,
             "quantize": not options.no_quantize,
-            "rule": options.rule and rule_named(options.rule).name,
+            "rule": options.rule and rule_to_choose(options.rule).name,
             "on_cpu": tuple(options.on_cpu),
+            "layers": options.layers,
         }
     return [
         import_with_torch("attempts").TargetSetup(name, settings, **chosen)
@@ -116,4 +122,5 @@ def setups_for(targets: Sequence[str], options: argparse.Namespace) -> list[Any]
 def load_model(name: str, options: argparse.Namespace) -> Any:
     """Load the model `name`, with the data files that the command line gives."""
     models = import_with_torch("loading.models")
-    return models.load_model(name, options.inputs, options.calibration, options.seed)
+    dataset = vars(options).get("dataset", ())
+    return models.load_model(name, options.inputs, options.calibration, options.seed, None, dataset)

@@ -30,7 +30,8 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     test = _TEST_ID.fullmatch(options.model)
     if not (target := options.target or (test and test["target"])):
         raise UsageError("Add --target, with the target on which the model fails")
-    if test and (options.per_channel is not None or any(vars(options)[x] for x in _MODEL_OPTIONS)):
+    switches = {options.per_channel, options.layers}
+    if test and (switches != {None} or any(vars(options)[name] for name in _MODEL_OPTIONS)):
         raise UsageError("A case has its own inputs and settings. Leave out those options")
     (setup,) = finding.setups_for([target], options)
     shrink = import_with_torch("shrink")

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -30,10 +30,10 @@ class StageLog:
 
 
 @contextlib.contextmanager
-def progress_bar(total: int, what: str, unit: str) -> Iterator[Progress]:
+def progress_bar(total: int | None, what: str, unit: str) -> Iterator[Progress]:
     """Show a bar labelled `what`, and yield a function to call with each amount that is done.
 
-    `total` is counted in `unit`. Work that ends within a second shows nothing.
+    `total` is counted in `unit`, if known. Work that ends within a second shows nothing.
     """
     from tqdm import tqdm
 
@@ -50,9 +50,9 @@ def progress_bar(total: int, what: str, unit: str) -> Iterator[Progress]:
         yield bar.update
 
 
-def with_progress(items: Collection[Item], what: str, unit: str) -> Iterator[Item]:
+def with_progress(items: Iterable[Item], what: str, unit: str) -> Iterator[Item]:
     """Yield `items`, and show a `progress_bar` labelled `what` that counts each as one `unit`."""
-    with progress_bar(len(items), what, unit) as advance:
+    with progress_bar(len(items) if isinstance(items, Sized) else None, what, unit) as advance:
         for item in items:
             yield item
             advance(1)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from harness.core.verdicts import Stage, Verdict
 from harness.graphs.model import Arguments
 from harness.interfaces.registry import load_target
 from harness.interfaces.target import Target
+from harness.lowering.spool import Spooled
 from harness.results.exceptions import VerdictError
 from harness.results.recording import Evidence, Identity, Recorder, recording
 from harness.results.result import Result
@@ -26,7 +27,7 @@ class Model:
     module: torch.nn.Module
     inputs: Arguments
     # Arguments, or Calls. Empty to calibrate on the inputs.
-    calibration: tuple[Any, ...] = ()
+    calibration: Sequence[Any] | Spooled = ()
     # Further arguments of the Tester, such as `methods` and `calls`.
     options: Mapping[str, Any] = field(default_factory=dict)
 
@@ -43,6 +44,9 @@ class TargetSetup:
     rule: str | None = None
     # Patterns of operators, or `any`.
     on_cpu: tuple[str, ...] = ()
+    layers: bool | None = None
+    # Whether a mismatch is probed to name its layer, which a search's trials have no use for.
+    locates: bool = False
 
     def load_target(self) -> Target:
         """Return the target, configured by the settings' lab file."""
@@ -95,10 +99,12 @@ def make_tester(model: Model, setup: TargetSetup, recorder: Recorder | None = No
             model.inputs,
             setup.target,
             rule=setup.rule,
+            layers=setup.layers,
             on_cpu="any" if "any" in setup.on_cpu else setup.on_cpu,
             **model.options,
         )
     tester._case_run.session.may_be_interrupted = False
+    tester._case_run.locates = setup.locates
     return tester
 
 

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from harness.core.columns import print_labelled
 from harness.core.errors import UsageError
-from harness.core.verdicts import Verdict
+from harness.core.verdicts import Link, Verdict
 from harness.finding.attempts import Model, ModelAttempt, TargetSetup, attempt
 from harness.finding.diagnosing.departure import first_departure
 from harness.finding.graph_form.capture import capture
@@ -19,11 +19,14 @@ from harness.graphs.fx import operator_name
 from harness.results.recording import Evidence
 from harness.results.result import Result
 
+_SHRINK = "`etconform shrink`, with the same arguments, makes a reproducer"
+
 
 def check(
     loaded: LoadedModel,
     setups: Sequence[TargetSetup],
     locate: bool,
+    bisects: bool,
     on_stage: Callable[[str, str], None],
     record: Callable[[Result, Evidence], None],
 ) -> None:
@@ -32,7 +35,8 @@ def check(
     Args:
         loaded: The model and its data.
         setups: One for each target.
-        locate: Whether to search for the first operator that shows a mismatch.
+        locate: Whether to probe the layers after a mismatch, to name the first that is wrong.
+        bisects: Whether to search by lowering parts of the model, where the probes name none.
         on_stage: Is told the target and the stage, as each stage starts.
         record: Is given each target's result.
 
@@ -47,20 +51,33 @@ def check(
     elif model.calibration:
         print(f"Calibration sets: {len(model.calibration)}")
     for setup in setups:
-        tried = attempt(model, setup, functools.partial(on_stage, setup.target))
+        tried = attempt(
+            model,
+            dataclasses.replace(setup, locates=locate),
+            functools.partial(on_stage, setup.target),
+        )
         result = tried.result
         require_exports(model, setup, result)
         delegates = result.delegates is not None and setup.load_target().load_backend().delegates
         print_result(result, with_partition=delegates)
         record(result, tried.evidence)
-        if result.verdict is Verdict.MISMATCH and locate:
+        if result.first_departure:
+            print_labelled("First departure", [result.first_departure, _SHRINK])
+        elif result.verdict is Verdict.MISMATCH and bisects and not _is_explained(result):
             on_stage(setup.target, "looking for the first departure")
             print_labelled("First departure", _departure(model, setup, tried))
 
 
+def _is_explained(result: Result) -> bool:
+    """Say whether the fault is noise, and the message has named the layers that make it."""
+    has_noise = any(layer.noise is not None for layer in result.layers)
+    return result.link == Link.QUANTIZED_GRAPH and has_noise
+
+
 def _departure(model: Model, setup: TargetSetup, tried: ModelAttempt) -> list[str]:
-    if tried.keeps_state or model.options:
-        reason = "keeps state" if tried.keeps_state else f"has `{next(iter(model.options))}`"
+    options = [name for name in model.options if name not in ("dataset", "metric")]
+    if tried.keeps_state or options:
+        reason = "keeps state" if tried.keeps_state else f"has `{options[0]}`"
         return [f"Not searched for, since the model {reason}"]
     try:
         graph = capture(model)
@@ -80,4 +97,4 @@ def _departure(model: Model, setup: TargetSetup, tried: ModelAttempt) -> list[st
         lines.append(broken.description.splitlines()[0].rstrip(":"))
     if names := [earlier.name for earlier in unjudged if earlier.family != "getitem"]:
         lines.append(f"Or one just before it, which cannot end a model: {', '.join(names)}")
-    return [*lines, "`etconform shrink`, with the same arguments, makes a reproducer"]
+    return [*lines, _SHRINK]

@@ -118,6 +118,8 @@ class _Exploration:
             self._left_on_cpu.update(symptom.left_on_cpu or [symptom.detail])
         elif result.verdict is Verdict.INVALID_CASE:
             self._invalid[result.main_line] += 1
+        elif result.verdict is Verdict.INCONCLUSIVE:
+            tqdm.write(f"Case {self._verdicts.total()} accuses no tool. {result}")
         elif result.verdict.is_failure and (cause := self.causes.add(case.graph, tried, setup)):
             self._folders.append(new_folder(self._out, f"{setup.target}-"))
             save_failure(self._folders[-1], cause.graph, cause.failure)

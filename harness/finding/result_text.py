@@ -23,6 +23,8 @@ def print_result(result: Result, *, with_partition: bool) -> None:
         print_labelled("Delegated", [_delegated(result)])
         print_labelled("On the CPU", _on_the_cpu(result))
     errors = [f"{name}: {_error(figures)}" for name, figures in result.errors.items()]
+    if result.layers:
+        errors.append(f"by layer: {_error([layer.error for layer in result.layers])}")
     print_labelled("Error, all sets", errors)
 
 

@@ -87,7 +87,7 @@ def _shrink(
     if result.verdict is Verdict.PASS:
         print(f"{result}\nThere is nothing to shrink.")
         return False
-    if result.verdict.is_skip or result.verdict is Verdict.INVALID_CASE:
+    if result.verdict.is_skip or result.verdict in (Verdict.INVALID_CASE, Verdict.INCONCLUSIVE):
         raise UsageError(f"There is no failure of the target to shrink. {result}")
     if original.keeps_state and result.stage in (Stage.RUN, Stage.COMPARE):
         raise UsageError(

@@ -96,6 +96,12 @@ def source_call(node: Node) -> tuple[str, str]:
     return path, (node.meta.get("torch_fn") or ("",))[0]
 
 
+def count_work(module: GraphModule) -> int:
+    """Count the operator calls that compute something, without the steps that a quantizer adds."""
+    names = (operator_name(node.target) for node in calls(module) if _is_work(node))
+    return sum(not name.startswith(_QUANTIZER_STEPS) for name in names)
+
+
 def delegation(*modules: GraphModule, rejections: Iterable[Rejection] = ()) -> Delegation:
     """Count the work in the lowered graphs' delegates, and match the rest with `rejections`."""
     by_source = defaultdict(list)

@@ -34,6 +34,17 @@ def to_value(leaf: object) -> Value:
     return NO_DATA
 
 
+def from_value(value: Value) -> Any:
+    """Convert a Value to a contiguous tensor or a number. One without data gives None."""
+    if value.spec.kind != "tensor":
+        return value.array.item() if value.spec.kind == "scalar" else None
+    # As bytes, because NumPy and torch do not share every dtype.
+    data = torch.from_numpy(np.frombuffer(bytearray(value.array.tobytes()), np.uint8))
+    tensor = torch.empty(value.spec.shape, dtype=getattr(torch, value.spec.dtype))
+    tensor.view(-1).view(torch.uint8).copy_(data)
+    return tensor
+
+
 def to_values(tree: object) -> Values:
     """Convert each of the `leaves` of `tree` with `to_value`."""
     return tuple(to_value(leaf) for leaf in leaves(tree))

@@ -104,6 +104,14 @@ class Backend:
         """Return the TOSA graphs behind the delegates' `blobs`, or None if there are none."""
         return None
 
+    def partitioner_for_probes(self, partitioner: Any) -> Any:
+        """Return what takes the place of `partitioner` in the program that shows each layer."""
+        return partitioner
+
+    def device_for_probes(self) -> Device | None:
+        """Return what runs that program, for a back end whose devices follow `tosa_graphs`."""
+        return None
+
 
 def joined_settings(settings: Iterable[Mapping[str, str]]) -> dict[str, str]:
     """Merge several delegates' settings into one table, listing all the values that differ."""

@@ -24,6 +24,11 @@ class Reference(StrEnum):
     BOUND = "bound"
     # For outputs under quantized_swaying: those of the nudged runs, stacked along a new first axis.
     NUDGED = "nudged"
+    # For an output that is concatenated: the number of the part that each element belongs to.
+    PARTS = "parts"
+    # Of a probed program: what it returned, and each quantized layer's result before its rounding.
+    ACTIVATIONS = "activations"
+    UNROUNDED = "unrounded"
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,9 @@ class OutputRule:
 
     name: str
     grid: QParams | None = None
+    # Whether the network before it is so deep that a sound device may miss the rule. Its layers
+    # then decide, where they can be probed.
+    by_layer: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,44 @@ class Provenance:
     seed: int
     settings: Mapping[str, str | int]
     toolchain: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class ProbedLayer:
+    """One layer of a network, as its probed program shows it.
+
+    Attributes:
+        module: The path of its module, such as `layer3.1.conv2`.
+        operator: What it computes, such as `conv2d`.
+        output: The number of the probed program's output that holds its result.
+        sources: Those of the layers that it reads.
+        noise: The quantized graph's RMS distance from the float model here, over the model's RMS.
+        line: Where the user's code calls the operator, as in `net.py:12`.
+    """
+
+    module: str
+    operator: str
+    output: int
+    sources: tuple[int, ...]
+    noise: float | None = None
+    line: str | None = None
+
+
+@dataclass(frozen=True)
+class Probes:
+    """The evidence by which a network is judged layer by layer.
+
+    Attributes:
+        bundle: The probed program, whose first outputs are the shipped one's. It has a rule and a
+            reference for each layer, and the `activations` that a device returned.
+        layers: In the order of the graph.
+        basis: For each input set and output, a digest of the activation that the references of
+            later layers were computed from.
+    """
+
+    bundle: "Bundle"
+    layers: tuple[ProbedLayer, ...]
+    basis: tuple[tuple[str, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -85,6 +131,9 @@ class Bundle:
     # What messages call the expected outputs, where the graph that was lowered is not known. The
     # device is then held to them, or to the FLOAT_MODEL values that they were quantized from.
     expected_from: str | None = None
+    probes: Probes | None = None
+    # Why there are no probes, as the end of a sentence.
+    why_unprobed: str | None = None
 
     def rules_of(self, method: str) -> tuple[OutputRule, ...]:
         """Return the rule for each output of `method`."""

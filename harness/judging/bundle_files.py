@@ -15,14 +15,24 @@ from harness.core.limits import output_limit, read_limited
 from harness.core.ownership import require_replaceable
 from harness.core.stored import Items, Record, parse_json, validated
 from harness.core.values import Spec, Value, Values
-from harness.judging.bundle import FORWARD, Bundle, InputSet, OutputRule, Provenance, Reference
+from harness.judging.bundle import (
+    FORWARD,
+    Bundle,
+    InputSet,
+    OutputRule,
+    ProbedLayer,
+    Probes,
+    Provenance,
+    Reference,
+)
 from harness.judging.rules import Bounded, QuantizedRule, rule_named
 
 FORMAT: Final = 2
 MANIFEST = "bundle.json"
 PROGRAM = "program.pte"
+PROBES = "probes"
 _OWNER = "a file of a bundle, as it was saved"
-_FOLDERS = ("inputs", "expected", "references", "data")
+_FOLDERS = ("inputs", "expected", "references", "data", PROBES)
 _REMEDY = "Save the bundle again, in a new folder"
 
 # The contents of a folder, by paths with forward slashes.
@@ -49,6 +59,13 @@ class _StoredDataFile(Record):
     sha256: str
 
 
+class _StoredProbes(Record):
+    # Of the probed program's own bundle.json.
+    sha256: str
+    layers: Items[ProbedLayer] = Field(min_length=1)
+    basis: Items[Items[str]]
+
+
 class _BundleManifest(Record):
     format: Literal[1, 2]
     provenance: Provenance
@@ -59,6 +76,8 @@ class _BundleManifest(Record):
     expected_from: str | None = None
     method_rules: dict[str, Items[OutputRule]] = {}
     data: Items[_StoredDataFile] = ()
+    probes: _StoredProbes | None = None
+    why_unprobed: str | None = None
     sets: Items[_StoredInputSet] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -140,7 +159,7 @@ def save_bundle_files(files: Mapping[str, bytes], folder: Path) -> None:
                     for parent in path.relative_to(folder).parents[:-1]:
                         (folder / parent).rmdir()
             # The manifest goes first: it marks the rest as ours, should this be interrupted.
-            for name in sorted(files, key=lambda name: name != MANIFEST):
+            for name in sorted(files, key=lambda name: (not name.endswith(MANIFEST), name)):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 Path(staging, name).replace(folder / name)
     except OSError as error:
@@ -156,9 +175,9 @@ def replaceable_files(folder: Path) -> set[Path]:
     checksums: dict[Path, str] = {}
     with contextlib.suppress(UsageError):
         manifest = _read_manifest(folder)
-        checksums[folder / PROGRAM] = manifest.program_sha256
-        checksums |= {folder / name: file.sha256 for name, file in manifest.tensor_files()}
-        checksums |= {folder / name: file.sha256 for name, file in manifest.data_files().items()}
+        checksums |= _checksums(manifest, folder)
+        if manifest.probes is not None:
+            checksums |= _checksums(_read_manifest(folder / PROBES), folder / PROBES)
 
     def is_ours(path: Path) -> bool:
         if path not in checksums:
@@ -171,6 +190,15 @@ def replaceable_files(folder: Path) -> set[Path]:
         found += _files_under(folder / name)
     require_replaceable(folder, (path.relative_to(folder) for path in found), is_ours, _OWNER)
     return {path for path in found if path.exists()}
+
+
+def _checksums(manifest: _BundleManifest, folder: Path) -> dict[Path, str]:
+    files = {PROGRAM: manifest.program_sha256}
+    files |= {name: file.sha256 for name, file in manifest.tensor_files()}
+    files |= {name: file.sha256 for name, file in manifest.data_files().items()}
+    if manifest.probes is not None:
+        files[f"{PROBES}/{MANIFEST}"] = manifest.probes.sha256
+    return {folder / name: sha256 for name, sha256 in files.items()}
 
 
 def _files_under(path: Path) -> Iterator[Path]:
@@ -209,6 +237,14 @@ def bundle_files(bundle: Bundle) -> Files:
         )
         for number, input_set in enumerate(bundle.sets)
     )
+    probes = None
+    if bundle.probes is not None:
+        probed = bundle_files(bundle.probes.bundle)
+        files |= {f"{PROBES}/{name}": data for name, data in probed.items()}
+        sha256 = hashlib.sha256(probed[MANIFEST]).hexdigest()
+        probes = _StoredProbes(
+            sha256=sha256, layers=bundle.probes.layers, basis=bundle.probes.basis
+        )
     manifest = _BundleManifest(
         format=FORMAT,
         provenance=bundle.provenance,
@@ -222,6 +258,8 @@ def bundle_files(bundle: Bundle) -> Files:
             _StoredDataFile(name=name, sha256=hashlib.sha256(data).hexdigest())
             for name, data in bundle.data.items()
         ),
+        probes=probes,
+        why_unprobed=bundle.why_unprobed,
         sets=sets,
     )
     return files | {MANIFEST: (manifest.model_dump_json(indent=1) + "\n").encode()}
@@ -247,6 +285,9 @@ def load_bundle(folder: Path) -> Bundle:
         folder = folder.parent
     manifest = _read_manifest(folder)
     specs = {name: file.spec for name, file in manifest.tensor_files()}
+    if manifest.probes is not None and (folder / PROBES / MANIFEST).is_file():
+        probed = _read_manifest(folder / PROBES)
+        specs |= {f"{PROBES}/{name}": file.spec for name, file in probed.tensor_files()}
 
     def read(name: str) -> bytes:
         path = folder / name
@@ -314,6 +355,14 @@ def _with_data(manifest: _BundleManifest, read: Callable[[str], bytes], folder: 
         )
         for number, input_set in enumerate(manifest.sets)
     )
+    probes = None
+    if (stored := manifest.probes) is not None:
+        name = f"{PROBES}/{MANIFEST}"
+        inner = _parse_manifest(checked(name, stored.sha256), folder / name)
+        if problem := _misfit(manifest, stored, inner):
+            raise UsageError(f"{folder / name} does not fit its bundle: {problem}. {_REMEDY}")
+        probed = _with_data(inner, lambda name: read(f"{PROBES}/{name}"), folder / PROBES)
+        probes = Probes(probed, stored.layers, stored.basis)
     return Bundle(
         checked(PROGRAM, manifest.program_sha256),
         sets,
@@ -326,7 +375,29 @@ def _with_data(manifest: _BundleManifest, read: Callable[[str], bytes], folder: 
         data={
             file.name: checked(path, file.sha256) for path, file in manifest.data_files().items()
         },
+        probes=probes,
+        why_unprobed=manifest.why_unprobed,
     )
+
+
+def _misfit(shipped: _BundleManifest, probes: _StoredProbes, probed: _BundleManifest) -> str | None:
+    """Say how a probed program's manifest contradicts the shipped program's, if it does."""
+    outputs = range(len(probed.rules))
+    if probed.probes is not None or probed.method_rules or shipped.method_rules:
+        return "only a program of one method has probes"
+    if len(outputs) < len(shipped.rules) or len(probed.sets) != len(shipped.sets):
+        return "it lacks outputs or input sets"
+    if sorted(layer.output for layer in probes.layers) != list(outputs):
+        return "each output needs one layer"
+    if any(source not in outputs for layer in probes.layers for source in layer.sources):
+        return "a layer reads one that does not exist"
+    if [len(digests) for digests in probes.basis] != [len(outputs)] * len(probed.sets):
+        return "each activation needs one digest"
+    for own in probed.sets:
+        activations = own.references.get(Reference.ACTIVATIONS, ())
+        if [file.spec for file in activations] != [file.spec for file in own.expected]:
+            return "its activations are not like its expected outputs"
+    return None
 
 
 def save_outputs(output_sets: tuple[Values, ...], folder: Path) -> None:

@@ -12,9 +12,10 @@ from harness.judging.bundle import Bundle, InputSet, OutputRule, Reference
 from harness.judging.compare import Comparison, Figures, QParams, Sample, compare, widened
 from harness.judging.error_map import ErrorMap, map_errors
 from harness.judging.error_size import error_size
+from harness.judging.layers import LayerCheck, LayerFindings, describe_noise, judge_layers
 from harness.judging.repeats import has_few_values
-from harness.judging.rules import EXACT, Bounded, Rule
-from harness.judging.tracking import track
+from harness.judging.rules import EXACT, QUANTIZED, Bounded, Rule
+from harness.judging.tracking import is_beyond_noise, track
 
 
 class ProblemKind(Enum):
@@ -53,6 +54,9 @@ class Judgement:
     errors: dict[str, list[Figures]] = field(default_factory=dict)
     error_map: ErrorMap | None = None
     broken: BrokenComparison | None = None
+    # Those that were judged, in the order of the graph, and the module of the first that is wrong.
+    layers: Sequence[LayerCheck] = ()
+    first_departure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class _Calls:
         return [self.bundle.sets[number] for number in self.numbers]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Check:
     """One output of one link, compared with a reference."""
 
@@ -80,10 +84,16 @@ class _Check:
     rule: Rule
     comparison: Comparison
     samples: Sequence[Sample]
+    # The name of the layer, where the output is one of the probed program's.
+    layer: str | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.link} vs {self.against}"
+        return f"{self.link} vs {self.against}{', by layer' if self.layer else ''}"
+
+    @property
+    def output_rule(self) -> OutputRule:
+        return self.calls.rules[self.output]
 
 
 def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEVICE) -> Judgement:
@@ -91,7 +101,8 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
 
     A model takes up to four forms, called links: the float model, the quantized graph, the TOSA
     graph and the device's program. Each is compared with those before it, and the first
-    comparison that fails shows which tool is at fault.
+    comparison that fails shows which tool is at fault. For a deep network, the comparisons of
+    its layers take the place of those of its outputs, if the bundle's probes speak for it.
 
     Args:
         bundle: Holds the references, and the rule for each output.
@@ -109,42 +120,155 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
     checks = [check for calls in by_method for check in _reference_checks(calls)]
     for calls in by_method:
         checks += _device_checks(calls, source, [output_sets[number] for number in calls.numbers])
+    has_tosa = bundle.tosa_rule is not None
+    probed_link = Link.TOSA_GRAPH if has_tosa else source
+    layers = judge_layers(
+        bundle, [own.expected for own in bundle.sets] if has_tosa else output_sets
+    )
+    missed = [check for check in checks if check.comparison.problem]
+    failed = [check for check in missed if _is_fault(check, layers)]
     errors: dict[str, list[Figures]] = {}
     for check in checks:
         figures = check.comparison.figures
-        if check.comparison.problem and _is_next(check, bundle):
+        if check in failed and _is_next(check, bundle):
             figures = figures | error_size(check.samples, _step(check))
         errors.setdefault(check.name, []).append(figures)
+    if layers.accuses and not any(check.link is probed_link for check in failed):
+        failed.append(check := _layer_check(by_method[0], probed_link, layers))
+        errors[check.name] = [check.comparison.figures | error_size(check.samples, _step(check))]
 
-    if failed := [check for check in checks if check.comparison.problem]:
-        accusing = [check for check in failed if not check.comparison.inconclusive]
-        failed = accusing or failed
-        first, wrong_call = _earliest(failed)
-        broken = _describe(first, failed)
-        # If eager PyTorch misses the bound, the case cannot say anything about a device.
-        verdict = Verdict.INVALID_CASE if first.against == "float64" else Verdict.MISMATCH
-        lines = [
-            f"The {first.link} departs from the {first.against} (rule '{first.rule.name}').",
-            broken.description,
-            *([] if wrong_call is None else [f"First wrong call: {bundle.label(wrong_call)}"]),
-            f"First broken link: {first.link}",
-            # So that an expectation of one link's fault need not hide a later one's.
-            *(f"Broken too: {link}" for link in broken.later_links),
-        ]
-        if not accusing:
-            verdict = Verdict.INCONCLUSIVE
-            lines = [*lines[:2], "Quantization could explain that, so the device is not accused."]
-        spread = first.comparison.spread
-        error_map = None if spread is None else map_errors(spread, first.output)
-        link = first.link if accusing else None
-        return Judgement(verdict, "\n".join(lines), link, errors, error_map, broken)
-    if all(map(_zeros_would_pass, by_method)):
+    if failed:
+        judgement = _failure(failed, errors)
+    elif unexplained := [own for own in missed if not layers.clears or _is_beyond_noise(own)]:
+        judgement = _inconclusive(unexplained[0], layers, errors)
+    elif all(map(_zeros_would_pass, by_method)):
         message = (
             "Outputs of all zeros would pass, so this case proves nothing. "
             "Choose inputs or weights that give other values"
         )
-        return Judgement(Verdict.INVALID_CASE, message, None, errors)
-    return Judgement(Verdict.PASS, _summary(bundle), None, errors)
+        judgement = Judgement(Verdict.INVALID_CASE, message, None, errors)
+    else:
+        judgement = Judgement(Verdict.PASS, _summary(bundle, layers, bool(missed)), None, errors)
+    # Probes that do not speak for the shipped program still show where to look for its fault.
+    departure = layers.departure if any(own.link is probed_link for own in failed) else None
+    notes = _layer_notes(bundle, layers, failed, departure) + _noise_notes(bundle, checks)
+    return replace(
+        judgement,
+        message="\n".join([judgement.message, *notes]),
+        layers=layers.checks if layers.same_outputs or departure else (),
+        first_departure=departure.layer.module if departure else None,
+    )
+
+
+def _is_fault(check: _Check, layers: LayerFindings) -> bool:
+    """Say whether a missed rule shows a fault, as a deep network's need not."""
+    if check.comparison.inconclusive:
+        return False
+    is_end_to_end = check.against == _graph_link(check.calls)
+    # A comparison has no figures if shapes, NaNs or the steps themselves are wrong.
+    if not (is_end_to_end and check.output_rule.by_layer and check.comparison.figures):
+        return True
+    return layers.accuses or (not layers.clears and _is_beyond_noise(check))
+
+
+def _is_beyond_noise(check: _Check) -> bool:
+    calls, grid, noise = check.calls, check.output_rule.grid, []
+    if _graph_link(calls) is Link.QUANTIZED_GRAPH:
+        floats = [given.references[Reference.FLOAT_MODEL] for given in calls.sets]
+        noise = _samples(calls, check.output, _graph_outputs(calls), floats)
+    outputs, noise = (
+        [
+            replace(own, actual=_real(own.actual, grid), reference=_real(own.reference, grid))
+            for own in samples
+        ]
+        for samples in (check.samples, noise)
+    )
+    is_paired = all(own.actual.spec.shape == own.reference.spec.shape for own in noise)
+    return is_beyond_noise(outputs, noise if is_paired else [])
+
+
+def _real(value: Value, grid: QParams | None) -> Value:
+    """Return the floats that a quantized output's integers stand for, or else `value` itself."""
+    if grid is None or is_inexact(value.spec.dtype):
+        return value
+    return Value.of(np.asarray((widened(value) - grid.zero_point) * grid.scale))
+
+
+def _layer_check(calls: _Calls, link: Link, layers: LayerFindings) -> _Check:
+    """Return the first wrong layer's comparison, in the form of an output's."""
+    own, probes = layers.departure, calls.bundle.probes
+    assert own is not None and probes is not None
+    calls, against = replace(calls, rules=probes.bundle.rules), _graph_link(calls)
+    return _Check(
+        calls, link, against, own.layer.output, own.rule, own.comparison, own.samples, own.name
+    )
+
+
+def _failure(failed: Sequence[_Check], errors: dict[str, list[Figures]]) -> Judgement:
+    first, wrong_call = _earliest(failed)
+    broken, bundle = _describe(first, failed), first.calls.bundle
+    # If eager PyTorch misses the bound, the case cannot say anything about a device.
+    verdict = Verdict.INVALID_CASE if first.against == "float64" else Verdict.MISMATCH
+    lines = [
+        _headline(first),
+        broken.description,
+        *([] if wrong_call is None else [f"First wrong call: {bundle.label(wrong_call)}"]),
+        f"First broken link: {first.link}",
+        # So that an expectation of one link's fault need not hide a later one's.
+        *(f"Broken too: {link}" for link in broken.later_links),
+    ]
+    spread = None if first.layer else first.comparison.spread
+    error_map = None if spread is None else map_errors(spread, first.output)
+    return Judgement(verdict, "\n".join(lines), first.link, errors, error_map, broken)
+
+
+def _inconclusive(
+    missed: _Check, layers: LayerFindings, errors: dict[str, list[Figures]]
+) -> Judgement:
+    doubt = "Quantization could explain that, so the device is not accused."
+    if layers.clears:
+        doubt = "That is far beyond the quantization noise, yet no layer can be accused."
+    judgement = _failure([missed], errors)
+    assert judgement.broken is not None
+    message = f"{_headline(missed)}\n{judgement.broken.description}\n{doubt}"
+    return replace(judgement, verdict=Verdict.INCONCLUSIVE, message=message, link=None)
+
+
+def _headline(check: _Check) -> str:
+    return f"The {check.link} departs from the {check.against} (rule '{check.rule.name}')."
+
+
+def _layer_notes(
+    bundle: Bundle, layers: LayerFindings, failed: Sequence[_Check], departure: LayerCheck | None
+) -> list[str]:
+    notes = []
+    if departure is not None:
+        notes.append(f"First departure: {departure.name}")
+        if not any(check.layer for check in failed[:1]):
+            notes[-1] += (
+                f", under the rule '{departure.rule.name}'. In {departure.comparison.problem}"
+            )
+    elif layers.clears and failed:
+        graph = "" if bundle.tosa_rule is None else " of the TOSA graph"
+        notes.append(f"Each of the {len(layers.checks)} layers{graph} meets its own rule.")
+    is_wanted = bundle.probes or bundle.why_unprobed or any(x.by_layer for x in bundle.all_rules)
+    if is_wanted and layers.obstacle and not layers.accuses:
+        notes.append(f"The layers do not decide, since {layers.obstacle}.")
+        if layers.departure and departure is None:
+            notes.append(f"In the probed program, {layers.departure.name} misses its rule.")
+    return notes
+
+
+def _noise_notes(bundle: Bundle, checks: Sequence[_Check]) -> list[str]:
+    """Name the worst layer of a model that is noisier than a single operator may be."""
+    is_noisy = any(
+        figure > QUANTIZED.max_quantization_noise
+        for check in checks
+        for name, figure in check.comparison.figures.items()
+        if name in ("noise", "part_noise")
+    )
+    worst = describe_noise(bundle.probes.layers) if is_noisy and bundle.probes else None
+    return [f"{worst}."] if worst else []
 
 
 def _calls_by_method(bundle: Bundle) -> list[_Calls]:
@@ -169,16 +293,22 @@ def _earliest(failed: Sequence[_Check]) -> tuple[_Check, int | None]:
     """
     first = min(failed, key=lambda check: list(Link).index(check.link))
     bundle = first.calls.bundle
-    if first.against == Link.FLOAT_MODEL and first.link is Link.QUANTIZED_GRAPH:
+    if not any(input_set.continues for input_set in bundle.sets) or first.layer:
         return first, None
-    if not any(input_set.continues for input_set in bundle.sets):
-        return first, None
+    # The check of the noise holds only the samples that are in range.
+    numbers = {bundle.label(number): number for number in range(len(bundle.sets))}
+
+    def fails_alone(check: _Check, sample: Sample) -> bool:
+        if check.against == Link.FLOAT_MODEL and check.link is Link.QUANTIZED_GRAPH:
+            return track(check.rule, [sample]).problem is not None
+        return compare(check.rule, check.output_rule.grid, [sample]).problem is not None
+
     wrong = (
-        (check, number)
+        (check, numbers[sample.label])
         for check in failed
         if check.name == first.name
-        for number, sample in zip(check.calls.numbers, check.samples, strict=True)
-        if compare(check.rule, check.calls.rules[check.output].grid, [sample]).problem
+        for sample in check.samples
+        if fails_alone(check, sample)
     )
     return min(wrong, key=lambda found: found[1], default=(first, None))
 
@@ -194,7 +324,8 @@ def _describe(first: _Check, failed: Sequence[_Check]) -> BrokenComparison:
     later = dict.fromkeys(
         check.link for check in failed if check.link is not first.link and _is_next(check, bundle)
     )
-    description = f"Output {first.output}, {comparison.problem}"
+    subject = f"Layer {first.layer}" if first.layer else f"Output {first.output}"
+    description = f"{subject}, {comparison.problem}"
     return BrokenComparison(kind, description, number, first.name, tuple(later))
 
 
@@ -288,7 +419,11 @@ def _against_float_model(calls: _Calls, output: int, rule: Rule) -> _Check:
     ]
     samples = [sample for sample, given in zip(every, calls.sets, strict=True) if given.in_range]
     # Inputs that were not calibrated on may rightly be clipped, so they only give the figure.
-    comparison = track(rule, samples) if samples else Comparison(None, track(rule, every).figures)
+    stored = [given.references for given in calls.sets if given.in_range]
+    parts = [own[Reference.PARTS][output] for own in stored if Reference.PARTS in own]
+    comparison = (
+        track(rule, samples, parts) if samples else Comparison(None, track(rule, every).figures)
+    )
     return _Check(calls, Link.QUANTIZED_GRAPH, Link.FLOAT_MODEL, output, rule, comparison, samples)
 
 
@@ -319,7 +454,8 @@ def _zeros_would_pass(calls: _Calls) -> bool:
     grids = [rule.grid for rule in calls.rules]
     integers = (not is_inexact(value.spec.dtype) for value in calls.sets[0].expected)
     differ = any(grid and is_integer for grid, is_integer in zip(grids, integers, strict=False))
-    for own in [[None] * len(grids), *[grids] * differ]:
+    plain: list[QParams | None] = [None] * len(grids)
+    for own in [plain, grids] if differ else [plain]:
         zeros = [tuple(map(_zeros, given.expected, own)) for given in calls.sets]
         if not any(check.comparison.problem for check in _against_graph(calls, Link.DEVICE, zeros)):
             return True
@@ -334,11 +470,15 @@ def _zeros(like: Value, grid: QParams | None) -> Value:
     )
 
 
-def _summary(bundle: Bundle) -> str:
+def _summary(bundle: Bundle, layers: LayerFindings, is_by_layer_alone: bool) -> str:
     elements = sum(value.array.size for given in bundle.sets for value in given.expected)
     names = ", ".join(f"'{name}'" for name in dict.fromkeys(rule.name for rule in bundle.all_rules))
     unit = "calls" if any(given.continues for given in bundle.sets) else "input sets"
     summary = f"{elements} elements of {len(bundle.sets)} {unit} met the rule {names}"
-    if bundle.tosa_rule is None:
-        return summary
-    return f"{summary}, and the rule '{bundle.tosa_rule}' against the TOSA reference model"
+    by_layer = f"Each of {len(layers.checks)} layers met its rule, on the inputs that it was given"
+    if is_by_layer_alone:
+        summary = f"{by_layer}, in {len(bundle.sets)} {unit}"
+    if bundle.tosa_rule is not None:
+        joint = ". The outputs met" if is_by_layer_alone else ", and"
+        summary += f"{joint} the rule '{bundle.tosa_rule}' against the TOSA reference model"
+    return f"{summary}. {by_layer}" if layers.clears and not is_by_layer_alone else summary

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.core.errors import UsageError
 from harness.core.operator_patterns import matches
-from harness.judging.rules import rule_named
+from harness.judging.rules import rule_to_choose
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,14 @@ class Requirements:
     any_on_cpu: bool = False
     # Features that a target may lack.
     needs: tuple[str, ...] = ()
+    # Whether to judge layer by layer. None does so where the graph's depth calls for it.
+    layers: bool | None = None
 
     def __post_init__(self) -> None:
         if self.rule is not None:
-            rule_named(self.rule)
+            rule_to_choose(self.rule)
+        if not isinstance(self.layers, bool | None):
+            raise UsageError(f"layers must be True, False or None, not {self.layers!r}")
 
     def delegation_problem(self, delegates: int, left_on_cpu: Sequence[str]) -> str | None:
         """Say how a program's delegate calls and CPU operators fall short, or return None."""

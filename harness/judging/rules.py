@@ -113,6 +113,7 @@ QUANTIZED_DEEP = QuantizedRule(
     max_gain_error=0.01,
     max_quantization_noise=0.35,
 )
+# No case can name it. Bundles that were stored under it are still judged by it.
 QUANTIZED_SWAYING = replace(
     QUANTIZED_DEEP,
     name="quantized_swaying",
@@ -166,10 +167,12 @@ TOLERANCES = {
     "complex64": (1.3e-6, 1e-5),
     "complex128": (1e-7, 1e-7),
 }
-# A deep graph's sway is measured in this many runs, with each value moved by up to this much before
-# it is rounded. That changes one rounding in 2,000, where the rule `quantized` allows one in 50.
+# Without its layers, a deep network's outputs accuse a device only if they are this many times as
+# far from the quantized graph's as those are from the float model's. Two independent roundings of
+# one network are 1.4 times as far apart.
+TIMES_THE_NOISE = 2.0
+# A bundle under quantized_swaying holds this many runs, in which PyTorch's roundings were nudged.
 NUDGED_RUNS = 12
-NUDGE_IN_STEPS = 0.001
 # Under quantized_swaying: the largest error and the share that differs, over the worst run's.
 SWAY_HEADROOM = 1.5
 # The mean and the gain error, in standard deviations of the runs'.
@@ -186,4 +189,17 @@ def rule_named(name: str) -> Rule:
     """Return the rule called `name`. Raises UsageError if there is none."""
     if name not in RULES:
         raise UsageError(f"There is no rule '{name}'. {choices(name, RULES)}")
+    return RULES[name]
+
+
+def rule_to_choose(name: str) -> Rule:
+    """Return the rule that a case or a command names. Raises UsageError if it may not name it."""
+    if name == QUANTIZED_SWAYING.name:
+        raise UsageError(
+            f"The rule '{name}' can no longer be chosen. Name no rule, and a deep network is "
+            "judged layer by layer"
+        )
+    if name not in RULES:
+        offered = [own for own in RULES if own != QUANTIZED_SWAYING.name]
+        raise UsageError(f"There is no rule '{name}'. {choices(name, offered)}")
     return RULES[name]

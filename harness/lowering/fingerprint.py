@@ -1,5 +1,6 @@
 """Digests of what a program is made from: graphs, tensors and plain arguments."""
 
+import dataclasses
 import hashlib
 import re
 from collections.abc import Iterator
@@ -9,12 +10,13 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from harness.graphs.fx import calls, operator_name
-from harness.graphs.model import Example
 
 # The toolchain's own operators. What any other does is in code that no digest covers.
 _NAMESPACES = {"aten", "prims", "quantized_decomposed", "higher_order", "operator", "torch", "math"}
 # It only points at the source, so a moved line need not change the digest.
 _IGNORED_META = {"stack_trace", "from_node", "seq_nr"}
+# The packages whose dataclasses hold nothing but their fields.
+_OUR_RECORDS = ("harness.core.", "harness.graphs.", "harness.references.", "harness.lowering.")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -39,8 +41,12 @@ def _parts(value: object, storages: dict[int, int]) -> Iterator[str | bytes]:
         yield f"{type(value).__name__} {len(value)}"
         for part in value.items() if isinstance(value, dict) else value:
             yield from _parts(part, storages)
-    elif isinstance(value, Example):
-        yield from _parts(vars(value), storages)
+    elif isinstance(value, bytes):
+        yield from ("bytes", value)
+    elif dataclasses.is_dataclass(value) and type(value).__module__.startswith(_OUR_RECORDS):
+        yield type(value).__name__
+        own = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
+        yield from _parts(own, storages)
     elif isinstance(value, torch.Tensor):
         yield from _tensor_parts(value, storages)
     elif isinstance(value, ExportedProgram):

@@ -6,16 +6,17 @@ from typing import Any
 
 import torch
 
-from harness.core.verdicts import Stage
+from harness.core.verdicts import Failure, Stage
 from harness.graphs import fx
 from harness.graphs.model import Example
 from harness.interfaces.backend import TosaGraphs
+from harness.judging.bundle import FORWARD, InputSet
 from harness.lowering.blame import blaming
 from harness.lowering.fingerprint import digest
 from harness.lowering.stages import Step
 from harness.lowering.state import LoweringState
 from harness.references.expected import ExpectedOutputs, expected_outputs
-from harness.references.program_interface import IntegerForms, method_interfaces
+from harness.references.program_interface import MethodInterface
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,7 @@ class DigestModel(Step[str | None]):
     given: GivenCalls | None = None
 
     def _run(self, state: LoweringState) -> str | None:
-        scenarios = state.scenarios
-        examples = scenarios.examples if self.given is None else self.given.examples(state)
+        scenarios, examples = state.scenarios, examples_of(state, self.given)
         with torch.random.fork_rng(devices=[]):
             behaviour = list(zip(examples, scenarios.eager_outputs(examples), strict=True))
         exports = {name: method.float_export for name, method in state.methods.items()}
@@ -114,20 +114,63 @@ class ComputeReferences(Step[tuple[ExpectedOutputs, TosaGraphs | None]]):
     given: GivenCalls | None = None
 
     def _run(self, state: LoweringState) -> tuple[ExpectedOutputs, TosaGraphs | None]:
-        references, integers = state.references(), {}
-        for name, method in state.methods.items():
-            references[name].follow_partition(state.program.exported_program(name).graph_module)
-            integers[name] = IntegerForms()
-            for io_pass in method.io_passes:
-                integers[name].inputs.update(io_pass.forms.inputs)
-                integers[name].outputs.update(io_pass.forms.outputs)
-        examples, notes = state.scenarios.examples, state.scenarios.notes
-        if self.given is not None:
-            examples, notes = self.given.examples(state), []
-        interfaces = method_interfaces(state.program.executorch_program, integers)
-        has_state = bool(state.state_buffers)
+        references, notes = state.partitioned_references(), state.scenarios.notes
+        examples, has_state = examples_of(state, self.given), bool(state.state_buffers)
         expected = expected_outputs(
-            references, examples, interfaces, state.seed, state.rule, has_state=has_state
+            references, examples, state.interfaces(), state.rule, has_state=has_state
         )
-        expected = replace(expected, notes=(*expected.notes, *notes))
+        expected = replace(
+            expected,
+            notes=tuple(notes) if self.given is None else (),
+            why_unprobed=_why_unprobed(state),
+            has_layers=fx.count_work(state.forward.float_export.graph_module) > 1,
+        )
         return expected, state.backend.tosa_graphs(state.blobs)
+
+
+@dataclass(frozen=True)
+class ComputeOutputs(Step[tuple[tuple[InputSet, ...], MethodInterface, int]]):
+    """Runs the float model and the quantized graph on samples of a data set, each call afresh.
+
+    The answer holds an input set for each, the program's interface, and the number of changed
+    inputs that come before the module's own outputs.
+    """
+
+    stage = Stage.REFERENCE
+    samples: tuple[Example, ...]
+
+    def _run(self, state: LoweringState) -> tuple[tuple[InputSet, ...], MethodInterface, int]:
+        references = state.partitioned_references()[FORWARD]
+        interface, sets = state.interfaces()[FORWARD], []
+        for sample in self.samples:
+            try:
+                with blaming(Stage.EAGER):
+                    state.scenarios.require_fit(sample)
+                    sets.append(interface.adapt(references.outputs_only(sample)))
+            except Failure as failure:
+                failure.message = f"The dataset's {sample.label} is invalid. {failure.message}"
+                raise
+        return tuple(sets), interface, len(references.changed_inputs)
+
+
+@dataclass(frozen=True)
+class HasQuantizer(Step[bool]):
+    """Says whether the target has a quantizer of its own."""
+
+    stage = Stage.QUANTIZE
+
+    def _run(self, state: LoweringState) -> bool:
+        return state.backend.quantizer(None) is not None
+
+
+def examples_of(state: LoweringState, given: GivenCalls | None) -> list[Example]:
+    """Return the `given` calls, or else the case's own. Raises Failure if one is invalid."""
+    return state.scenarios.examples if given is None else given.examples(state)
+
+
+def _why_unprobed(state: LoweringState) -> str | None:
+    if state.state_buffers or len(state.methods) > 1:
+        return "only a module with one method and no state can be probed"
+    if state.references()[FORWARD].changed_inputs:
+        return "a module that changes its inputs cannot be probed"
+    return None

@@ -79,6 +79,31 @@ class Session:
         """Run a query, and return what `derive` makes of its answer. That is what is cached."""
         return self._cached(step, lambda: derive(self._lower(step, is_stage=False)))
 
+    def query_afresh(self, step: Step[Answer]) -> Answer:
+        """Run a query whose answer is not to be cached."""
+        self._follow_toolchain()
+        return self._lower(step, is_stage=False)
+
+    def query_model(self, step: Step[Answer], *, cached: bool = False) -> Answer:
+        """Run a query that needs no stage from `export` on, so that no child repeats those."""
+
+        def compute() -> Answer:
+            self._preload()
+            if steps_key([step]) is None:
+                # The user's objects need a new child in any case, and it finds them unused.
+                self._process.close()
+            needed = len(self.history) - len(self.stages_from_export)
+            done = self.history[: max(self._process.stages_run, needed)]
+            return self._process.run(done, step, is_stage=False)
+
+        return self._cached(step, compute) if cached else compute()
+
+    @property
+    def stages_from_export(self) -> tuple[Step[Any], ...]:
+        """The stages that have made a program of the module, once it was quantized."""
+        before = (Stage.EAGER, Stage.QUANTIZE)
+        return tuple(step for step in self.history if step.stage not in before)
+
     def artifact(self, stage: Stage) -> Any:
         """Return what `stage` made. It is made again here, since graphs cannot leave the child."""
         self._preload()

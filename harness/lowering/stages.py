@@ -9,7 +9,7 @@ import copy
 import dataclasses
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -19,8 +19,10 @@ from harness.core.errors import UsageError
 from harness.core.toolchain_files import is_released_wheel
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs import fx
+from harness.graphs.layers import without_observers
 from harness.graphs.model import Example, method_module
 from harness.graphs.tensors import to_values
+from harness.interfaces.backend import Backend
 from harness.judging.bundle import FORWARD
 from harness.lowering.backend_config import backend_config, data_files
 from harness.lowering.blame import blaming, stage_failure
@@ -104,7 +106,7 @@ class Quantize(Step[QuantizeOutcome]):
 
     stage = Stage.QUANTIZE
     quantizer: Any = None
-    calibration: Sequence[Example] | None = None
+    calibration: Iterable[Example] | None = None
     per_channel: bool | None = None
 
     def _run(self, state: LoweringState) -> QuantizeOutcome:
@@ -126,7 +128,7 @@ class Quantize(Step[QuantizeOutcome]):
         calibrate(prepared, self.calibration, state)
         operators = []
         for name, method in state.methods.items():
-            fold = backend.folds_weights
+            method.float_graph, fold = without_observers(prepared[name]), backend.folds_weights
             method.quantized = quantize_pt2e.convert_pt2e(prepared[name], fold_quantize=fold)
             operators += fx.operators(method.quantized)
         if has_floats and not any("quantize" in name for name in operators):
@@ -249,14 +251,18 @@ class Partition(Step[PartitionOutcome]):
     partitioner: Any = None
     legacy: bool = False
 
+    def partitioners(self, backend: Backend) -> list[Any]:
+        """Return the partitioners that were given, or else the back end's own."""
+        chosen = backend.partitioner() if self.partitioner is None else self.partitioner
+        return [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
+
     def _run(self, state: LoweringState) -> PartitionOutcome:
         backend = state.backend
         if self.partitioner is None and (absent := backend.missing_compiler()):
             with blaming(Stage.TO_EDGE):
                 state.edge = state.lower([])
             return PartitionOutcome(missing_compiler=absent)
-        chosen = backend.partitioner() if self.partitioner is None else self.partitioner
-        partitioners = [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
+        partitioners = self.partitioners(backend)
         lower = _lower_by_to_backend if self.legacy else LoweringState.lower
         try:
             with backend.partitioning():

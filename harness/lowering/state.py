@@ -10,11 +10,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from harness.graphs.layers import LayeredGraph, quantized_ends
 from harness.graphs.model import Arguments, ModelUnderTest, split_arguments
 from harness.graphs.tensors import cloned
 from harness.interfaces.backend import Backend
+from harness.judging.bundle import FORWARD
 from harness.judging.rules import rule_named
-from harness.references.references import References, copy_module
+from harness.references.layer_references import layer_ends
+from harness.references.program_interface import IntegerForms, MethodInterface, method_interfaces
+from harness.references.references import References, copy_module, functional, works_in_place
 from harness.references.scenarios import Scenarios
 
 
@@ -29,6 +33,8 @@ class MethodState:
     # Set by RunEager.
     float_export: ExportedProgram = field(init=False)
     quantized: GraphModule | None = None
+    # The float model, with the nodes that the quantized graph has under the same names.
+    float_graph: GraphModule | None = None
     # Set by Export.
     exported: ExportedProgram = field(init=False)
     references: References | None = None
@@ -129,3 +135,39 @@ class LoweringState:
         for method in self.methods.values():
             method.references = method.references or self.read_references(method, method.export())
         return {name: own.references for name, own in self.methods.items() if own.references}
+
+    def partitioned_references(self) -> dict[str, References]:
+        """Return each method's references, with dynamic scales as the finished program has them."""
+        references = self.references()
+        for name, own in references.items():
+            own.follow_partition(self.program.exported_program(name).graph_module)
+        return references
+
+    def interfaces(self) -> dict[str, MethodInterface]:
+        """Return how each method of the finished program takes and returns its tensors."""
+        integers = {name: IntegerForms() for name in self.methods}
+        for name, method in self.methods.items():
+            for io_pass in method.io_passes:
+                integers[name].inputs.update(io_pass.forms.inputs)
+                integers[name].outputs.update(io_pass.forms.outputs)
+        return method_interfaces(self.program.executorch_program, integers)
+
+    @functools.cached_property
+    def layered_graph(self) -> LayeredGraph:
+        """The graph of `forward` as it goes into `export`, divided into layers."""
+        graph = self.forward.quantized
+        # A quantized probe is a value of its own. A float one could be changed in place later.
+        if graph is None or (works_in_place(graph) and not quantized_ends(graph.graph)):
+            graph = functional(self.forward.export()).module(check_guards=False)
+            self.forward.float_graph = None
+        return LayeredGraph(graph, layer_ends(graph.graph))
+
+    def with_graph(self, graph: GraphModule) -> "LoweringState":
+        """Return a new state in which `graph` is about to be exported in place of `forward`."""
+        state = LoweringState(
+            self._load_backend, self.make_model, self.seed, self.rule, self.allows_shortcut
+        )
+        own = self.forward
+        method = MethodState(own.float_module, own.arguments, own.dynamic_shapes, quantized=graph)
+        state.model, state.methods = self.model, {FORWARD: method}
+        return state

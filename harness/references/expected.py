@@ -1,15 +1,11 @@
 """Puts together what a program should return for each call, and the rules for it."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import torch
-
 from harness.graphs.model import Example
-from harness.judging.bundle import FORWARD, InputSet, OutputRule
-from harness.judging.rules import QUANTIZED_SWAYING, rule_named
-from harness.references import swaying
+from harness.judging.bundle import InputSet, OutputRule
+from harness.judging.rules import rule_named
 from harness.references.program_interface import MethodInterface
 from harness.references.references import References, ReferenceState
 from harness.references.rule_choice import StateHistories, joined_states, require_named_rule
@@ -21,14 +17,17 @@ class ExpectedOutputs:
 
     sets: tuple[InputSet, ...]
     rules: Mapping[str, tuple[OutputRule, ...]]
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    # Why the layers cannot be probed, if they cannot.
+    why_unprobed: str | None = None
+    # Whether the module has several operators, so that a mismatch is worth tracing to one.
+    has_layers: bool = False
 
 
 def expected_outputs(
     references: Mapping[str, References],
     examples: Sequence[Example],
     interfaces: Mapping[str, MethodInterface],
-    seed: int,
     rule: str | None,
     *,
     has_state: bool,
@@ -39,7 +38,6 @@ def expected_outputs(
         references: The float model and the quantized graph of each method.
         examples: The calls, in order.
         interfaces: How the program's methods take and return tensors.
-        seed: For the nudged runs that measure how far a deep network's outputs sway.
         rule: The rule that the case names, if it names one.
         has_state: Whether any method changes a buffer.
 
@@ -53,19 +51,10 @@ def expected_outputs(
     named = None if rule is None else rule_named(rule)
     require_named_rule(named, (output for own in references.values() for output in own.rules))
     sets = tuple(_input_sets(called, examples, has_state))
-    notes: Sequence[str] = ()
-    if not has_state and rules.keys() == {FORWARD}:
-        generator = torch.Generator().manual_seed(seed)
-        nudged = functools.partial(called[FORWARD].nudged, examples, generator)
-        if rule == QUANTIZED_SWAYING.name:
-            sets, rules[FORWARD], notes = swaying.allow_for_sway(sets, rules[FORWARD], nudged)
-        else:
-            notes = swaying.hints(sets, rules[FORWARD], nudged)
     own = {method: interfaces.get(method, MethodInterface()) for method in called}
     return ExpectedOutputs(
         tuple(own[input_set.method].adapt(input_set) for input_set in sets),
         {method: own[method].adapt_rules(rules[method]) for method in called},
-        tuple(notes),
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from harness.core.values import Value, Values
-from harness.graphs.tensors import dtype_name
+from harness.graphs.tensors import dtype_name, from_value
 from harness.judging.bundle import InputSet, OutputRule
 from harness.judging.compare import QParams
 
@@ -30,6 +30,10 @@ class IntegerForm:
         floats = value.array.astype(np.float32)
         steps = np.rint(floats * np.float32(1.0 / self.scale)) + self.zero_point
         return Value.of(np.asarray(steps.clip(self.lowest, self.highest), dtype_name(self.dtype)))
+
+    def floats(self, integers: torch.Tensor) -> torch.Tensor:
+        """Return the floats that `integers` stand for."""
+        return (integers.float() - self.zero_point) * self.scale
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,14 @@ class MethodInterface:
             inputs=_adapted(input_set.inputs, self.integers.inputs, self.input_orders),
             expected=_adapted(input_set.expected, self.integers.outputs, self.output_orders),
         )
+
+    def as_module(self, outputs: Values) -> list[Any]:
+        """Return the program's `outputs` as the module would: as tensors, and in float."""
+        forms = self.integers.outputs
+        return [
+            forms[number].floats(output) if number in forms else output
+            for number, output in enumerate(map(from_value, outputs))
+        ]
 
     def adapt_rules(self, rules: Sequence[OutputRule]) -> tuple[OutputRule, ...]:
         """Return `rules`, with the scale that the program states for each integer output."""

@@ -2,15 +2,15 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from harness.core.values import NO_DATA, Value, Values
+from harness.core.values import NO_DATA, Value
 from harness.graphs.fx import calls
 from harness.graphs.model import Arguments, Example, split_arguments
 from harness.graphs.tensors import cloned, leaves, to_value, to_values
@@ -18,7 +18,7 @@ from harness.judging.bundle import InputSet, OutputRule, Reference
 from harness.judging.rules import Bounded, Rule, rule_named
 from harness.references import dynamic_quantization
 from harness.references.float_bounds import FloatBounds
-from harness.references.nudging import Nudging
+from harness.references.output_parts import OutputParts
 from harness.references.rule_choice import StateHistories, choose_rules, follow_state
 from harness.references.traced import Traced
 
@@ -90,12 +90,13 @@ def changed_buffers(exported: ExportedProgram) -> list[str]:
     """Return the names of the buffers that a call of `exported` changes."""
     if not exported.graph_signature.buffers:
         return []
-    return list(_functional(exported).graph_signature.buffers_to_mutate.values())
+    return list(functional(exported).graph_signature.buffers_to_mutate.values())
 
 
-def works_in_place(exported: ExportedProgram) -> bool:
+def works_in_place(exported: ExportedProgram | GraphModule) -> bool:
     """Return whether any operator of `exported` changes one of its operands."""
-    schemas = (getattr(node.target, "_schema", None) for node in calls(exported.graph_module))
+    module = exported if isinstance(exported, GraphModule) else exported.graph_module
+    schemas = (getattr(node.target, "_schema", None) for node in calls(module))
     return any(getattr(schema, "is_mutable", False) for schema in schemas)
 
 
@@ -127,12 +128,14 @@ class References:
         self._float_model = float_model
         self._quantized = quantized
         self._export = export
-        self._by_rows = dynamic_quantization.dynamic_steps(exported)
-        exported = _functional(exported)
+        self.by_rows = dynamic_quantization.dynamic_steps(exported)
+        exported = functional(exported)
         signature = exported.graph_signature
         # A program returns the inputs that it changes, ahead of the module's own outputs.
         names = [spec.arg.name for spec in signature.input_specs if spec.target is None]
-        self._mutated = [names.index(name) for name in signature.user_inputs_to_mutate.values()]
+        self.changed_inputs = [
+            names.index(name) for name in signature.user_inputs_to_mutate.values()
+        ]
         self.rules: tuple[OutputRule, ...] = tuple(choose_rules(exported, named_rule, in_half))
 
     def after_call(self, state: StateHistories) -> StateHistories:
@@ -146,29 +149,36 @@ class References:
 
     def follow_partition(self, lowered: GraphModule) -> None:
         """Take dynamic scales as the lowered graph's devices do. Call it before `input_set`."""
-        self._by_rows = dynamic_quantization.taken_by_xnnpack(self._by_rows, lowered)
+        self.by_rows = dynamic_quantization.taken_by_xnnpack(self.by_rows, lowered)
 
     @functools.cached_property
     def _program(self) -> ExportedProgram:
         exported = self._export()
-        if self._by_rows:
-            dynamic_quantization.quantize_by_rows(exported, self._by_rows)
+        if self.by_rows:
+            dynamic_quantization.quantize_by_rows(exported, self.by_rows)
         return exported
 
     @functools.cached_property
     def _graph(self) -> torch.nn.Module:
         """The module whose outputs the device should give."""
-        if self._by_rows:
+        if self.by_rows:
             return self._program.module(check_guards=False)
         return self._float_model if self._quantized is None else self._quantized
 
     @functools.cached_property
     def _functional_program(self) -> ExportedProgram:
-        return _functional(self._export())
+        return functional(self._export())
 
     @functools.cached_property
     def _bounds(self) -> FloatBounds:
-        return FloatBounds(_functional(self._program), self._in_half)
+        return FloatBounds(functional(self._program), self._in_half)
+
+    @functools.cached_property
+    def _parts(self) -> OutputParts | None:
+        if isinstance(self._quantized, GraphModule):
+            parts = OutputParts(self._quantized)
+            return parts if parts.has_parts else None
+        return None
 
     @property
     def is_bounded(self) -> bool:
@@ -189,20 +199,32 @@ class References:
             state: What the scenario's earlier calls left. It is updated.
             with_bounds: Whether to follow the error bounds even if no output here needs them.
         """
-        arguments = example.arguments
-        references = {}
-        graph, model, bounds = (None, None, None) if state is None else vars(state).values()
-        expected = to_values(self._outputs(self._graph, arguments, graph))
-        if self._quantized is not None:
-            floats = self._outputs(self._float_model, arguments, model)
-            references[Reference.FLOAT_MODEL] = to_values(floats)
+        arguments, input_set = example.arguments, self._with_outputs(example, state)
+        references = dict(input_set.references)
+        if self._parts is not None:
+            parts = call_afresh(self._parts, arguments)[1]
+            references[Reference.PARTS] = to_values([None] * len(self.changed_inputs) + parts)
         if self.is_bounded or with_bounds:
+            bounds = None if state is None else state.bounds
             traced = self._bounds.evaluate(tuple(leaves(arguments)), bounds)
             pairs = [
                 _float64_and_bound(output) if bounded else (NO_DATA, NO_DATA)
                 for output, bounded in zip(traced, self._bounded, strict=True)
             ]
             references[Reference.FLOAT64], references[Reference.BOUND] = zip(*pairs, strict=True)
+        return replace(input_set, references=references)
+
+    def outputs_only(self, example: Example) -> InputSet:
+        """Return an example's inputs with the graph's and the float model's outputs alone."""
+        return self._with_outputs(example, None)
+
+    def _with_outputs(self, example: Example, state: ReferenceState | None) -> InputSet:
+        arguments, references = example.arguments, {}
+        graph, model = (None, None) if state is None else (state.graph, state.float_model)
+        expected = to_values(self._outputs(self._graph, arguments, graph))
+        if self._quantized is not None:
+            floats = self._outputs(self._float_model, arguments, model)
+            references[Reference.FLOAT_MODEL] = to_values(floats)
         return InputSet(
             example.label,
             example.in_range,
@@ -213,21 +235,15 @@ class References:
             example.continues,
         )
 
-    def nudged(self, examples: Sequence[Example], generator: torch.Generator) -> list[Values]:
-        """Return the outputs for each example, where roundings near a tie fall either way."""
-        module = self._graph
-        with Nudging(generator):
-            outputs = [self._outputs(module, example.arguments) for example in examples]
-        return list(map(to_values, outputs))
-
     def _outputs(
         self, module: torch.nn.Module, arguments: Arguments, state: Buffers | None = None
     ) -> list[Any]:
         inputs, outputs = call_afresh(module, arguments, state)
-        return [*(inputs[number] for number in self._mutated), *outputs]
+        return [*(inputs[number] for number in self.changed_inputs), *outputs]
 
 
-def _functional(exported: ExportedProgram) -> ExportedProgram:
+def functional(exported: ExportedProgram) -> ExportedProgram:
+    """Return `exported` in a form in which no operator works in place."""
     return exported.run_decompositions({}) if works_in_place(exported) else exported
 
 

@@ -81,8 +81,7 @@ def joined_states(states: Sequence[StateHistories]) -> StateHistories:
 def require_named_rule(named: Rule | None, output_rules: Iterable[OutputRule]) -> None:
     """Raise a Failure, an `invalid_case`, if the rule `named` became that of no output."""
     chosen = dict.fromkeys(rule.name for rule in output_rules)
-    # quantized_swaying only permits wider limits, which a graph may turn out not to need.
-    if named is not None and named is not rules.QUANTIZED_SWAYING and named.name not in chosen:
+    if named is not None and named.name not in chosen:
         kind = (
             "quantized outputs"
             if isinstance(named, QuantizedRule)
@@ -168,8 +167,8 @@ def _choose(node: Node, history: _RoundingHistory, named: Rule | None, in_half: 
     elif inexact and (history.unrounded_work - CLAMPS or history.roundings or in_half):
         rule = rules.FLOAT
     if named is not None and _fits(named, qparams, inexact):
-        rule = named
-    return OutputRule(rule.name, qparams)
+        return OutputRule(named.name, qparams)
+    return OutputRule(rule.name, qparams, by_layer=history.roundings > _LONGEST_CHAIN)
 
 
 def _stays_on_grid(node: Node) -> bool:
@@ -197,9 +196,6 @@ def _quantized_rule(history: _RoundingHistory, wide: bool) -> QuantizedRule:
 
 
 def _fits(rule: Rule, qparams: QParams | None, inexact: bool) -> bool:
-    # Whether it fits shows only once the graph has been run.
-    if rule is rules.QUANTIZED_SWAYING:
-        return False
     if isinstance(rule, QuantizedRule):
         return qparams is not None
     return inexact and qparams is None if isinstance(rule, Bounded) else True

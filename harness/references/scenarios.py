@@ -84,6 +84,10 @@ class Scenarios:
         known = max(_same_calls(examples, self.examples[start:]) for start in starts)
         return [replace(call, in_range=number < known) for number, call in enumerate(examples)]
 
+    def require_fit(self, call: Example) -> None:
+        """Raise a Failure, an `invalid_case`, if the program was not exported for such a call."""
+        self._input_sets[call.method].require_fit(call.arguments)
+
     def eager_outputs(self, examples: Sequence[Example]) -> Iterator[tuple[list[Any], list[Any]]]:
         """Yield what the float module makes of each call in turn, as `call_afresh` does."""
         buffers: Buffers = {}
@@ -96,7 +100,7 @@ class Scenarios:
         buffers: Buffers = {}
         for number, call in enumerate(calls, 1):
             try:
-                self._input_sets[call.method].require_fit(call.arguments)
+                self.require_fit(call)
                 self._outputs(call, buffers)
             except Exception as error:
                 if len(calls) == 1:

@@ -35,7 +35,7 @@ class StageOrderError(RuntimeError):
 
 
 class _Severity(IntEnum):
-    PASS, SKIP, EXPECTED_FAILURE, RIG_FAULT, DISAGREEMENT, FAILURE = range(6)
+    PASS, SKIP, EXPECTED_FAILURE, RIG_FAULT, UNDECIDED, DISAGREEMENT, FAILURE = range(7)
 
 
 def most_severe(results: Sequence[Result]) -> Result:
@@ -47,6 +47,8 @@ def _severity(result: Result) -> _Severity:
     verdict = result.verdict
     if verdict is Verdict.INFRA_ERROR:
         return _Severity.RIG_FAULT
+    if verdict is Verdict.INCONCLUSIVE and not result.differs_from:
+        return _Severity.UNDECIDED
     if verdict.is_failure:
         is_news = result.differs_from or not result.expected
         return _Severity.FAILURE if is_news else _Severity.EXPECTED_FAILURE

@@ -43,7 +43,8 @@ _Patterns = Annotated[tuple[_Text, ...], _ONE_OR_MANY, Field(min_length=1)]
 
 def can_be_expected(verdict: Verdict) -> bool:
     """Say whether a verdict can be the toolchain's fault."""
-    return verdict.is_failure and verdict not in (Verdict.INFRA_ERROR, Verdict.INVALID_CASE)
+    blames_no_tool = (Verdict.INFRA_ERROR, Verdict.INVALID_CASE, Verdict.INCONCLUSIVE)
+    return verdict.is_failure and verdict not in blames_no_tool
 
 
 def fits(name: str, *patterns: str) -> bool:

@@ -7,6 +7,7 @@
 import dataclasses
 import hashlib
 import logging
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,10 +18,12 @@ from harness.core.values import Values
 from harness.core.verdicts import Failure, Link, Stage, Verdict
 from harness.interfaces.device import Device
 from harness.judging.bundle import Bundle, Provenance
-from harness.judging.judge import judge
+from harness.judging.judge import ProblemKind, judge
+from harness.judging.layers import LayerCheck
 from harness.results.recording import Evidence
-from harness.results.result import Result
+from harness.results.result import Layer, Result
 from harness.running.execution import execute
+from harness.running.probes import Prober
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +57,9 @@ class Outcome:
         return Result(**dataclasses.asdict(provenance), **{**own, **self.details, **fields})
 
 
-def run_bundle(bundle: Bundle, devices: Sequence[Device], deadline: float) -> list[Outcome]:
+def run_bundle(
+    bundle: Bundle, devices: Sequence[Device], deadline: float, prober: Prober | None = None
+) -> list[Outcome]:
     """Run a bundle's program on each device, and judge the outputs.
 
     A device that ends in an `infra_error` is tried twice more. No other verdict is retried, so
@@ -65,46 +70,58 @@ def run_bundle(bundle: Bundle, devices: Sequence[Device], deadline: float) -> li
         bundle: The program, its inputs, their references and the rules.
         devices: Those of one target. They are also compared with each other.
         deadline: Seconds for each run of the program.
+        prober: Obtains each device's activations. By default, it runs the bundle's own probes.
 
     Returns:
         One outcome for each device.
     """
     outcomes = []
     for device in devices:
-        attempts = [run_once(bundle, device, deadline)]
+        attempts = [run_once(bundle, device, deadline, prober)]
         while attempts[-1].verdict is Verdict.INFRA_ERROR and len(attempts) <= RETRIES:
             logger.info("Trying %s again, after an infra_error", device.name)
-            attempts.append(run_once(bundle, device, deadline))
+            attempts.append(run_once(bundle, device, deadline, prober))
         outcomes.append(dataclasses.replace(attempts[-1], earlier=attempts[:-1]))
     outcomes = [_with_disagreements(outcome, outcomes) for outcome in outcomes]
     return [_with_delegation_problem(outcome, bundle.delegation_problem) for outcome in outcomes]
 
 
-def run_once(bundle: Bundle, device: Device, deadline: float) -> Outcome:
+def run_once(
+    bundle: Bundle, device: Device, deadline: float, prober: Prober | None = None
+) -> Outcome:
     """Make one attempt at running a bundle on `device`, and judge its outputs."""
     logger.info("Running %s on %s", bundle.provenance.id, device.name)
-    started = time.monotonic()
+    started, prober = time.monotonic(), prober or Prober()
     try:
         execution = execute(bundle, device, deadline)
+        # Read now, since a pool may give the probed program to another of its units.
+        identity, ran = _identity(device), time.monotonic()
+        outcome = _judged_with_probes(bundle, execution.output_sets, device, deadline, prober)
     except Failure as failure:
-        details = {} if failure.verdict.is_skip else _identity(device)
-        evidence = Evidence(failure.log, bundle).with_cause(failure)
-        timings = {Stage.RUN.value: time.monotonic() - started}
-        return Outcome(failure.verdict, Stage.RUN, failure.message, evidence, details, timings)
-    ran = time.monotonic()
-    outcome = _judged(bundle, execution.output_sets, device.link)
+        return failed_run(bundle, device, failure, time.monotonic() - started)
     return dataclasses.replace(
         outcome,
-        evidence=dataclasses.replace(outcome.evidence, log=execution.log),
-        details={**outcome.details, **_identity(device), "counters": execution.counters},
+        evidence=dataclasses.replace(outcome.evidence, log=execution.log + prober.log),
+        details={**outcome.details, **identity, "counters": execution.counters},
         timings={Stage.RUN: ran - started, Stage.COMPARE: time.monotonic() - ran},
     )
 
 
 def judge_outputs(bundle: Bundle, output_sets: Sequence[Values]) -> Outcome:
-    """Return the outcome that `run_bundle` would give, had a device returned `output_sets`."""
+    """Return the outcome that `run_bundle` would give, had a device returned `output_sets`.
+
+    A network's layers are judged on the activations that the bundle has stored.
+    """
     outcome = _judged(bundle, output_sets, Link.DEVICE)
     return _with_delegation_problem(outcome, bundle.delegation_problem)
+
+
+def failed_run(bundle: Bundle, device: Device, failure: Failure, seconds: float) -> Outcome:
+    """Return the outcome of a run of `bundle` that `failure` ended."""
+    details = {} if failure.verdict.is_skip else _identity(device)
+    evidence = Evidence(failure.log, bundle).with_cause(failure)
+    timings = {Stage.RUN.value: seconds}
+    return Outcome(failure.verdict, Stage.RUN, failure.message, evidence, details, timings)
 
 
 def _judged(bundle: Bundle, output_sets: Sequence[Values], link: Link) -> Outcome:
@@ -117,13 +134,52 @@ def _judged(bundle: Bundle, output_sets: Sequence[Values], link: Link) -> Outcom
         Stage.COMPARE,
         judgement.message,
         Evidence("", bundle, tuple(output_sets), broken=broken, input_set=input_set),
-        {"link": judgement.link, "errors": judgement.errors, "error_map": judgement.error_map},
+        {
+            "link": judgement.link,
+            "errors": judgement.errors,
+            "error_map": judgement.error_map,
+            "layers": tuple(map(_layer_record, judgement.layers)),
+            "first_departure": judgement.first_departure,
+        },
     )
 
 
+def _layer_record(check: LayerCheck) -> Layer:
+    figures = check.comparison.figures.items()
+    return Layer(
+        module=check.layer.module,
+        operator=check.layer.operator,
+        rule=check.rule.name,
+        passed=check.comparison.problem is None,
+        error={name: figure if math.isfinite(figure) else None for name, figure in figures},
+        noise=check.layer.noise,
+    )
+
+
+def _judged_with_probes(
+    bundle: Bundle, output_sets: Sequence[Values], device: Device, deadline: float, prober: Prober
+) -> Outcome:
+    """Judge the outputs, with this device's probes if there are to be any. Raises Failure."""
+    unprobed = dataclasses.replace(bundle, probes=None) if bundle.probes else bundle
+    end_to_end = _judged(unprobed, output_sets, device.link)
+    broken, is_wrong = end_to_end.evidence.broken, end_to_end.verdict is Verdict.MISMATCH
+    if broken and broken.kind is ProblemKind.STRUCTURE:
+        return _judged(bundle, output_sets, device.link) if bundle.probes else end_to_end
+    # Only a TOSA graph's layers are probed, and they say nothing of a device that leaves it.
+    leaves_tosa = bundle.tosa_rule is not None and end_to_end.details["link"] is Link.DEVICE
+    try:
+        probed = prober.probe(bundle, device, deadline, is_wrong and not leaves_tosa)
+    except Failure:
+        if not is_wrong:
+            raise
+        # A retry would give the wrong output a second chance.
+        return end_to_end
+    return end_to_end if probed is unprobed else _judged(probed, output_sets, device.link)
+
+
 def outranks_delegation(verdict: Verdict) -> bool:
-    """Say whether `verdict` is graver than `not_delegated`. A fault of the rig is not."""
-    return verdict.is_failure and verdict is not Verdict.INFRA_ERROR
+    """Say whether `verdict` is graver than `not_delegated`, as only a finding can be."""
+    return verdict.is_failure and verdict not in (Verdict.INFRA_ERROR, Verdict.INCONCLUSIVE)
 
 
 def _with_delegation_problem(outcome: Outcome, problem: str | None) -> Outcome:
@@ -131,7 +187,7 @@ def _with_delegation_problem(outcome: Outcome, problem: str | None) -> Outcome:
         return outcome
     if outranks_delegation(outcome.verdict):
         return dataclasses.replace(outcome, message=f"{outcome.message}\n{problem}")
-    if outcome.verdict is Verdict.PASS:
+    if outcome.verdict in (Verdict.PASS, Verdict.INCONCLUSIVE):
         problem += f"\nThe program ran all the same: {outcome.message}"
     return dataclasses.replace(
         outcome, verdict=Verdict.NOT_DELEGATED, stage=Stage.PARTITION, message=problem

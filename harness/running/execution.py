@@ -5,6 +5,7 @@ import traceback
 
 from harness.core.logs import shortened
 from harness.core.settings import mixed_seed
+from harness.core.values import Values
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Device, Execution, Job, JobCall
 from harness.judging.bundle import Bundle, Reference
@@ -45,6 +46,28 @@ def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
         message = f"The device '{device.name}' failed with {type(error).__name__}: {error}"
         message = shortened(message, _MAX_MESSAGE_LENGTH)
         raise Failure(Verdict.INFRA_ERROR, message, shortened(traceback.format_exc())) from error
+
+
+def execute_well_formed(bundle: Bundle, device: Device, deadline: float) -> tuple[Values, ...]:
+    """Run a program whose outputs are computed with, and return them in the expected layouts.
+
+    Raises:
+        Failure: It did not run, or its outputs are not of the expected number, types and shapes.
+    """
+    output_sets = execute(bundle, device, deadline).output_sets
+    found, wanted = (
+        [[(own.spec.dtype, own.spec.shape, len(own.data)) for own in values] for values in sets]
+        for sets in (output_sets, [given.expected for given in bundle.sets])
+    )
+    if found != wanted:
+        raise Failure(Verdict.RUNTIME_ERROR, "The outputs are wrong in number, type or shape")
+    return tuple(
+        tuple(
+            output.stored_as(expected.spec.dim_order)
+            for output, expected in zip(outputs, given.expected, strict=True)
+        )
+        for outputs, given in zip(output_sets, bundle.sets, strict=True)
+    )
 
 
 def _require_abilities(job: Job, device: Device) -> None:

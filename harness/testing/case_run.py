@@ -13,6 +13,7 @@ from harness.core.toolchain import toolchain
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.model import ModelUnderTest
 from harness.interfaces.backend import TosaGraphs
+from harness.interfaces.device import Device
 from harness.interfaces.registry import pick_devices
 from harness.interfaces.target import Target
 from harness.judging.bundle import FORWARD, Bundle, Provenance
@@ -31,8 +32,10 @@ from harness.lowering.state import LoweringState
 from harness.references.expected import ExpectedOutputs
 from harness.results.recording import Evidence, Identity, current_recorder
 from harness.results.result import Result
-from harness.running.engine import Outcome, outranks_delegation, run_bundle
+from harness.running.engine import Outcome, failed_run, outranks_delegation, run_bundle
 from harness.running.execution import with_tosa_outputs
+from harness.testing.accuracy import Accuracy, Dataset, describe_accuracy
+from harness.testing.probing import ModelProber
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +84,11 @@ class CaseRun:
         )
         self.session = Session(target, new_state, settings)
         self.program: CompiledProgram | None = None
+        self.dataset: Dataset | None = None
+        # Whether a mismatch is worth another lowering, to name its layer.
+        self.locates = True
+        self._prober = ModelProber(self.session)
+        self._accuracy: dict[str, Accuracy | Failure] = {}
         # What a kind of case wants in its results.
         self.facts: dict[str, str | bool] = {}
         # Is told of each stage as it starts.
@@ -92,10 +100,7 @@ class CaseRun:
 
     def run_stage(self, step: Step[Answer]) -> Answer:
         """Run a stage and return its answer. The first one also runs the module eagerly."""
-        if not self.session.history:
-            with self._timed(Stage.EAGER):
-                self._require_target()
-                self._operators = self.session.begin()
+        self._begin()
         with self._timed(step.stage):
             answer = self.session.run_stage(step)
         self._note_progress(step.stage)
@@ -103,6 +108,7 @@ class CaseRun:
 
     def query(self, step: Step[Answer]) -> Answer:
         """Ask about what the stages have made."""
+        self._begin()
         with self._timed(step.stage):
             return self.session.query(step, lambda answer: answer)
 
@@ -145,12 +151,25 @@ class CaseRun:
         """Tell the recorder that the test has looked at a graph."""
         self._recorder.note_graph_check(self._provenance.id)
 
-    def bundle(self, given: GivenCalls | None = None) -> Bundle:
-        """Return the program with its references, for the `given` calls or else the case's own."""
+    def bundle(self) -> Bundle:
+        """Return the program with its references, and with the first device's probes if any."""
+        bundle = self._bundle(None)
+        with self._timed(Stage.RUN):
+            for device in pick_devices(self._target, self._settings.devices)[:1]:
+                bundle = self._prober.probe(bundle, device, self._settings.deadline, False)
+        self.session.release_worker()
+        return bundle
+
+    def _bundle(self, given: GivenCalls | None) -> Bundle:
+        """Return the bundle for the `given` calls or the case's own, and set up its probing."""
         with self._timed(Stage.REFERENCE):
-            bundle, self._notes = self.session.query(ComputeReferences(given), self._make_bundle)
-        # Other inputs tend to come one set after another, and each would have to catch up.
-        if given is None:
+            made = self.session.query(ComputeReferences(given), self._make_bundle)
+        bundle, self._notes, has_layers = made
+        bundle = self._prober.prepare(
+            bundle, given, self._requirements, self.locates and has_layers
+        )
+        if given is None and not self._prober.always and self.dataset is None:
+            # The device then has the memory to itself.
             self.session.release_worker()
         self.session.save_cache()
         # The cache may have it from a case of another name.
@@ -163,15 +182,17 @@ class CaseRun:
         A program that leaves work on the CPU runs all the same, and the graver verdict wins.
         """
         try:
-            outcomes = self._run_on_devices(self.bundle(given))
+            outcomes = self._run_on_devices(self._bundle(given))
         except Failure as failure:
             problem = self._delegation_problem()
             if problem is None or outranks_delegation(failure.verdict):
                 raise
             log = self.session.log
             raise Failure(Verdict.NOT_DELEGATED, problem, log, Stage.PARTITION) from None
-        if any(outcome.verdict is not Verdict.PASS for outcome in outcomes):
-            # The exception that follows may be kept, and this object with it.
+        self.session.save_cache()
+        # Other inputs tend to come one set after another, and each would have to catch up. But the
+        # exception that follows a failure may be kept, and this object with it.
+        if given is None or any(outcome.verdict is not Verdict.PASS for outcome in outcomes):
             self.session.release_worker()
         return [self._record(outcome, self.session.log) for outcome in outcomes]
 
@@ -183,6 +204,12 @@ class CaseRun:
         details = {"cause": failure.cause}
         outcome = Outcome(failure.verdict, failure.stage, failure.message, evidence, details)
         return self._record(outcome, "")
+
+    def _begin(self) -> None:
+        if not self.session.history:
+            with self._timed(Stage.EAGER):
+                self._require_target()
+                self._operators = self.session.begin()
 
     def _delegation_problem(self) -> str | None:
         if self.program is None or not self.program.must_delegate:
@@ -202,11 +229,34 @@ class CaseRun:
             message = f"None of the devices asked for runs this target. Add --device with: {own}"
             raise Failure(Verdict.NOT_RUN, message, stage=Stage.RUN)
         self.on_stage(Stage.RUN)
-        return run_bundle(bundle, devices, self._settings.deadline)
+        outcomes = run_bundle(bundle, devices, self._settings.deadline, self._prober)
+        if self.dataset is None:
+            return outcomes
+        ran = [
+            device
+            for device, own in zip(devices, outcomes, strict=True)
+            if own.evidence.output_sets
+        ]
+        if ran and not self._accuracy:
+            with self._timed(Stage.REFERENCE):
+                measured = self.dataset.measure(self.session, bundle, ran, self._settings.deadline)
+            self._accuracy = {device.name: own for device, own in zip(ran, measured, strict=True)}
+        return list(map(self._with_accuracy, outcomes, devices))
+
+    def _with_accuracy(self, outcome: Outcome, device: Device) -> Outcome:
+        if (accuracy := self._accuracy.get(device.name)) is None:
+            return outcome
+        if not isinstance(accuracy, Failure):
+            message = f"{outcome.message}\n{describe_accuracy(accuracy)}"
+            details = {**outcome.details, "accuracy": accuracy}
+            return dataclasses.replace(outcome, message=message, details=details)
+        if outcome.verdict is Verdict.PASS and outcome.evidence.bundle is not None:
+            return failed_run(outcome.evidence.bundle, device, accuracy, outcome.timings[Stage.RUN])
+        return dataclasses.replace(outcome, message=f"{outcome.message}\n{accuracy.message}")
 
     def _make_bundle(
         self, references: tuple[ExpectedOutputs, TosaGraphs | None]
-    ) -> tuple[Bundle, tuple[str, ...]]:
+    ) -> tuple[Bundle, tuple[str, ...], bool]:
         assert self.program is not None
         expected, tosa = references
         self._notes = expected.notes
@@ -218,10 +268,11 @@ class CaseRun:
             self._provenance,
             method_rules=rules,
             data=self.program.data_files,
+            why_unprobed=expected.why_unprobed,
         )
         if tosa is not None:
             bundle = with_tosa_outputs(bundle, tosa.device, tosa.rule, self._settings.deadline)
-        return bundle, expected.notes
+        return bundle, expected.notes, expected.has_layers
 
     def _require_target(self) -> None:
         for feature in self._requirements.needs:

@@ -1,6 +1,7 @@
 """The chain of stages that the Tester and the suites' cases share."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,8 @@ from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.model import Call
 from harness.judging.bundle_files import replaceable_files, save_bundle
 from harness.judging.requirements import tally
-from harness.lowering.queries import GivenCalls, ListOperators
+from harness.lowering.queries import GivenCalls, HasQuantizer, ListOperators
+from harness.lowering.spool import spool
 from harness.lowering.stages import (
     Export,
     Partition,
@@ -80,23 +82,27 @@ class Chain:
         Args:
             quantizer: A torchao quantizer, in place of the target's.
             calibration: Inputs or Calls to calibrate on, in place of the module's own inputs. A
-                module with state takes them as one stream, and is reset afterwards.
+                module with state takes them as one stream, and is reset afterwards. They are read
+                once, and never held in memory together.
             per_channel: Whether the target's quantizer gives weights a scale for each channel.
 
         Raises:
             UsageError: `calibration` is empty, or `per_channel` comes with a `quantizer`.
         """
         __tracebackhide__ = True
-        samples = None
-        if calibration is not None:
-            samples = [
-                self._methods.example(sample, "calibration", in_range=True)
-                for sample in calibration
-            ]
-        if samples == []:
-            raise UsageError("The calibration data is empty. Give at least one set of inputs")
         if quantizer is not None and per_channel is not None:
             raise UsageError("per_channel sets up the target's quantizer; set it in your own")
+        samples = None
+        if calibration is not None:
+            self._require(Stage.QUANTIZE, Stage.EAGER)
+            calls = (
+                self._methods.example(own, "calibration", in_range=True) for own in calibration
+            )
+            if (first := next(calls, None)) is None:
+                raise UsageError("The calibration data is empty. Give at least one set of inputs")
+            with self._verdicts():
+                if quantizer is not None or self._case_run.query(HasQuantizer()):
+                    samples = spool(itertools.chain([first], calls))
         return self._advance(self._case_run.quantize, Quantize(quantizer, samples, per_channel))
 
     def export(self) -> Self:

@@ -20,6 +20,7 @@ from harness.references.references import copy_module
 from harness.results.exceptions import VerdictError
 from harness.results.recording import current_recorder
 from harness.results.result import Result
+from harness.testing.accuracy import Dataset, Metric, top1_agreement
 from harness.testing.arguments import Methods, as_patterns
 from harness.testing.case_run import CaseRun
 from harness.testing.chain import Chain
@@ -40,6 +41,12 @@ class Tester(Chain):
         dynamic_shapes: As for `torch.export.export`. With `methods`, it may be a dict by method.
         quantized_io: Whether the program takes and returns integers, as firmware uses them.
         data_file: Whether the weights go to a .ptd file beside the program.
+        layers: Whether to judge each layer on the inputs that the device itself gave it. None does
+            so for a deep quantized network, and to name the layer behind any mismatch.
+        dataset: Held-out samples for the result's `accuracy`. Each is inputs, or inputs followed by
+            a label. They are read once, and never held in memory together.
+        metric: Scores one output against its label, or else against the float model's output. The
+            default is top-1 agreement.
         rule: The name of a comparison rule, in place of the automatic choice.
         delegates: The exact number of delegate calls. By default there must be at least one.
         on_cpu: Operators that may stay on the CPU of a delegating target. The string `any` lets
@@ -70,6 +77,9 @@ class Tester(Chain):
         dynamic_shapes: Any = None,
         quantized_io: bool = False,
         data_file: bool = False,
+        layers: bool | None = None,
+        dataset: Iterable[Any] | None = None,
+        metric: Metric | None = None,
         rule: str | None = None,
         delegates: int | None = None,
         on_cpu: Iterable[Any] = (),
@@ -83,6 +93,14 @@ class Tester(Chain):
     ) -> None:
         if not isinstance(module, torch.nn.Module):
             raise UsageError(f"The module must be an instance of torch.nn.Module, not {module!r}")
+        if not isinstance(dataset, Iterable | None) and not hasattr(dataset, "__getitem__"):
+            raise UsageError(
+                f"dataset must give samples one by one, as a list does, not {dataset!r}"
+            )
+        if metric is not None and (dataset is None or not callable(metric)):
+            raise UsageError(
+                "metric must be a function of an output and its target, with a dataset"
+            )
         recorder = current_recorder()
         given: dict[str, Any] = {
             "devices": None if device is None else (device,),
@@ -114,9 +132,11 @@ class Tester(Chain):
         needs = (DYNAMIC_SHAPES,) if dynamic_shapes else ()
         is_any = on_cpu == "any"
         patterns = () if is_any else tuple(as_patterns(on_cpu))
-        requirements = Requirements(rule, delegates, patterns, is_any, needs)
+        requirements = Requirements(rule, delegates, patterns, is_any, needs, layers)
         identity = recorder.identify(type(module).__name__, target)
         case_run = CaseRun(loaded, lambda: model, identity, requirements, settings)
+        if dataset is not None:
+            case_run.dataset = Dataset(dataset, metric or top1_agreement, own)
         super().__init__(case_run, own, quantized_io=quantized_io, data_file=data_file)
 
 
@@ -137,7 +157,7 @@ def check(
         target: The name of a target, such as `u85`.
         calibration: Inputs or Calls to calibrate the quantizer on, in place of `inputs`.
         per_channel: Whether weights get a scale for each channel. None leaves it to the target.
-        **options: Those of `Tester`, such as `methods`, `calls`, `quantized_io` and `on_cpu`.
+        **options: Those of `Tester`, such as `methods`, `calls`, `layers` and `dataset`.
 
     Returns:
         The result, whatever its verdict. It is true only for a pass, so `assert check(...)` works.

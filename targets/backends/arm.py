@@ -11,11 +11,13 @@ from executorch.backends.arm.quantizer import (
     get_symmetric_a16w8_quantization_config,
     get_symmetric_quantization_config,
 )
+from executorch.backends.arm.tosa.backend import TOSABackend
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 
 from harness.graphs.rejections import RejectionListener
 from harness.interfaces.backend import Backend, Rejection, TosaGraphs, joined_settings
+from harness.interfaces.device import Device
 from harness.judging.rules import EXACT
 from harness.programs.ethos_u import read_ethos_u
 from harness.programs.program import Delegate
@@ -105,6 +107,19 @@ class EthosU(_ArmBackend):
             return None
         graphs = {blob: self._vela_inputs.graph_of(blob) for blob in blobs}
         return TosaGraphs(TosaReference(graphs), EXACT.name)
+
+    def partitioner_for_probes(self, partitioner: Any) -> Any:
+        """Stop at the TOSA graph, since Vela merges and drops the outputs that probes add."""
+        if not isinstance(partitioner, EthosUPartitioner):
+            return partitioner
+        spec = TOSABackend.filter_tosa_compile_specs(partitioner.compile_spec)
+        # Or the probed graph would overwrite the files that a user asked for.
+        spec.dump_intermediate_artifacts_to(None)
+        return TOSAPartitioner(spec, partitioner.additional_checks)
+
+    def device_for_probes(self) -> Device:
+        """Return the TOSA reference model."""
+        return TosaReference()
 
 
 def _vela_settings(lowered: Any) -> Mapping[str, str]:

@@ -122,7 +122,7 @@ def test_named_values_bind_as_python_binds_keywords(order, count):
 def test_calibration_data_is_bound_by_name_too():
     inputs = save({"in.npz": {"x": A, "bias": A}})
     stacks = save({"1.npz": {"bias": torch.stack([B, -B])}, "2.npz": {"x": torch.stack([A, -A])}})
-    sets = load("net.py:Affine", *inputs, calibration=stacks).calibration
+    sets = tuple(load("net.py:Affine", *inputs, calibration=stacks).calibration)
     assert_same(sets, ((A, None, B), (-A, None, -B)))
     for data in ({"x": A, "scale": B}, {"x": [A, A], "bias": [B, B]}):
         files = save({"c.pt": data})
@@ -133,7 +133,7 @@ def test_a_pt2_takes_the_names_of_the_forward_that_was_exported():
     torch.export.save(torch.export.export(Difference(), (A + 1, B + 1, 2)), Path("net.pt2"))
     files = save({"1.npz": {"Other": B}, "2.npz": {"input": A}})
     model = load("net.pt2", *files, calibration=files)
-    assert_same((model.inputs, model.calibration), ((A, B), ((A, B),)))
+    assert_same((model.inputs, tuple(model.calibration)), ((A, B), ((A, B),)))
     assert "'times' is fixed at 2" in refusal("net.pt2", *save({"in.pt": [A, B, 3]}))
 
 

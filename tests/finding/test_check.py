@@ -63,7 +63,21 @@ def test_a_mismatch_is_traced_to_its_first_operator(net, etconform):
     """)
     status, printed = etconform("check", "net.py:make", "--target", "cpu")
     assert status == 1
+    assert "First departure: wrap (remainder, from net.py:6)" in printed
+    printed = etconform("check", "net.py:make", "--target", "cpu", "--no-layers")[1]
     assert "aten.remainder.Scalar, operator 7 of 10: wrap (Wrap), from net.py:6" in printed
+
+
+def test_layers_and_a_dataset_reach_the_result(net, capfd):
+    net("def make(): return nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 3)), torch.randn(2, 4)")
+    for name in ("a.npy", "b.npy"):
+        np.save(name, torch.randn(40, 4))
+    words = "check net.py:make --target xnnpack --layers --json --dataset a.npy b.npy"
+    assert main(words.split()) == 0
+    result = json.loads(capfd.readouterr().out)
+    assert [layer["module"] for layer in result["layers"]] == ["0", "1"]
+    assert result["accuracy"] == {"float_model": 1, "device": 1}
+    assert main([*words.split(), "--rule", "quantized_swaying"]) == 2
 
 
 def test_a_model_that_does_not_export_is_refused_with_its_line(net, etconform):

@@ -98,7 +98,7 @@ def test_calibration_is_a_stack_a_long_batch_or_a_list():
     np.save("batch.npy", samples.reshape(6, 4))
     torch.save([(sample,) for sample in samples], "list.pt")
     for name in ("stack.npy", "batch.npy", "list.pt"):
-        sets = read_calibration([Path(name)], slots_in("x", ROWS), (ROWS,))
+        sets = list(read_calibration([Path(name)], slots_in("x", ROWS), (ROWS,)))
         torch.testing.assert_close(sets, tuple((sample,) for sample in samples))
 
 

@@ -79,7 +79,10 @@ def test_the_device_passes_and_every_fault_in_its_outputs_fails(name, tmp_path, 
         if fault.startswith("a step") and name in ("bfloat16", "deep dynamic"):
             continue
         wrong = [(Value.of(plant(value.array, step)),) for (value,) in outputs]
-        assert judge(bundle, wrong).verdict is Verdict.MISMATCH, fault
+        # The probes cannot speak for outputs that are not their own, and the noise may hide these.
+        is_slight = bundle.rules[0].by_layer and fault.startswith(("a step", "3% gain, quantized"))
+        verdicts = {Verdict.MISMATCH, Verdict.INCONCLUSIVE} if is_slight else {Verdict.MISMATCH}
+        assert judge(bundle, wrong).verdict in verdicts, fault
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -2,8 +2,6 @@
 
 import dataclasses
 import operator
-import re
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +12,7 @@ from harness.core.heavy_imports import heavy_imports
 from harness.finding.attempts import Model
 from harness.finding.graph_form.graph import Graph, GraphCall, Leaf, Ref, Role
 from harness.graphs.fx import operator_name
+from harness.graphs.layers import source_line
 from harness.graphs.model import split_arguments
 from harness.graphs.tensors import cloned, leaves
 from harness.references.references import copy_module
@@ -86,11 +85,5 @@ def _origin(node: Node) -> str:
     """Say where the user's model makes a call, as in `layer1.0.conv1 (Conv2d), from net.py:12`."""
     path, kind = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
     parts = [f"{path} ({str(kind).rpartition('.')[2]})"] if path else []
-    frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [
-        f"from {Path(file).name}:{line}"
-        for file, line in frames
-        if file.endswith(".py") and "torch" not in Path(file).parts
-        if not Path(file).is_relative_to(Path(__file__).parents[1])
-    ]
-    return ", ".join(parts + own[-1:])
+    line = source_line(node)
+    return ", ".join([*parts, f"from {line}"] if line else parts)

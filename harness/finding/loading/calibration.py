@@ -1,6 +1,7 @@
-"""Turns the tensors of calibration files into sets of inputs."""
+"""Turns the tensors of calibration and dataset files into sets of inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -14,23 +15,24 @@ from harness.graphs.tensors import dtype_name
 
 
 def read_calibration(
-    paths: Sequence[Path], slots: Sequence[Slot], inputs: Arguments
-) -> tuple[Arguments, ...]:
-    """Read calibration sets that are shaped like `inputs`, whose places `slots` names.
+    paths: Sequence[Path], slots: Sequence[Slot], inputs: Arguments, what: str = "calibration data"
+) -> Iterator[Arguments]:
+    """Yield samples that are shaped like `inputs`, whose places `slots` names, a file at a time.
 
     A tensor in the files is one sample of an input, a stack of them, or a batch of several.
+    Messages call the files `what`.
     """
-    found = [entry for entry in read_entries(paths) if entry.is_tensor]
+    found = (entry for path in paths for entry in read_entries([path]) if entry.is_tensor)
     wanted = [slot for slot in slots if slot.is_tensor]
-    if not wanted or len(found) % len(wanted):
-        raise UsageError(
-            f"The calibration data holds {len(found)} tensors, and the model takes {len(wanted)} "
-            "at a time. Give one for each input, with the samples along its first axis"
-        )
-    sets: list[Arguments] = []
-    examples = tensors_in(inputs)
-    for start in range(0, len(found), len(wanted)):
-        assigned = assign(found[start : start + len(wanted)], wanted)
+    examples, count = tensors_in(inputs), 0
+    while entries := list(islice(found, len(wanted) or None)):
+        count += len(entries)
+        if len(entries) != len(wanted):
+            raise UsageError(
+                f"The {what} holds {count} tensors, and the model takes {len(wanted)} "
+                "at a time. Give one for each input, with the samples along its first axis"
+            )
+        assigned = assign(entries, wanted)
         group = [assigned[slot] for slot in wanted]
         columns = [_samples(entry, like) for entry, like in zip(group, examples, strict=True)]
         if len(set(map(len, columns))) > 1:
@@ -38,9 +40,10 @@ def read_calibration(
                 f"{entry.where} has {len(column)}"
                 for entry, column in zip(group, columns, strict=True)
             )
-            raise UsageError(f"Each input needs as many calibration samples, but {counts}")
-        sets += [with_tensors(inputs, row) for row in zip(*columns, strict=True)]
-    return tuple(sets)
+            raise UsageError(f"Each input needs as many samples, but {counts}")
+        for row in zip(*columns, strict=True):
+            pairs = zip(examples, row, strict=True)
+            yield with_tensors(inputs, [torch.empty_like(like).copy_(own) for like, own in pairs])
 
 
 def _samples(entry: DataEntry, like: torch.Tensor) -> list[torch.Tensor]:
@@ -49,7 +52,7 @@ def _samples(entry: DataEntry, like: torch.Tensor) -> list[torch.Tensor]:
     if data.dtype != like.dtype:
         raise UsageError(
             f"{where} is {describe(data)}, but the input is {dtype_name(like.dtype)}. "
-            "Save the calibration data in that dtype"
+            "Save the samples in that dtype"
         )
     if data.shape == shape:
         samples = [data]
@@ -65,5 +68,5 @@ def _samples(entry: DataEntry, like: torch.Tensor) -> list[torch.Tensor]:
             f"shape {list(shape)}. Put the samples along the first axis"
         )
     if data.is_floating_point() and not data.isfinite().all():
-        raise UsageError(f"{where} holds NaN or infinity, which cannot calibrate. Remove those")
-    return [torch.empty_like(like).copy_(sample) for sample in samples]
+        raise UsageError(f"{where} holds NaN or infinity. Remove those samples")
+    return samples

@@ -28,6 +28,7 @@ from harness.finding.loading.sizes import check_rank
 from harness.graphs.model import Arguments, Call, method_module, split_arguments
 from harness.graphs.tensors import cloned, dtype_name, leaves
 from harness.judging.bundle import FORWARD
+from harness.lowering.spool import Spooled, spool
 from harness.references.references import call_afresh, copy_module
 from harness.results.result import Result
 from harness.testing.arguments import Methods, as_arguments
@@ -36,7 +37,7 @@ _FORMS = "Give FILE.py:FACTORY, or a .pt2 from torch.export.save"
 _RETURNS = "a torch.nn.Module, (module, inputs), (module, inputs, calibration) or a dict"
 # The keys of a factory's dict. They are the arguments of `harness.check`.
 _PARTS = ("module", "inputs", "calibration")
-_OPTIONS = ("methods", "calls", "dynamic_shapes", "quantized_io", "data_file")
+_OPTIONS = ("methods", "calls", "dynamic_shapes", "quantized_io", "data_file", "dataset", "metric")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def load_model(
     calibration: Sequence[Path],
     seed: int,
     method: str | None = None,
+    dataset: Sequence[Path] = (),
 ) -> LoadedModel:
     """Load the model that `name` gives, with the data from the files in place of its own.
 
@@ -82,25 +84,35 @@ def load_model(
     if not tensors_in(arguments):
         raise UsageError(f"{name} comes with no inputs. Add --inputs with a .npy, .npz or .pt file")
     _require_runs(model.module, arguments, "the inputs")
-    samples = model.calibration
-    if calibration:
+    if calibration or dataset:
         # Tensors without names follow the parameters, whatever the order of the factory's dict.
         arguments = in_parameter_order(model.module, arguments)
+
+    def from_files(paths: Sequence[Path], what: str) -> Spooled:
         slots = program.slots if program else slots_of(model.module, arguments)
-        with _blaming("The calibration data cannot be cut into samples"):
-            samples = read_calibration(calibration, slots, arguments)
+        with _blaming(f"The {what} cannot be cut into samples"):
+            return spool(read_calibration(paths, slots, arguments, what))
+
+    if calibration:
+        samples = from_files(calibration, "calibration data")
     else:
-        samples = tuple(_like(model.module, sample, arguments, name) for sample in samples)
-        for number, sample in enumerate(samples):
-            if isinstance(sample, Call):
-                continue
+        samples = spool(_checked_samples(model, arguments, name))
+    options = {**model.options, **({"dataset": from_files(dataset, "dataset")} if dataset else {})}
+    return LoadedModel(
+        replace(model, inputs=arguments, calibration=samples, options=options),
+        bool(program and program.is_quantized),
+    )
+
+
+def _checked_samples(model: Model, arguments: Arguments, name: str) -> Iterator[Any]:
+    """Yield the factory's calibration sets in the form of `arguments`. Raises UsageError."""
+    for number, given in enumerate(model.calibration):
+        sample = _like(model.module, given, arguments, name)
+        if not isinstance(sample, Call):
             _require_runs(model.module, sample, f"calibration set {number}")
             if _tensor_places(sample) != _tensor_places(arguments):
                 raise _other_parameters(name)
-    return LoadedModel(
-        replace(model, inputs=arguments, calibration=samples),
-        bool(program and program.is_quantized),
-    )
+        yield sample
 
 
 def require_exports(model: Model, setup: TargetSetup, result: Result) -> None:
@@ -165,10 +177,14 @@ def _from_factory(name: str) -> Model:
             raise UsageError(f"{name} gave a dict with the unknown key '{key}'. {remedy}")
     with _blaming(f"{name} gave a model or data that cannot be used"):
         samples = parts.get("calibration")
-        calibration = tuple(
+        calibration = spool(
             sample if isinstance(sample, Call) else as_arguments(sample)
             for sample in (() if samples is None else samples)
         )
+        if (dataset := parts.get("dataset")) is not None:
+            parts = {**parts, "dataset": spool(map(cloned, dataset))}
+            if not parts["dataset"]:
+                raise UsageError(f"{name} gave a dataset with no sample")
         options = {key: parts[key] for key in _OPTIONS if parts.get(key)}
         if "calls" in options:
             # Each target reads them, and a generator would serve only the first.

@@ -65,9 +65,7 @@ class RunModule(Step[ModuleOutputs]):
             for own, graph in zip(references.values(), graphs, strict=True):
                 own.follow_partition(graph)
         has_state = bool(state.state_buffers)
-        expected = expected_outputs(
-            references, examples, {}, state.seed, state.rule, has_state=has_state
-        )
+        expected = expected_outputs(references, examples, {}, state.rule, has_state=has_state)
         expected = dataclasses.replace(expected, notes=(*expected.notes, *notes))
         return ModuleOutputs(expected, is_quantized, is_lowered_graph)
 

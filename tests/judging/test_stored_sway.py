@@ -1,25 +1,26 @@
-"""The limits of a deep graph widen only as far as PyTorch is measured to differ from itself."""
+"""Bundles that were stored under quantized_swaying keep the limits of their nudged runs."""
 
 import dataclasses
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch import nn
 
-from harness import check
 from harness.certification.departures import _is_as_strict
+from harness.core.errors import UsageError
 from harness.core.values import Value
 from harness.core.verdicts import Verdict
+from harness.interfaces.registry import load_target, pick_devices
 from harness.judging.bundle import Reference
+from harness.judging.bundle_files import load_bundle
 from harness.judging.judge import judge
+from harness.judging.requirements import Requirements
 from harness.judging.rules import NUDGED_RUNS, QUANTIZED_DEEP, QUANTIZED_SWAYING
 from harness.judging.sway import swayed
-from harness.references.nudging import Nudging
+from harness.running.engine import run_bundle
 from tests.bundles import as_outputs, bundle_of, on_grid, random_outputs
-from tests.modules import randn, seeded, swaying_network
+from tests.support import ROOT
 
 RIGHT = random_outputs("quantized_deep", [1000], seed=0)
 LIMITS = ("max_steps", "max_mean", "max_share_differing", "max_gain_error")
@@ -84,34 +85,22 @@ def test_no_limit_becomes_tighter_and_none_widens_without_sway(seed, size, steps
     assert swayed(QUANTIZED_SWAYING, errors * 0, signal) == QUANTIZED_SWAYING
 
 
-def test_only_computed_values_near_a_tie_round_otherwise():
-    import harness.lowering.upstream  # noqa: F401
-
-    def quantized(x):
-        quantize = torch.ops.quantized_decomposed.quantize_per_tensor.default
-        return set(quantize(x, 0.5, 0, -128, 127, torch.int8).tolist())
-
-    ties = torch.full((100,), 1.25)
-    with Nudging(torch.Generator().manual_seed(0)):
-        found = [quantized(x) for x in (ties.clone().flip(0), (ties * 1).relu(), ties + 0.001)]
-    assert found == [{2}, {2, 3}, {3}]
-
-
 def test_a_package_cannot_swap_it_for_the_listed_rule():
     assert not _is_as_strict(QUANTIZED_SWAYING, QUANTIZED_DEEP)
 
 
-@pytest.mark.parametrize(("layers", "rule"), [(1, "quantized"), (5, "quantized_deep")])
-def test_naming_it_changes_nothing_for_a_graph_that_does_not_sway(layers, rule):
-    calm = seeded(lambda: nn.Sequential(*(nn.Conv1d(4, 4, 1) for _ in range(layers))))
-    result = check(calm, randn(1, 4, 50), "xnnpack_int8", rule="quantized_swaying")
-    assert (result.verdict, result.rules) == ("pass", (rule,))
+def test_a_released_bundle_is_still_judged_by_its_nudged_runs():
+    bundle = load_bundle(ROOT / "tests/formats/v1-more/swaying-bundle")
+    (outcome,) = run_bundle(bundle, pick_devices(load_target("xnnpack_int8", None), ()), 120)
+    assert outcome.verdict is Verdict.PASS and "'quantized_swaying'" in outcome.message
+    assert outcome.details["errors"]["device vs quantized graph"][0]["max_steps"] > 8
+    reversed_rows = [(Value.of(value.array[::-1]),) for (value,) in outcome.evidence.output_sets]
+    assert judge(bundle, reversed_rows).verdict is Verdict.MISMATCH
 
 
-def test_a_graph_that_sways_keeps_the_fixed_limits_unless_it_is_named():
-    unnamed = check(*seeded(swaying_network), "xnnpack_int8")
-    assert unnamed.rules == ("quantized_deep",)
-    assert "The rule 'quantized_swaying' allows for that" in unnamed.message
-    named = check(*seeded(swaying_network), "xnnpack_int8", rule="quantized_swaying")
-    assert (named.verdict, named.rules) == ("pass", ("quantized_swaying",))
-    assert "The limits follow those runs" in named.message
+@pytest.mark.parametrize("name", ["quantized_swaying", "quantized_sway"])
+def test_a_case_cannot_name_it_and_is_not_offered_it(name):
+    with pytest.raises(UsageError) as refusal:
+        Requirements(rule=name)
+    assert ("layer by layer" in str(refusal.value)) == (name == "quantized_swaying")
+    assert "quantized_swaying" not in str(refusal.value).removeprefix(f"The rule '{name}'")
