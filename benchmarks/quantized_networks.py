@@ -142,9 +142,9 @@ def _resnet(depth: int, target: str, plant_seeds: range) -> Subject:
 
 
 SUBJECTS = [
-    _resnet(18, "xnnpack_int8", range(20)),
-    _resnet(18, "u85", range(20, 24)),
-    _resnet(50, "xnnpack_int8", range(24, 26)),
+    _resnet(18, "xnnpack_int8", range(23)),
+    _resnet(18, "u85", range(23, 26)),
+    _resnet(50, "xnnpack_int8", range(26, 27)),
     _resnet(50, "u85", range(0)),
-    Subject("mobilenet_v2", "u55", _mobilenet, lambda n: (picture(n, 96),), plant, range(26, 28)),
+    Subject("mobilenet_v2", "u55", _mobilenet, lambda n: (picture(n, 96),), plant, range(27, 28)),
 ]
