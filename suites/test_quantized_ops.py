@@ -23,6 +23,8 @@ ROWS = Input((5, 24))
 POSITIVE = Input((5, 24), low=0.5, high=4)
 FAINT = Input((5, 24), low=-0.01, high=0.02)
 STRONG = Input((5, 24), low=-80, high=100)
+# On the scale of STRONG, this still spans 25 steps. FAINT would be all zeros.
+TENTH = Input((5, 24), low=-8, high=10)
 BYTES = Input((3, 40), dtype=torch.int8, low=-128, high=127)
 WORDS = Input((3, 40), dtype=torch.int32, low=-(2**30), high=2**30 - 1)
 # With the scale 0.25: ties on both sides of zero, and values beyond either end of int8.
@@ -414,7 +416,7 @@ COMPARISONS = [
 
 MOVEMENT = [
     op("cat", "cat", lambda x, y: torch.cat([x, y], 1), IMAGE, Input((1, 3, 9, 11))),
-    full("cat_unequal_scales", "cat", lambda x, y: torch.cat([x, y]), STRONG, FAINT),
+    full("cat_unequal_scales", "cat", lambda x, y: torch.cat([x, y]), STRONG, TENTH),
     full("cat_empty", "cat", lambda x, y, z: torch.cat([x, y, z]), ROWS, Input((0, 24)), ROWS),
     op("slice", "slice", lambda x: x[:, 1:5, :, 2:-1], IMAGE),
     op("slice_from_the_end", "slice", lambda x: x[:, -7:-2], ROWS),

@@ -14,8 +14,14 @@ from tqdm import tqdm
 from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
 from harness.core.ownership import new_folder
-from harness.core.verdicts import Verdict
-from harness.finding.attempts import TargetSetup, attempt, describe_rigs_fault, is_rigs_fault
+from harness.core.verdicts import Link, Verdict
+from harness.finding.attempts import (
+    ModelAttempt,
+    TargetSetup,
+    attempt,
+    describe_rigs_fault,
+    is_rigs_fault,
+)
 from harness.finding.diagnosing.causes import Causes
 from harness.finding.diagnosing.known import KnownDefects
 from harness.finding.generating.generator import GeneratedCase, generate
@@ -118,6 +124,8 @@ class _Exploration:
             self._left_on_cpu.update(symptom.left_on_cpu or [symptom.detail])
         elif result.verdict is Verdict.INVALID_CASE:
             self._invalid[result.main_line] += 1
+        elif _has_only_a_lost_part(tried):
+            self._invalid["A part of a concatenated output is too small for its scale"] += 1
         elif result.verdict is Verdict.INCONCLUSIVE:
             tqdm.write(f"Case {self._verdicts.total()} accuses no tool. {result}")
         elif result.verdict.is_failure and (cause := self.causes.add(case.graph, tried, setup)):
@@ -160,3 +168,13 @@ class _Exploration:
 
 def _wrapped(text: str) -> str:
     return textwrap.indent(textwrap.fill(text, 94, break_long_words=False), " " * 6)
+
+
+def _has_only_a_lost_part(tried: ModelAttempt) -> bool:
+    """Say whether a generated model joins tensors of unlike sizes, which is no tool's defect."""
+    result, broken = tried.result, tried.evidence.broken
+    if result.link != Link.QUANTIZED_GRAPH or not broken or not broken.name or broken.later_links:
+        return False
+    # An output has this figure only if its noise as a whole is within the limit.
+    wrong = [figures for figures in result.errors[broken.name] if "relative_error" in figures]
+    return all("part_noise" in figures for figures in wrong)
