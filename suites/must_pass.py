@@ -193,7 +193,8 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
     found = survey.fingerprint()
     entry: Entry = {"test": test, "suite": suite, "case": case.id, "on": {}}
     entry |= {"rule": case.rule, "per_channel": case.per_channel}
-    entry |= {"delegates": case.delegates, "on_cpu": sorted(case.on_cpu)}
+    on_cpu = "any" if case.on_cpu == "any" else sorted(case.on_cpu)
+    entry |= {"delegates": case.delegates, "on_cpu": on_cpu}
     entry["fingerprint"] = found and dataclasses.asdict(found)
     earlier: Entry = {}
     if known and all(known[key] == entry[key] for key in ("rule", "per_channel")):

@@ -19,6 +19,7 @@ from harness.core.verdicts import Stage, Verdict
 from harness.judging.bundle import Bundle
 from harness.judging.bundle_files import MANIFEST, PROGRAM, parse_bundle
 from harness.judging.judge import judge
+from harness.programs.pte import read_program
 from harness.results.evidence import CASES_FOLDER, LOG, OUTPUTS
 from harness.results.result import Result
 
@@ -32,6 +33,7 @@ class Mark(StrEnum):
     PASSED = "passed"
     WAIVED = "waived"
     DECLINED = "declined by the partitioner"
+    UNSUPPORTED = "declared unsupported"
     FAILED = "failed"
 
 
@@ -71,8 +73,11 @@ class Assessor:
         waivers: Sequence[Waiver],
     ) -> None:
         self._rules = must_pass.rules
+        self._in_profile = must_pass.profile is not None
         self._read = read
         self._waivers = waivers
+        # The back ends that the programs of the passed cases call.
+        self.backends: set[str] = set()
         self.unclaimed: dict[str, dict[str, int]] = defaultdict(dict)
         for name, size in sizes.items():
             if found := _ATTEMPT_FILE.fullmatch(name):
@@ -99,6 +104,8 @@ class Assessor:
             found.mark = Mark.PASSED
         elif declined and listed.may_decline:
             found.mark = Mark.DECLINED
+        elif self._in_profile and is_declared_unsupported(result):
+            found.mark = Mark.UNSUPPORTED
         elif waiver := next((w for w in self._waivers if _excuses(w, result)), None):
             found.mark, found.excuse = Mark.WAIVED, waiver.reason
         return found
@@ -110,11 +117,12 @@ class Assessor:
             return f"{result.verdict} at {result.stage}: {first_line}"
         if bundle is None:
             raise _Flaw(f"missing: {result.evidence}/{MANIFEST}")
-        if found := list(dict.fromkeys(contradictions(listed, result, bundle))):
+        against = contradictions(listed, result, bundle, in_profile=self._in_profile)
+        if found := list(dict.fromkeys(against)):
             raise _Flaw(f"recorded as a pass, but {'; '.join(found)}")
         bundle = replace(bundle, rule_overrides=self._rules)
         try:
-            if problem := departure(listed, bundle):
+            if problem := departure(listed, bundle, in_profile=self._in_profile):
                 return problem
             judgement = judge(bundle, outputs)
         # NumPy's answer to shapes that no real bundle has.
@@ -127,6 +135,8 @@ class Assessor:
             raise _Flaw("changed: its result and its bundle name different rules")
         if found := list(figure_contradictions(result, judgement)):
             raise _Flaw(f"changed: {'; '.join(found)}")
+        if self._in_profile:
+            self.backends.update(x.backend for x in read_program(bundle.program).delegate_calls())
         return ""
 
     def _load(self, attempt: Result) -> tuple[Bundle | None, list[Values]]:
@@ -166,6 +176,15 @@ class Assessor:
         if unread:
             raise _Flaw(f"extra: {folder}/{min(unread)}")
         return bundle, outputs
+
+
+def is_declared_unsupported(result: Result) -> bool:
+    """Say whether the target declared that it cannot do a case, before any program was made.
+
+    A compiler or a device that gives up later has seen the case, and so has failed it.
+    """
+    is_early = result.stage in (Stage.EAGER, Stage.QUANTIZE) and result.program_sha256 is None
+    return result.verdict is Verdict.UNSUPPORTED and is_early
 
 
 def waived_cases(assessments: Mapping[str, Assessment]) -> dict[str, str]:

@@ -20,11 +20,16 @@ _LARGEST_ERRORS = ("max_steps", "max_abs", "max_share_of_bound")
 _Errors = Mapping[str, Sequence[Mapping[str, float | None]]]
 
 
-def contradictions(listed: Listed, result: Result, bundle: Bundle) -> Iterator[str]:
-    """Yield each reason why `result`, which is recorded as a pass, cannot be one."""
+def contradictions(
+    listed: Listed, result: Result, bundle: Bundle, *, in_profile: bool = False
+) -> Iterator[str]:
+    """Yield each reason why `result`, which is recorded as a pass, cannot be one.
+
+    Under a profile, the program must delegate, but may do so to any back end.
+    """
     yield from _field_contradictions(result)
-    backend = BACKEND_IDS[result.target.partition("_")[0]]
-    if backend and listed.requirements and result.delegates is not None:
+    backend = None if in_profile else BACKEND_IDS[result.target.partition("_")[0]]
+    if (backend or in_profile) and listed.requirements and result.delegates is not None:
         problem = listed.requirements.delegation_problem(result.delegates, result.left_on_cpu)
         if problem:
             yield f"it did not delegate what the list demands. {problem}"
@@ -36,10 +41,12 @@ def contradictions(listed: Listed, result: Result, bundle: Bundle) -> Iterator[s
         yield f"its program.pte is no ExecuTorch program: {error}"
         return
     yield from _signature_contradictions(program, bundle)
-    yield from _call_contradictions(program, result, backend)
-    for delegate in program.delegate_calls():
+    yield from _call_contradictions(program, result)
+    for delegate in () if in_profile else program.delegate_calls():
         if delegate.backend == backend:
             yield from _setting_contradictions(delegate, result)
+        else:
+            yield f"its program calls {delegate.backend}, which is not {result.target}'s back end"
     yield from _data_contradictions(program, bundle)
 
 
@@ -88,15 +95,12 @@ def _signature_contradictions(program: Program, bundle: Bundle) -> Iterator[str]
                     yield f"its program's {side} {number} is {own.spec}, not {value.spec}"
 
 
-def _call_contradictions(program: Program, result: Result, backend: str | None) -> Iterator[str]:
+def _call_contradictions(program: Program, result: Result) -> Iterator[str]:
     calls = list(program.delegate_calls())
     if len(calls) != result.delegates:
         yield f"its program has {len(calls)} delegate calls, not {result.delegates}"
-    for call in calls:
-        if call.backend != backend:
-            yield f"its program calls {call.backend}, which is not {result.target}'s back end"
-        if not call.blob_bytes:
-            yield "a delegate of its program is empty"
+    if not all(call.blob_bytes for call in calls):
+        yield "a delegate of its program is empty"
     # Names cannot be matched one to one, since to_executorch fuses operators and adds copies.
     if (kernels := sorted(program.work_on_cpu)) and not result.left_on_cpu:
         yield f"its program runs {kernels[0]} on the CPU, where the result says that nothing runs"

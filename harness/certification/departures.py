@@ -6,7 +6,7 @@ from harness.certification.fingerprint import fingerprint, input_digest, total_b
 from harness.certification.must_pass import Listed, Terms
 from harness.core.values import Spec, is_inexact
 from harness.judging.bundle import Bundle, OutputRule, Reference
-from harness.judging.rules import QUANTIZED_SWAYING, Exact, QuantizedRule, Rule
+from harness.judging.rules import EXACT, QUANTIZED_SWAYING, Exact, QuantizedRule, Rule
 
 # Another release of the quantizer may move a scale, and the bounds with it, by this factor.
 _SLACK = 1.25
@@ -14,7 +14,7 @@ _SLACK = 1.25
 _FINEST, _LARGEST_ZERO_POINT = 2.0**-10, 2**32
 
 
-def departure(listed: Listed, bundle: Bundle) -> str | None:
+def departure(listed: Listed, bundle: Bundle, *, in_profile: bool = False) -> str | None:
     """Return the first way in which `bundle` is not on the list's terms, if there is one."""
     if bundle.expected_from is not None:
         return "swapped reference: its expected outputs are not those of the lowered graph"
@@ -25,15 +25,16 @@ def departure(listed: Listed, bundle: Bundle) -> str | None:
         return "changed case: its inputs, or its outputs' dtypes or shapes, are not the list's"
     if not listed.fingerprint.has_outputs_of(fingerprint(bundle.sets)):
         return "swapped reference: the float model's outputs are not the list's"
-    problem = listed.terms and _loosening(listed.terms, bundle)
+    problem = listed.terms and _loosening(listed.terms, bundle, in_profile)
     return f"loosened rule: {problem}" if problem else None
 
 
-def _loosening(terms: Terms, bundle: Bundle) -> str | None:
+def _loosening(terms: Terms, bundle: Bundle, in_profile: bool) -> str | None:
     references = [input_set.references for input_set in bundle.sets]
     if any((Reference.FLOAT_MODEL in stored) != terms.quantized for stored in references):
         return f"the list has it as a {'quantized' if terms.quantized else 'float'} program"
-    if bundle.tosa_rule != terms.tosa_rule:
+    # A profile asks for no TOSA graph, but a vendor's back end may have one.
+    if bundle.tosa_rule != terms.tosa_rule and not (in_profile and bundle.tosa_rule == EXACT.name):
         return (
             f"against the TOSA graph it has '{bundle.tosa_rule or 'none'}', "
             f"and the list '{terms.tosa_rule or 'none'}'"

@@ -31,8 +31,12 @@ def _lines(found: Verification) -> Iterator[str]:
     where = ", ".join(dict.fromkeys(f"{device.name} ({device.kind})" for device in devices))
     waived = f", with {len(found.manifest.waived)} waived" if found.manifest.waived else ""
     version, newest = found.manifest.must_pass.version, versions()[-1]
+    profile = f", {found.manifest.profile} profile" if found.manifest.profile else ""
+    left_out = len(found.manifest.unsupported)
+    share = f", with {left_out} of {len(found.results)} cases {Mark.UNSUPPORTED}"
     yield (
-        f"Verified: {found.manifest.target}, {found.manifest.tier} tier, on {where}{waived}, "
+        f"Verified{' in part' if left_out else ''}: {found.manifest.target}{profile}, "
+        f"{found.manifest.tier} tier, on {where}{share if left_out else ''}{waived}, "
         f"under list {version}"
     )
     if version < newest:
@@ -46,6 +50,9 @@ def _facts(found: Verification, manifest: Manifest) -> Iterator[tuple[str, str]]
     yield "Created", manifest.created
     settings = ", ".join(map(str, manifest.settings.values()))
     yield "Target", manifest.target + (f" ({settings})" if settings else "")
+    if manifest.profile:
+        yield "Profile", manifest.profile
+        yield "Back end", ", ".join(found.backends) or "none"
     yield "Tier", manifest.tier
     yield "List", f"version {manifest.must_pass.version}, sha256 {manifest.must_pass.sha256}"
     yield "Toolchain", ", ".join(f"{name} {number}" for name, number in manifest.toolchain.items())
@@ -66,5 +73,7 @@ def _facts(found: Verification, manifest: Manifest) -> Iterator[tuple[str, str]]
         name = f"{cases[id].suite}/{cases[id].case}"
         if assessment.mark is Mark.WAIVED:
             yield "Waived", f"{name}: {assessment.excuse} [{assessment.shortfall}]"
+        elif assessment.mark is Mark.UNSUPPORTED:
+            yield "Cannot do", f"{name}: {manifest.unsupported.get(id, 'no reason is given')}"
         elif assessment.mark is Mark.PASSED and cases[id].terms is None:
             yield "Note", f"{name} was judged by its bundle's own rule, since the list fixes none"

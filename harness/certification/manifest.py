@@ -8,7 +8,7 @@ from harness.core.stored import Items, Record
 from harness.interfaces.device import DeviceKind
 from harness.results.result import Result
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 CHECKSUMS = "SHA256SUMS"
 SIGNATURE = "SHA256SUMS.sig"
@@ -44,7 +44,7 @@ class RanOn(Record):
 class Manifest(Record):
     """The content of manifest.json."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     # In UTC, by the vendor's clock.
     created: str
     must_pass: ListName
@@ -61,6 +61,10 @@ class Manifest(Record):
     # The reason, for each case that a waiver excused.
     waived: dict[str, str]
     signed: bool
+    # Format 1 ends here. A target from another package has a profile, and may leave cases out.
+    profile: str | None = None
+    # The target's reason, for each case that it declared it cannot do.
+    unsupported: dict[str, str] = {}
 
 
 def attempts(result: Result) -> Iterator[Result]:

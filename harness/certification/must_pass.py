@@ -22,12 +22,14 @@ FORMAT = 2
 NEWEST_RELEASED = 1
 FOLDER = Path(__file__).with_name("lists")
 _SUFFIX = ".json.xz"
+# A profile has the cases and terms of one built-in target. Packages name these, so none may change.
+PROFILES = {"float": "tosa_fp", "float16": "exynos_fp16", "int8": "tosa_int", "int16": "u85_a16w8"}
 
 Limits = dict[str, dict[str, float | None]]
 
 
 class UnlistedTarget(UsageError):
-    """The must-pass list has no cases for the target."""
+    """The must-pass list has no cases for the target, or for the profile that it names."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,14 @@ class Listed:
 
 @dataclass(frozen=True)
 class MustPass:
-    """One version's cases for one target and tier."""
+    """One version's cases for one target and tier. A vendor's target has those of a `profile`."""
 
     version: int
     sha256: str
     seed: int
     limits: Limits
     cases: Mapping[str, Listed]
+    profile: str | None = None
 
     @property
     def rules(self) -> dict[str, Rule]:
@@ -94,35 +97,46 @@ def read_stored(version: int) -> dict[str, Any]:
     return stored
 
 
-def newest(target: str, tier: str) -> MustPass:
+def newest(target: str, tier: str, profile: str | None = None) -> MustPass:
     """Read the newest list's cases for `target` and `tier`, as `must_pass` does."""
-    return must_pass(versions()[-1], target, tier)
+    return must_pass(versions()[-1], target, tier, profile)
 
 
-def must_pass(version: int, target: str, tier: str) -> MustPass:
+def must_pass(version: int, target: str, tier: str, profile: str | None = None) -> MustPass:
     """Read the cases of the list `version` for `target`, up to `tier`.
 
+    A target that the list does not know gets those of `profile`. Their hash is then the same for
+    every such target.
+
     Raises:
-        UnlistedTarget: It has none.
+        UnlistedTarget: There are none, or a target with cases of its own names a profile.
         UsageError: The list is damaged or too new.
     """
     stored = read_stored(version)
     known = {name for entry in stored["cases"] for name in entry["on"]}
-    if target not in known:
+    if profile is None and target not in known:
         raise UnlistedTarget(
-            f"Must-pass list {version} has no target '{target}'. {choices(target, known)}"
+            f"Must-pass list {version} has no target '{target}'. A target from another package "
+            f"needs --profile, with one of: {', '.join(PROFILES)}. {choices(target, known)}"
         )
+    if profile is not None and profile not in PROFILES:
+        raise UnlistedTarget(f"There is no profile '{profile}'. {choices(profile, PROFILES)}")
+    if profile is not None and target in known:
+        raise UnlistedTarget(f"{target} has a must-pass list of its own. Leave out --profile")
+    entries = stored["cases"] if profile is None else _profile_entries(stored["cases"], profile)
+    name = profile or target
     tiers = TIERS[: TIERS.index(tier) + 1]
     listed = [
-        _listed(entry, target)
-        for entry in stored["cases"]
-        if (on := entry["on"].get(target)) and on["tier"] in tiers and not on["proves_nothing"]
+        _listed(entry, name)
+        for entry in entries
+        if (on := entry["on"].get(name)) and on["tier"] in tiers and not on["proves_nothing"]
     ]
-    content = [target, tier, stored["seed"], stored["limits"], listed]
+    content = [name, tier, stored["seed"], stored["limits"], listed]
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    ids = (f"{case['id'].removesuffix(f'{name}]')}{target}]" for case in listed)
     cases = {
-        case["id"]: Listed(
-            case["id"],
+        id: Listed(
+            id,
             case["suite"],
             case["case"],
             case["fingerprint"] and Fingerprint(**case["fingerprint"]),
@@ -130,9 +144,9 @@ def must_pass(version: int, target: str, tier: str) -> MustPass:
             case["may_decline"],
             _requirements(case),
         )
-        for case in listed
+        for id, case in zip(ids, listed, strict=True)
     }
-    return MustPass(version, digest, stored["seed"], stored["limits"], cases)
+    return MustPass(version, digest, stored["seed"], stored["limits"], cases, profile)
 
 
 def installed_limits() -> Limits:
@@ -154,7 +168,22 @@ def _with_limits(rule: Rule, stated: Mapping[str, float | None]) -> Rule:
     return dataclasses.replace(rule, **limits)
 
 
+def _profile_entries(entries: list[dict[str, Any]], profile: str) -> list[dict[str, Any]]:
+    """Return the entries of a profile, with its name in place of a target's."""
+    # Any other test is about one back end's own code, and does not run on a vendor's target.
+    on_cpu, on_tosa = ({e["test"] for e in entries if n in e["on"]} for n in ("cpu", "tosa_int"))
+    return [
+        entry | {"on": {profile: on | {"terms": on["terms"] | {"tosa_rule": None}}}}
+        for entry in entries
+        if entry["test"] in on_cpu and entry["test"] in on_tosa
+        # Where the list fixes no terms, a vendor could pick its own.
+        if (on := entry["on"].get(PROFILES[profile])) and on["terms"] and entry["fingerprint"]
+    ]
+
+
 def _requirements(case: dict[str, Any]) -> Requirements | None:
+    if case.get("on_cpu") == "any":
+        return Requirements(delegates=case["delegates"], any_on_cpu=True)
     if "delegates" in case:
         return Requirements(delegates=case["delegates"], on_cpu=tuple(case["on_cpu"]))
     # List 1 does not state them. Outside these two suites, all of its work had to be delegated.

@@ -60,10 +60,8 @@ def pack(submission: Submission, folder: Path, package: Path) -> None:
         UsageError: Something has the name `package`. It is left alone, and so is the run.
     """
     listed = submission.listed
-    results = [
-        disclosed(result, submission.tier, submission.device)
-        for result in sorted(read_results(folder), key=lambda result: result.id)
-    ]
+    recorded = sorted(read_results(folder), key=lambda result: result.id)
+    results = [disclosed(result, submission.tier, submission.device) for result in recorded]
     by_folder = {attempt.evidence: attempt for result in results for attempt in attempts(result)}
     # A run that was killed may have left folders that no result names.
     files = {name: owner for name, owner in attempt_files(folder).items() if owner in by_folder}
@@ -82,7 +80,12 @@ def pack(submission: Submission, folder: Path, package: Path) -> None:
         for result in with_progress(results, "Judging", "case")
         if result.id in listed.cases
     }
-    manifest = _manifest(submission, results, assessments)
+    unsupported = {
+        result.id: result.main_line
+        for result in recorded
+        if result.id in assessments and assessments[result.id].mark is Mark.UNSUPPORTED
+    }
+    manifest = _manifest(submission, results, assessments, unsupported)
     with tempfile.TemporaryDirectory(prefix=".packing-", dir=folder) as name:
         staging = Path(name)
         _write_reports(submission, manifest, results, assessments, staging, files)
@@ -102,11 +105,14 @@ def pack(submission: Submission, folder: Path, package: Path) -> None:
 
 
 def _manifest(
-    submission: Submission, results: list[Result], assessments: dict[str, Assessment]
+    submission: Submission,
+    results: list[Result],
+    assessments: dict[str, Assessment],
+    unsupported: dict[str, str],
 ) -> Manifest:
     listed = submission.listed
     return Manifest(
-        format=1,
+        format=2,
         created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         must_pass=ListName(version=listed.version, sha256=listed.sha256),
         target=submission.target.name,
@@ -121,6 +127,8 @@ def _manifest(
         limits=installed_limits(),
         waived=waived_cases(assessments),
         signed=submission.key is not None,
+        profile=listed.profile,
+        unsupported=unsupported,
     )
 
 
@@ -155,6 +163,7 @@ def _write_reports(
     labels = submission.statement.labelled() if submission.statement else {"Vendor": "not stated"}
     labels |= {
         "Target": manifest.target,
+        **({"Profile": manifest.profile} if manifest.profile else {}),
         "Tier": manifest.tier,
         "Must-pass list": f"version {manifest.must_pass.version}, {manifest.must_pass.sha256}",
         "Created": manifest.created,
@@ -167,6 +176,7 @@ def _write_reports(
         if (found := assessments.get(result.id)) and not result.verdict.is_failure
         if found.mark is Mark.FAILED or (found.excuse and result.verdict is Verdict.PASS)
     ]
+    notes += [f"{id} {Mark.UNSUPPORTED}: {reason}" for id, reason in manifest.unsupported.items()]
     packed = {str(path) for name in files for path in (name, *PurePosixPath(name).parents)}
     write_reports(
         results,

@@ -39,10 +39,16 @@ class Verification:
     listed: MustPass | None = None
     results: list[Result] = field(default_factory=list)
     assessments: dict[str, Assessment] = field(default_factory=dict)
+    # Under a profile, the back ends that the programs of the passed cases call.
+    backends: list[str] = field(default_factory=list)
 
 
 def verify(
-    path: Path, *, devices: Sequence[str] = (), allowed_signers: Path | None = None
+    path: Path,
+    *,
+    devices: Sequence[str] = (),
+    allowed_signers: Path | None = None,
+    profile: str | None = None,
 ) -> Verification:
     """Check the package at `path`, and return all that was found.
 
@@ -50,6 +56,7 @@ def verify(
         path: The zip file.
         devices: The names or kinds, if any, that all programs must have run on.
         allowed_signers: If given, a key in this file must have signed the package.
+        profile: If given, the package must be of this profile, with no case declared unsupported.
 
     Raises:
         UsageError: The package is damaged, of a later format or past a limit.
@@ -68,12 +75,14 @@ def verify(
         found.results = contents.read_package_results(archive)
         _check_signature(archive, manifest, allowed_signers, found)
         found.problems += _device_problems(manifest, found.results, devices)
+        found.problems += _profile_problems(manifest, profile) if profile else ()
         found.listed = _known_list(manifest)
         if found.listed is None:
+            name = f"the profile {manifest.profile} on " if manifest.profile else ""
             found.problems.append(
-                f"unknown list: version {manifest.must_pass.version} for {manifest.target}, tier "
-                f"{manifest.tier}, with the hash {manifest.must_pass.sha256}. If it is from a "
-                "later release, upgrade etconform"
+                f"unknown list: version {manifest.must_pass.version} for {name}{manifest.target}, "
+                f"tier {manifest.tier}, with the hash {manifest.must_pass.sha256}. If it is from "
+                "a later release, upgrade etconform"
             )
         else:
             found.problems += _setting_problems(manifest, found.listed)
@@ -109,12 +118,21 @@ def _device_problems(
             yield f"wrong device: programs ran on {name} ({kind}), not on {' or '.join(required)}"
 
 
+def _profile_problems(manifest: Manifest, required: str) -> Iterator[str]:
+    if manifest.profile != required:
+        yield f"wrong profile: the package has {manifest.profile or 'none'}, not {required}"
+    elif manifest.unsupported:
+        yield f"partial profile: the target declared {len(manifest.unsupported)} cases unsupported"
+
+
 def _known_list(manifest: Manifest) -> MustPass | None:
     named = manifest.must_pass
     if named.version not in must_pass.versions() or manifest.tier not in TIERS:
         return None
     try:
-        listed = must_pass.must_pass(named.version, manifest.target, manifest.tier)
+        listed = must_pass.must_pass(
+            named.version, manifest.target, manifest.tier, manifest.profile
+        )
     except must_pass.UnlistedTarget:
         return None
     return listed if listed.sha256 == named.sha256 else None
@@ -163,8 +181,18 @@ def _check_cases(
     problems += [f"extra: {folder}" for folder in assessor.unclaimed]
     if waived_cases(found.assessments) != manifest.waived:
         problems.append("changed: the manifest does not name the cases that the waivers excuse")
-    if not problems and all(a.mark is not Mark.PASSED for a in found.assessments.values()):
+    marks = {id: assessment.mark for id, assessment in found.assessments.items()}
+    if {id for id in marks if marks[id] is Mark.UNSUPPORTED} != manifest.unsupported.keys():
+        problems.append("changed: the manifest does not name the cases that are unsupported")
+    found.backends = sorted(assessor.backends)
+    passed = sum(mark is Mark.PASSED for mark in marks.values())
+    if not problems and not passed:
         problems.append("no case passed, so the package shows nothing")
+    elif not problems and listed.profile and 2 * passed <= len(listed.cases):
+        problems.append(
+            f"too few cases passed: {passed} of {len(listed.cases)}. A profile needs more than "
+            "half, whatever is declared unsupported or waived"
+        )
 
 
 def _record_flaws(result: Result, manifest: Manifest, listed: MustPass) -> Iterator[str]:

@@ -26,7 +26,7 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     from harness.certification.verification import verify
 
     if options.list:
-        print("\n".join(must_pass.newest(options.target, options.tier).cases))
+        print("\n".join(must_pass.newest(options.target, options.tier, options.profile).cases))
         return EXIT_GOOD
     package: Path = options.out
     work = package.with_name(f"{package.name}.work")
@@ -53,6 +53,7 @@ def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespa
     add = parser.add_argument
     add("--target", metavar="NAME", required=True, action="append")
     add("--device", metavar="NAME", action="append", help="default: the first that is ready")
+    add("--profile", metavar="NAME", help="for a target from another package, such as int8")
     add("--tier", choices=TIERS, default="standard", help="default: standard")
     either = parser.add_mutually_exclusive_group(required=True)
     either.add_argument("--out", metavar="FILE.zip", type=Path, help="the package to write")
@@ -85,7 +86,7 @@ def _submission(options: argparse.Namespace) -> "Submission":
 
     options.lab = options.lab or Settings().lab
     target = load_target(options.target, options.lab)
-    listed = must_pass.newest(target.name, options.tier)
+    listed = must_pass.newest(target.name, options.tier, options.profile)
     if listed.limits != must_pass.installed_limits():
         raise UsageError(
             f"The rules here have other limits than must-pass list {listed.version} states. "
@@ -96,7 +97,7 @@ def _submission(options: argparse.Namespace) -> "Submission":
     documents = {name: read_limited(path, VENDOR_FILE) for name, path in given.items() if path}
     statement = options.statement and parse_statement(documents[STATEMENT], options.statement)
     waivers = parse_waivers(documents[WAIVERS], options.waivers) if options.waivers else ()
-    _require_named_cases(waivers, target.name, options.waivers)
+    _require_named_cases(waivers, target.name, options.profile, options.waivers)
     deadline = parse_deadline(options.deadline) if options.deadline else Settings().deadline
     if options.sign:
         signature.sign(b"", options.sign)
@@ -117,12 +118,15 @@ def _submission(options: argparse.Namespace) -> "Submission":
     )
 
 
-def _require_named_cases(waivers: "tuple[Waiver, ...]", target: str, path: Path) -> None:
+def _require_named_cases(
+    waivers: "tuple[Waiver, ...]", target: str, profile: str | None, path: Path
+) -> None:
     from harness.certification import must_pass
     from harness.core.errors import choices
     from harness.interfaces.registry import target_names
 
-    cases = must_pass.newest(target, TIERS[-1]).cases.values() if waivers else ()
+    cases = must_pass.newest(target, TIERS[-1], profile).cases.values() if waivers else ()
+    selection = f"--target {target}" + (f" --profile {profile}" if profile else "")
     for number, waiver in enumerate(waivers):
         where = f"{path}: waive[{number}]"
         if not any(map(waiver.is_for, target_names())):
@@ -132,7 +136,7 @@ def _require_named_cases(waivers: "tuple[Waiver, ...]", target: str, path: Path)
         if waiver.is_for(target) and not any(waiver.names(e.suite, e.case) for e in cases):
             raise UsageError(
                 f"{where} names no case that is listed for {target}. Correct it, or give it a "
-                f"`target`. They are in: etconform certify --target {target} --tier full --list"
+                f"`target`. They are in: etconform certify {selection} --tier full --list"
             )
 
 
@@ -151,6 +155,7 @@ def _run_cases(options: argparse.Namespace, submission: "Submission", work: Path
         f"--seed={submission.listed.seed}",
         f"--deadline={submission.deadline}",
         f"--report={work.absolute()}",
+        *([f"--certify-profile={options.profile}"] if options.profile else []),
         *([f"--lab={options.lab.absolute()}"] if options.lab else []),
         *([f"-n{options.workers}"] if options.workers else []),
         *(["-v"] if options.verbose else []),

@@ -27,12 +27,20 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         type=Path,
         help="fail unless a key in this file, in ssh-keygen's format, signed the package",
     )
+    parser.add_argument(
+        "--require-profile",
+        metavar="NAME",
+        help="fail unless the package is of this profile, with no case declared unsupported",
+    )
     options = parser.parse_args(argv)
     from harness.certification.findings import lines
     from harness.certification.verification import verify
 
     found = verify(
-        options.package, devices=options.require_device, allowed_signers=options.allowed_signers
+        options.package,
+        devices=options.require_device,
+        allowed_signers=options.allowed_signers,
+        profile=options.require_profile,
     )
     print("\n".join(lines(found)))
     return EXIT_FINDING if found.problems else EXIT_GOOD

@@ -48,11 +48,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for name in run.targets
         if any(fnmatchcase(name, pattern) for pattern in mark.kwargs["targets"])
     ]
+    # A certification keeps what its list names, and a profile takes no note of variants.
+    variants = {target.name for target in targets if target.is_variant and not run.certifying}
     pairs = [
         (case, target.name)
         for case in mark.kwargs["cases"]
         for target in targets
-        if (TIERS[-1] if target.is_variant and not case.on_variants else case.tier) in tiers
+        if (TIERS[-1] if target.name in variants and not case.on_variants else case.tier) in tiers
     ]
     ids = [f"{case.id}-{target}" for case, target in pairs]
     metafunc.parametrize(("case", "target"), pairs, ids=ids)

@@ -354,9 +354,9 @@ def test_links_and_other_methods_are_refused(u85, path):
 def test_a_newer_or_damaged_package_is_refused_by_name(u85, path):
     u85.results[0]["format"] = 99
     assert "package.zip/results.jsonl, line 1 has format 99" in verify(u85.reseal().save(path))[1]
-    u85["manifest.json"] = json.dumps({"format": 2}).encode()
+    u85["manifest.json"] = json.dumps({"format": 3}).encode()
     status, text = verify(u85.save(path))
-    assert (status, "package.zip/manifest.json has format 2" in text) == (2, True)
+    assert (status, "package.zip/manifest.json has format 3" in text) == (2, True)
     path.write_bytes((V1 / "u85.zip").read_bytes()[:5000])
     status, text = verify(path)
     assert (status, "package.zip is damaged" in text) == (2, True)
