@@ -120,6 +120,7 @@ class _CaseTerms:
             "float_model" in bundle.sets[0].references,
             EXACT.name if compiles_tosa else None,
             rounded(total_bound(bundle.sets), 3),
+            any(rule.by_layer for rule in bundle.all_rules),
         )
         faultless = judge(bundle, [input_set.expected for input_set in bundle.sets])
         verdict = _reviewed(self.case, target, faultless.verdict, faultless.link)
@@ -144,7 +145,6 @@ class _CaseTerms:
                 state.references(),
                 state.scenarios.examples,
                 {},
-                self.seed,
                 self.case.rule,
                 has_state=bool(state.state_buffers),
             )

@@ -17,7 +17,7 @@ from harness.core.limits import BUNDLE_MANIFEST, PACKAGE_ATTEMPT
 from harness.core.values import Value, Values
 from harness.core.verdicts import Stage, Verdict
 from harness.judging.bundle import Bundle
-from harness.judging.bundle_files import MANIFEST, PROGRAM, parse_bundle
+from harness.judging.bundle_files import MANIFEST, PROBES, PROGRAM, parse_bundle
 from harness.judging.judge import judge
 from harness.programs.pte import read_program
 from harness.results.evidence import CASES_FOLDER, LOG, OUTPUTS
@@ -121,6 +121,9 @@ class Assessor:
         if found := list(dict.fromkeys(against)):
             raise _Flaw(f"recorded as a pass, but {'; '.join(found)}")
         bundle = replace(bundle, rule_overrides=self._rules)
+        if listed.terms and not listed.terms.by_layer:
+            # The package's own probes must not excuse outputs that the list holds to a rule.
+            bundle = replace(bundle, rules=tuple(replace(x, by_layer=False) for x in bundle.rules))
         try:
             if problem := departure(listed, bundle, in_profile=self._in_profile):
                 return problem
@@ -151,8 +154,8 @@ class Assessor:
         unread = self.unclaimed.pop(folder)
         PACKAGE_ATTEMPT.check(sum(unread.values()), folder)
         # Here, since a bundle that does not load is a finding, and one past a limit is refused.
-        if MANIFEST in unread:
-            BUNDLE_MANIFEST.check(unread[MANIFEST], where := f"{folder}/{MANIFEST}")
+        for name in sorted({MANIFEST, f"{PROBES}/{MANIFEST}"} & unread.keys()):
+            BUNDLE_MANIFEST.check(unread[name], where := f"{folder}/{name}")
             require_small_manifest(self._read(where), where)
 
         def read(name: str) -> bytes:

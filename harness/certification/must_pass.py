@@ -41,6 +41,8 @@ class Terms:
     quantized: bool
     tosa_rule: str | None
     total_bound: float
+    # Whether its layers may clear outputs that miss their rule.
+    by_layer: bool = False
 
 
 @dataclass(frozen=True)
