@@ -8,6 +8,8 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from harness.core.values import NO_DATA, Value, Values
 from harness.judging.bundle import Bundle, ProbedLayer, Probes, Reference
 from harness.judging.compare import Comparison, Sample, compare
@@ -127,15 +129,30 @@ def _check(bundle: Bundle, probes: Probes, layer: ProbedLayer, usable: Sequence[
     for number in usable:
         given = probes.bundle.sets[number]
         stored = {name: values[layer.output] for name, values in given.references.items()}
+        actual, expected = stored[Reference.ACTIVATIONS], given.expected[layer.output]
+        unrounded = stored.get(Reference.UNROUNDED, NO_DATA)
         samples.append(
             Sample(
                 bundle.label(number),
-                stored[Reference.ACTIVATIONS],
-                given.expected[layer.output],
+                actual,
+                expected,
                 stored.get(Reference.FLOAT64),
                 stored.get(Reference.BOUND),
-                unrounded=stored.get(Reference.UNROUNDED, NO_DATA),
+                unrounded=_with_zeros_as_one(unrounded, actual, expected),
             )
         )
     rule = bundle.rule(output.name)
     return LayerCheck(layer, rule, compare(rule, output.grid, samples), samples)
+
+
+def _with_zeros_as_one(unrounded: Value, actual: Value, expected: Value) -> Value:
+    """Return a layer's unrounded results, with its right zeros marked as one computation.
+
+    After a ReLU most results may be zero. Counted in full, they would dilute an offset in the rest
+    until it met the limits. A zero that the device got wrong still counts by itself.
+    """
+    if unrounded.spec.shape != actual.spec.shape or not unrounded.data:
+        return unrounded
+    is_right_zero = (unrounded.array == 0) & (actual.array == expected.array)
+    # Any value will do but zero and the extremes, which are taken for a clamp's bounds.
+    return Value.of(np.where(is_right_zero, unrounded.array.max() / 3, unrounded.array))

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,13 @@ from harness.core.values import Value
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Device, DeviceKind, Execution
 from harness.judging.bundle import Bundle, InputSet, OutputRule, ProbedLayer, Probes, Reference
-from harness.judging.bundle_files import load_bundle, save_bundle, save_outputs
+from harness.judging.bundle_files import (
+    bundle_files,
+    load_bundle,
+    parse_bundle,
+    save_bundle,
+    save_outputs,
+)
 from harness.judging.judge import judge
 from harness.judging.layers import activation_digest, describe_noise
 from harness.results.error_limits import measured_errors
@@ -240,6 +247,29 @@ def test_saving_again_keeps_a_users_file_among_the_probes(tmp_path):
     with pytest.raises(UsageError, match=r"notes\.txt"):
         save_bundle(replace(bundle, probes=None), tmp_path)
     assert judge(load_bundle(tmp_path), replayed(bundle, SOUND).evidence.output_sets).verdict
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(0.2, "pass"), (1.0, "mismatch")])
+def test_the_zeros_of_a_relu_do_not_dilute_an_offset_in_the_rest(share, verdict):
+    random = np.random.default_rng(0)
+    unrounded = np.maximum(random.normal(-40, 30, 4000), 0)
+    expected = np.rint(unrounded)
+    actual = values([expected + (expected > 0) * (random.random(4000) < share)])
+    stored = {Reference.ACTIVATIONS: actual, Reference.UNROUNDED: values([unrounded])}
+    given = InputSet("random", True, (), values([expected]))
+    shipped = Bundle(b"", (given,), (OutputRule("quantized_ties", QPARAMS),), PROVENANCE)
+    assert judge(shipped, [actual]).verdict == "pass"
+    probed = replace(shipped, sets=(replace(given, references=stored),))
+    layers = (ProbedLayer("block", "add", 0, ()),)
+    assert (
+        judge(replace(shipped, probes=Probes(probed, layers, (("",),))), [actual]).verdict
+        == verdict
+    )
+
+
+def test_a_package_reads_each_file_of_the_probes_once():
+    files = bundle_files(bundle := recorded_on(SOUND))
+    assert parse_bundle(files.pop, Path("attempt")) == bundle and not files
 
 
 def test_the_layer_that_adds_the_noise_is_named_beside_the_noisiest():
