@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from harness.core.ownership import require_replaceable
 from harness.core.stored import write_atomically
-from harness.core.verdicts import Verdict
+from harness.core.verdicts import Link, Verdict
 from harness.reports import meanings
 from harness.reports.figures import cycles, error_lines
 from harness.reports.layer_plot import panels, percentage
@@ -77,6 +77,8 @@ def _page(stored: Result) -> Iterator[str]:
         meanings=meanings,
         panels=panels(result.layers),
         departure=_departure(result),
+        # Vela cannot compile the probes, so they run on the graph that it was given.
+        has_tosa_layers=f"{Link.DEVICE} vs {Link.TOSA_GRAPH}" in result.errors,
         cpu_lines=_cpu_lines(result),
         errors=error_lines(result),
         counted_cycles=cycles(result),

@@ -62,6 +62,14 @@ def test_the_plot_marks_the_first_departure_without_any_script(show):
     assert page.locator("svg.error").first.locator("circle").count() == 2
 
 
+def test_a_tosa_graphs_layers_are_not_called_the_devices(show):
+    page = show(NETWORK.model_copy(update={"link": "TOSA graph"}))
+    assert "to go wrong in the TOSA graph is layer3.1.conv2" in page.inner_text("#verdict")
+    assert "These are the layers of the TOSA graph" in page.inner_text("#layer-summary")
+    page = show(NETWORK.model_copy(update={"errors": {"device vs quantized graph": []}}))
+    assert "TOSA" not in page.inner_text("#layers")
+
+
 def test_the_keyboard_and_a_screen_reader_get_the_plot_as_a_table(show):
     page = show(viewport=PHONE)
     expect(page.get_by_role("img", name="Bar charts by layer")).to_be_visible()
