@@ -28,9 +28,10 @@ class Fault(Enum):
     BAD_FILES = auto()
     # The runtime reported an error.
     REFUSED = auto()
-    # So did one that is older than the installed runtime, which may therefore be all that is wrong.
-    REFUSED_BY_OLDER_RUNTIME = auto()
     FAILED_CHECK = auto()
+    # The same two from a runtime older than the installed one, whose age may be all that is wrong.
+    REFUSED_BY_OLDER_RUNTIME = auto()
+    FAILED_CHECK_IN_OLDER_RUNTIME = auto()
     TIME_LIMIT = auto()
     # The simulator ended without running the firmware to its end, and nothing says why.
     INCOMPLETE = auto()

@@ -90,8 +90,13 @@ CONSOLE = Console(
             "The Ethos-U back end or Arm's driver refused the program",
         ),
         Sign(
+            Fault.FAILED_CHECK_IN_OLDER_RUNTIME,
+            (r"F \[ExecuTorch:",),
+            "The firmware's runtime, from March 2026, stopped itself",
+        ),
+        Sign(
             Fault.REFUSED_BY_OLDER_RUNTIME,
-            (r"[EF] \[ExecuTorch:", r"of method \S{1,400} failed with status"),
+            (r"E \[ExecuTorch:", r"of method \S{1,400} failed with status"),
             "The firmware's runtime, from March 2026, refused the program",
         ),
         Sign(Fault.FAILED_CHECK, (FATAL_LINE, "terminate called"), "The firmware stopped itself"),

@@ -144,11 +144,14 @@ class _Guest:
         self._dead_ends = {symbols[name].address: name for name in _DEAD_ENDS}
 
     def run_to_end(self) -> None:
+        """Run the firmware, serving each command stream. Raises SimulationError."""
         stub, symbols = self._stub, self._symbols
         for address in self._dead_ends:
             stub.add_breakpoint(address)
         registers = self._run_to(symbols["ethosu_init"].address)
-        self._call(registers, "memcpy", *self._method_pool_from_noise())
+        # QEMU's loader clears this pool, since the image declares it.
+        pool = symbols[_METHOD_POOL]
+        self._call(registers, "memcpy", pool.address, prebuilt.SCRATCH_POOL_ADDRESS, pool.size)
         stub.write_word(_ID, _U55_ID)
         stub.write_word(_PROT, _SECURE_AND_PRIVILEGED)
         registers[1] = _NPU_BASE
@@ -168,10 +171,6 @@ class _Guest:
             registers = self._run_to(started[LR] & ~1)
             self._serve_stream(payload, sizes)
             self._call(registers, "ethosu_irq_handler", driver)
-
-    def _method_pool_from_noise(self) -> tuple[int, int, int]:
-        pool = self._symbols[_METHOD_POOL]
-        return pool.address, prebuilt.SCRATCH_POOL_ADDRESS, pool.size
 
     def _serve_stream(self, payload: bytes, sizes: Sequence[int]) -> None:
         """Act as the NPU, on the regions whose 64-bit addresses the driver has just set."""

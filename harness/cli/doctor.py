@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
     """Say which targets and devices are ready, and how to get the rest
 
-    Exits 1 if a board needs mending, or a target cannot run on any device. A target whose vendor's
-    compiler is absent counts only if --target names it.
+    A simulator is ready once a small program has run on it. Exits 1 if a board or a simulator needs
+    mending, or a target cannot run on any device. A target whose vendor's compiler is absent counts
+    only if --target names it.
     """
     from harness.core.cache import cache_folder
     from harness.core.settings import Settings
@@ -67,9 +68,12 @@ class _Doctor:
         problem = device.missing()
         units = None if problem else device.survey(wanted=wanted)
         if units is None:
-            problem = problem or device.self_test()
+            # A run picks a device whose parts are all there, even if it does not work.
+            counts = bool(self._devices) or not device.on_request
+            if problem is None and (problem := device.self_test()):
+                self._faulty |= counts
             _line(device.name, "missing" if problem else "ready", problem or device.describe())
-            return problem is None
+            return counts and problem is None
         usable = any(unit.usable for unit in units)
         self._faulty |= any(unit.faulty for unit in units)
         first = self._shown.setdefault(tuple(units), target.name)

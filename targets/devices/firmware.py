@@ -24,6 +24,7 @@ VERDICTS = {
     Fault.REFUSED: Verdict.RUNTIME_ERROR,
     Fault.REFUSED_BY_OLDER_RUNTIME: Verdict.RUNTIME_ERROR,
     Fault.FAILED_CHECK: Verdict.CRASH,
+    Fault.FAILED_CHECK_IN_OLDER_RUNTIME: Verdict.CRASH,
     Fault.TIME_LIMIT: Verdict.TIMEOUT,
     Fault.INCOMPLETE: Verdict.INFRA_ERROR,
     Fault.BEYOND_FIRMWARE: Verdict.UNSUPPORTED,
@@ -116,7 +117,7 @@ def _beyond_firmware(limit: str) -> Failure:
 
 def _failure(error: SimulationError, job: Job, prebuilt: bool) -> Failure:
     verdict, message = (PREBUILT_VERDICTS if prebuilt else VERDICTS)[error.fault], str(error)
-    if error.fault is Fault.REFUSED_BY_OLDER_RUNTIME:
+    if error.fault in (Fault.REFUSED_BY_OLDER_RUNTIME, Fault.FAILED_CHECK_IN_OLDER_RUNTIME):
         try:
             Emulator().run(job)
         except Failure as failure:

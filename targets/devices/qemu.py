@@ -83,8 +83,9 @@ class Qemu(Device):
 
         with contextlib.closing(Worker("The emulator", None, keeps_files=False)) as worker:
 
-            def execute(*stream: bytes) -> bytes:
-                return worker.call(functools.partial(_emulate, *stream), job.deadline)
+            def execute(payload: bytes, constants: bytes, scratch: bytes) -> bytes:
+                action = functools.partial(_emulate, payload, constants, scratch)
+                return worker.call(action, job.deadline)
 
             board = qemu.QemuBoard(binary, image, execute, job.seed)
             return run_on_firmware(job, board.run, prebuilt=True)

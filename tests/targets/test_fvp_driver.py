@@ -268,7 +268,7 @@ def test_doctor_calls_a_simulator_ready_only_after_a_run(
 ):
     devices(body)
     lab = str(tmp_path / "lab.toml")
-    assert main(["doctor", "--lab", lab, "--target", "u85", "--device", "fvp"]) == status
+    assert main(["doctor", "--lab", lab, "--target", "u85"]) == status
     assert words in " ".join(capsys.readouterr().out.split())
 
 

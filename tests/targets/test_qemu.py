@@ -1,6 +1,7 @@
 """Arm's prebuilt firmware on QEMU: what it runs, what it cannot, and what must never pass."""
 
 import dataclasses
+import random
 import sys
 
 import pytest
@@ -13,8 +14,9 @@ from fvp.corstone.elf import read_symbols
 from harness import Tester
 from harness.cli import main
 from harness.core.values import Value
-from harness.interfaces.device import DeviceMemory
+from harness.interfaces.device import DeviceMemory, Job
 from harness.judging.bundle_files import load_bundle
+from harness.programs.pte import read_methods
 from harness.running.engine import run_bundle, run_once
 from harness.targets.devices.emulator import Emulator
 from harness.targets.devices.qemu import Qemu
@@ -23,6 +25,8 @@ from tests.support import ROOT, ends_soon, run, script
 
 U55_BUNDLE = ROOT / "tests/formats/v1/u55-bundle"
 UNDEFINED, SPIN, RETURN_TRUE = b"\x00\xde", b"\xfe\xe7", b"\x01\x20\x70\x47"
+RESIZE = "_ZN10executorch7runtime8internal18resize_tensor_impl"
+RESIZE += "EPNS0_7etensor10TensorImplENS0_8ArrayRefIlEE"
 RUN_INFERENCE = "_ZN3arm3app3fwk2et7EtModel12RunInferenceEv"
 
 
@@ -137,7 +141,7 @@ def test_a_limit_is_told_from_a_faulty_program(bundle, old, new, verdict, words)
     assert (outcome.verdict, words in outcome.message) == (verdict, True), outcome.message
 
 
-def test_what_a_kernel_refuses_is_a_limit_only_if_the_installed_runtime_runs_it(on_cpu):
+def test_what_the_installed_runtime_refuses_too_is_the_programs_fault(on_cpu):
     table, indices = floats(4, 2), torch.tensor([3, 0])
     bundle = on_cpu(torch.embedding, table, indices)
     beyond = dataclasses.replace(
@@ -145,6 +149,23 @@ def test_what_a_kernel_refuses_is_a_limit_only_if_the_installed_runtime_runs_it(
     )
     outcome = run_once(dataclasses.replace(bundle, sets=(beyond,)), Qemu(), 60)
     assert (outcome.verdict, "does not run it either" in outcome.message) == ("runtime_error", True)
+
+
+def test_what_only_the_firmwares_runtime_refuses_is_its_limit(bundle, patch_firmware):
+    # To its callers, 1 is an error.
+    patch_firmware(RESIZE, RETURN_TRUE)
+    outcome = run_once(bundle, Qemu(), 60)
+    assert (outcome.verdict, "installed runtime runs it" in outcome.message) == (
+        "unsupported",
+        True,
+    )
+
+
+def test_integer_inputs_run_on_an_npu_of_another_size():
+    program = (ROOT / "tests/programs/files/u55_int8_io.pte").read_bytes()
+    spec = read_methods(program)["forward"].inputs[0].spec
+    job = Job(program, ((Value(spec, random.Random(0).randbytes(spec.nbytes)),),), ((),), 0, 60)
+    assert Qemu().run(job).output_sets == Emulator().run(job).output_sets
 
 
 def test_inputs_that_the_program_does_not_take_are_never_loaded(bundle):
