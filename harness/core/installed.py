@@ -4,6 +4,8 @@ from pathlib import Path, PurePath
 
 TOOLCHAIN = ("executorch", "torchao", "ethosu", "tosa_serializer", "tosa_reference_model")
 OURS = ("harness", "fvp")
+# The audit event that is raised, with a target's name, before its toolchain may be loaded.
+TARGET_EVENT = "etconform.target"
 
 
 def in_site_packages(path: str) -> bool:

@@ -23,7 +23,7 @@ from harness.core.verdicts import Failure, Verdict
 State = TypeVar("State")
 Answer = TypeVar("Answer")
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _MAX_QUOTED_LINE = 1000
 
 
@@ -131,6 +131,18 @@ def died(name: str, status: int | None, log: str) -> str:
     return "\n".join([f"{name} {how}", *(line[-_MAX_QUOTED_LINE:] for line in last_lines)])
 
 
+def die_with_parent() -> None:
+    """On Linux, have this process killed when its parent ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """On Linux, make this process the parent of each descendant whose own parent ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
 def _reap(pid: int, owner: int, pipe: Connection, log: IO[bytes]) -> int | None:
     if os.getpid() != owner:
         return None
@@ -183,8 +195,7 @@ def _release_inherited_files(keep: int) -> None:
 def _detach(log: IO[bytes], parent: int) -> None:
     """Cut the child off from the terminal, and tie its life to the parent's."""
     os.setpgid(0, 0)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     if os.getppid() != parent:
         os._exit(1)
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -62,12 +62,15 @@ class Package:
         """
         return self._contents(store) if self._predates_process else None
 
+    def paths(self) -> list[str]:
+        """Return the paths of the files."""
+        return [stamp[0] for stamps in self._stamps.values() for stamp in stamps[1:]]
+
     def is_as_installed(self, wheel: importlib.metadata.Distribution) -> bool:
         """Return whether the Python files are exactly those that `wheel` installed."""
         rows = csv.reader((wheel.read_text("RECORD") or "").splitlines())
         recorded = {str(wheel.locate_file(row[0])): row[1] for row in rows if len(row) > 1}
-        present = {stamp[0] for stamps in self._stamps.values() for stamp in stamps}
-        sources = [path for path in present if path.endswith(".py")]
+        sources = [path for path in self.paths() if path.endswith(".py")]
         return self._predates_process and all(recorded.get(p) == _record_hash(p) for p in sources)
 
     def unchanged(self) -> bool:

@@ -35,7 +35,7 @@ def toolchain_key(target: Target, state: ToolchainState, store: Store) -> str | 
     """Return a digest of all that decides a program but the module, or None if that is unknown."""
     if target.lowered_by is None or state.has_foreign_code:
         return None
-    contents = [package(name).contents(store) for name in _packages(target)]
+    contents = [package(name).contents(store) for name in lowering_packages(target)]
     known = [found for found in contents if found is not None]
     if len(known) < len(contents):
         return None
@@ -61,7 +61,8 @@ def _torch_modes() -> list[object]:
     ]
 
 
-def _packages(target: Target) -> tuple[str, ...]:
+def lowering_packages(target: Target) -> tuple[str, ...]:
+    """Return the names of the packages whose files decide the target's programs."""
     return (*_ALWAYS_LOWERED_BY, *(target.lowered_by or ()))
 
 
@@ -96,7 +97,8 @@ class LoweringCache:
     def save(self) -> None:
         """Write the newest answers, unless a file of the toolchain has changed meanwhile."""
         # The toolchain reads some of its files late, and an edit may have come in between.
-        if self._changed and all(package(name).unchanged() for name in _packages(self._target)):
+        packages = map(package, lowering_packages(self._target))
+        if self._changed and all(files.unchanged() for files in packages):
             newest = dict(list(self._answers.items())[-_ANSWERS_KEPT:])
             self._store.write(self._key, pickle.dumps(newest))
         self._changed = False

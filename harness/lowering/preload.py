@@ -6,6 +6,7 @@ import sys
 
 import torch
 
+from harness.core.installed import TARGET_EVENT
 from harness.core.toolchain_files import is_released_wheel
 from harness.interfaces.target import Target
 from harness.lowering.toolchain_state import importing_toolchain, is_global_patched, toolchain_state
@@ -15,6 +16,7 @@ _warmed: set[str] = set()
 
 def preload_devices(target: Target) -> None:
     """Import now what a device would import later, which would look like a change by the user."""
+    sys.audit(TARGET_EVENT, target.name)
     if absent := [name for name in target.run_by if name not in sys.modules]:
         with importing_toolchain(), contextlib.suppress(ImportError):
             for name in absent:
@@ -23,6 +25,7 @@ def preload_devices(target: Target) -> None:
 
 def preload_toolchain(target: Target) -> bool:
     """Load a target's toolchain. Returns whether children that were forked before lack it."""
+    sys.audit(TARGET_EVENT, target.name)
     # A module that is imported under a patch may copy it, and keep it after it is undone.
     if target.name in _warmed or (toolchain_state().has_foreign_code and is_global_patched()):
         return False
