@@ -115,6 +115,9 @@ def _setting_contradictions(delegate: Delegate, result: Result) -> Iterator[str]
     if delegate.backend == ETHOS_U:
         if delegate.scratch_bytes is None:
             yield "a delegate of its program is no output of Vela's"
+        # Its settings then come from the compile specs alone, which prove nothing.
+        elif delegate.fast_scratch_bytes is None:
+            yield "a command stream of its program cannot be read"
         if not delegate.settings.get("npu", "").startswith(f"ethos-{family}-"):
             yield f"its program was not compiled for an Ethos-{family.upper()}"
     if delegate.backend == TOSA and bool(delegate.arithmetic) != (precision == "int"):

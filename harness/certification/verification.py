@@ -21,6 +21,7 @@ from harness.certification.manifest import (
 )
 from harness.certification.must_pass import MustPass
 from harness.certification.vendor_files import Statement, Waiver, parse_statement, parse_waivers
+from harness.core.columns import counted
 from harness.core.limits import VENDOR_FILE, read_limited
 from harness.core.progress import with_progress
 from harness.core.settings import TIERS
@@ -122,7 +123,8 @@ def _profile_problems(manifest: Manifest, required: str) -> Iterator[str]:
     if manifest.profile != required:
         yield f"wrong profile: the package has {manifest.profile or 'none'}, not {required}"
     elif manifest.unsupported:
-        yield f"partial profile: the target declared {len(manifest.unsupported)} cases unsupported"
+        cases = counted(len(manifest.unsupported), "case")
+        yield f"partial profile: the target declared {cases} unsupported"
 
 
 def _known_list(manifest: Manifest) -> MustPass | None:
