@@ -18,6 +18,7 @@ COPIED_FIELDS = frozenset(
         *("device", "device_kind", "verdict", "stage", "link", "differs_from", "expected"),
         *("program_sha256", "program_bytes", "operators", "delegates", "left_on_cpu", "shortcuts"),
         *("rules", "errors", "error_map", "timings", "counters", "evidence", "delegated"),
+        "operator_dtypes",
         *("layers", "first_departure", "accuracy", "memory", "estimates", "estimated_layer_cycles"),
         *("memory_uses", "pools"),
     }

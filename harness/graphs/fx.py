@@ -114,7 +114,7 @@ def delegation(*modules: GraphModule, rejections: Iterable[Rejection] = ()) -> D
         for module in modules
         for delegate in lowered_modules(module)
         for name in operators(delegate.original_module.graph_module)
-        if not name.startswith((*_BOOKKEEPING, *_QUANTIZER_STEPS))
+        if is_computation(name)
     )
     return Delegation(
         delegates=sum(operator_name(node.target) == DELEGATE_CALL for node in nodes),
@@ -127,6 +127,16 @@ def delegation(*modules: GraphModule, rejections: Iterable[Rejection] = ()) -> D
 def lowered_modules(module: GraphModule) -> list[Any]:
     """Return each delegate's LoweredBackendModule, with its bytes and its compile specs."""
     return [part for part in module.modules() if getattr(part, "processed_bytes", None)]
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Return whether the operator `name` computes no tensor."""
+    return name.startswith(_BOOKKEEPING)
+
+
+def is_computation(name: str) -> bool:
+    """Return whether the operator `name` is neither bookkeeping nor a step of the quantizer's."""
+    return not name.startswith((*_BOOKKEEPING, *_QUANTIZER_STEPS))
 
 
 def computes_with_floats(module: GraphModule) -> bool:

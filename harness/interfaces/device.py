@@ -162,6 +162,13 @@ class Device(ABC):
         """What the unit that took the latest job says of itself, such as its serial number."""
         return {}
 
+    def linked_kernels(self) -> Sequence[str]:
+        """Return the CPU kernels that it can run, such as `aten.add.out`, if it can list them.
+
+        `etconform coverage` asks the first device of a target that delegates nothing.
+        """
+        return ()
+
     @property
     def memory(self) -> DeviceMemory:
         """The sizes of the device's memories, as far as they are known.

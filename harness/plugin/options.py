@@ -75,6 +75,8 @@ class Run:
     certifying: bool = False
     # Why files could not be saved. Raised within a test, that would take its verdict's place.
     write_errors: list[str] = dataclasses.field(default_factory=list)
+    # What each target declares, as JSON, from the first case that this process lowered for it.
+    declared: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def settings(self) -> Settings:

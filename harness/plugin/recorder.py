@@ -4,6 +4,7 @@ import functools
 import os
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from harness.plugin.selection import suite_case
 from harness.results.recording import Evidence, Identity, Recorder
 
 if TYPE_CHECKING:
+    from harness.results.declarations import Declaration
     from harness.results.expectations import Expectation
     from harness.results.result import Result
 
@@ -86,6 +88,11 @@ class ItemRecorder(Recorder):
     def note_progress(self, unfinished: "Result") -> None:
         """Keep the result that stands if this module is never run."""
         self._unfinished[unfinished.id] = unfinished
+
+    def note_declaration(self, target: str, read: Callable[[], "Declaration"]) -> None:
+        """Keep the first declaration of each target, if the run has a report."""
+        if self._run.report is not None and target not in self._run.declared:
+            self._run.declared[target] = read().model_dump_json()
 
     def note_graph_check(self, result_id: str) -> None:
         """Note that the test looked at this module's graph."""

@@ -180,6 +180,7 @@ class Report:
             self._cases = message.get("cases", self._cases)
             if self._folder is not None:
                 self._folder.note_content(message["content"])
+                self._folder.note_declarations(message.get("declared", {}))
         if errors:
             raise UsageError(errors[0])
 

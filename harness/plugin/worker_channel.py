@@ -27,6 +27,7 @@ class WorkerChannel:
 
     - `cases`: the suite, case and target of each selected test that `harness.suite` made.
     - `content`: digests of what the tests use.
+    - `declared`: the operators that some targets declare, as JSON.
     - `write_errors`: why a result's files could not be saved.
     """
 
@@ -34,6 +35,7 @@ class WorkerChannel:
         self.inbox: deque[dict[str, Any]] = deque()
         self._run = run
         self._files: ProjectFiles | None = None
+        self._declarations_sent = 0
         # Taken out, since other plugins expect plain data there.
         channel = getattr(config, "workerinput", {}).pop(_CHANNEL, None)
         self._send = self.inbox.append if channel is None else channel.send
@@ -67,10 +69,13 @@ class WorkerChannel:
     # Before the teardown's report, which ends the test in the controller.
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self) -> Generator[None, None, None]:
-        """Send the digests of what the test imported, and any failure to write its files."""
+        """Send the digests of what the test imported, new declarations and any failure to write."""
         try:
             yield
         finally:
             content = self._files.after_test() if self._files else {}
             if content or self._run.write_errors:
                 self._send({"content": content, "write_errors": list(self._run.write_errors)})
+            if len(self._run.declared) > self._declarations_sent:
+                self._declarations_sent = len(self._run.declared)
+                self._send({"content": {}, "declared": dict(self._run.declared)})

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from harness.judging.bundle_files import MANIFEST, PROGRAM
 from harness.reports.circumstances import circumstances
+from harness.reports.coverage import CoverageTally
 from harness.reports.figures import cycles, error_lines
 from harness.reports.run_reader import Gaps, RunReader
 from harness.reports.standing import Standing, outcome_word, standing
@@ -100,6 +101,7 @@ class Digest:
         self.waivers = {printable(id): printable(reason) for id, reason in waivers.items()}
         self.toolchains: Counter[Pairs] = Counter()
         self.shortcuts: set[str] = set()
+        self._tally = CoverageTally()
         # In one order, however the run was split over shards and workers.
         self.rows = sorted(
             map(self._row, results),
@@ -111,6 +113,7 @@ class Digest:
             self.setups[row.setup][row.standing] += 1
         self.gaps = reader.gaps() if reader else Gaps()
         parts = reader.parts if reader else []
+        self.coverage = self._tally.by_target(parts)
         self.circumstances = circumstances(parts)
         self.started = min((part.started for part in parts if part.started), default=None)
         self.notes = [*map(printable, (*self.gaps, *notes)), *self._warnings()]
@@ -162,6 +165,7 @@ class Digest:
         if self.statement is not None and (result.expected or result.expectation):
             result = result.model_copy(update={"expected": False, "expectation": None})
         self.toolchains[_pairs(tuple(result.toolchain.items()))] += 1
+        self._tally.add(result)
         self.shortcuts.update(map(printable, result.shortcuts))
         id = printable(result.id)
         counts_as, excuse = standing(result), result.expectation

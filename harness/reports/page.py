@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from harness.reports import meanings
+from harness.reports.coverage import with_dtypes
 from harness.reports.digest import NO_DEVICE, Digest, Pairs, Row, TargetLine
 from harness.reports.standing import Standing
 from harness.reports.templates import template
-from harness.reports.text import first_line
+from harness.reports.text import first_line, printable
 
 _GLYPHS = {
     Standing.FAILED: "✗",
@@ -51,6 +52,8 @@ def page(digest: Digest) -> Iterator[str]:
         failures=Counter(row.word for row in digest.rows if row.standing is Standing.FAILED),
         seeds=sorted({row.seed for row in digest.rows}),
         waivers=waivers,
+        with_dtypes=with_dtypes,
+        printable=printable,
         data=_data(digest),
     )
 

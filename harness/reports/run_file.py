@@ -8,6 +8,7 @@ from pydantic import AwareDatetime
 
 from harness.core import limits
 from harness.core.stored import Record, parse_json, validated
+from harness.results.declarations import Declaration
 from harness.results.results_file import file_within, numbered_lines
 
 FORMAT = 2
@@ -32,6 +33,7 @@ class RunPart(Record):
     device_kinds: dict[str, tuple[str, ...]]
     started: AwareDatetime | None = None
     ended: AwareDatetime | None = None
+    declared: dict[str, Declaration] = {}
 
 
 class RunFile(Record):
@@ -50,6 +52,8 @@ class RunFile(Record):
     # What is known to be missing, in sentences for the reports.
     gaps: tuple[str, ...] = ()
     content: Content = {}
+    # What the toolchain that lowered the cases declared for each target.
+    declared: dict[str, Declaration] = {}
     # Empty unless this is a merge.
     parts: tuple[RunPart, ...] = ()
 

@@ -29,6 +29,7 @@ from harness.reports.run_file import (
 from harness.reports.run_ownership import EARLIER_FOLDER, LOCK_FILE, require_ours
 from harness.reports.run_reader import RunReader
 from harness.reports.text import some_of
+from harness.results.declarations import Declaration, joined_declarations
 from harness.results.evidence import CASES_FOLDER, FAILURES_FOLDER
 from harness.results.result import Result
 from harness.results.results_file import RESULTS_FILE, read_results
@@ -165,7 +166,8 @@ class RunFolder:
                 f"or has lost its {RUN_FILE}, so its tests are unknown. {_START_AGAIN.capitalize()}"
             )
         self._require_same_options(earlier)
-        self._run = self._run.model_copy(update={"started": earlier.started})
+        kept_fields = {"started": earlier.started, "declared": earlier.declared}
+        self._run = self._run.model_copy(update=kept_fields)
         self._content, self._resumed = dict(earlier.content), True
         self._merge_content(content_now(earlier.content))
         self.results.touch()
@@ -196,6 +198,14 @@ class RunFolder:
         before = dict(self._content)
         self._merge_content(content)
         if self._content != before:
+            self._save()
+
+    def note_declarations(self, texts: Mapping[str, str]) -> None:
+        """Record what some targets declare. Each text is a `Declaration` as JSON."""
+        if texts:
+            new = {name: Declaration.model_validate_json(text) for name, text in texts.items()}
+            declared = joined_declarations([self._run.declared, new])
+            self._run = self._run.model_copy(update={"declared": declared})
             self._save()
 
     def append(self, results: Sequence[Result], ended: EndedTest | None = None) -> None:

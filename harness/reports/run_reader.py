@@ -111,6 +111,7 @@ class RunReader:
                 device_kinds={target: tuple(sorted(own)) for target, own in kinds.items()},
                 started=stored.started,
                 ended=stored.ended,
+                declared=stored.declared,
             )
         ]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from harness.core.verdicts import Failure
     from harness.judging.bundle import Bundle
     from harness.judging.judge import BrokenComparison
+    from harness.results.declarations import Declaration
     from harness.results.result import Result
 
 
@@ -69,6 +70,9 @@ class Recorder:
 
     def note_progress(self, unfinished: Result) -> None:
         """Note the result that stands if a chain of stages is never run."""
+
+    def note_declaration(self, target: str, read: Callable[[], Declaration]) -> None:
+        """Note what a target declares. `read` is called only if the run has yet to learn that."""
 
     def note_graph_check(self, result_id: str) -> None:
         """Note that a chain's graph was checked, which is a test even without a run."""

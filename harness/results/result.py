@@ -83,6 +83,9 @@ class Result(Record):
     # How many calls of each operator the delegates took, and why each of the others was left.
     delegated: dict[str, int] = {}
     why_on_cpu: tuple[CpuWork, ...] = ()
+    # The dtypes on which the delegates, or on `cpu` the kernels, ran each operator. One that was
+    # lowered but may not have run, as in a branch, has none.
+    operator_dtypes: dict[str, tuple[str, ...]] = {}
     # The savings that were made in lowering, such as `cache`.
     shortcuts: tuple[str, ...] = ()
     # The first link that broke, of a mismatch.

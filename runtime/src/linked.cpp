@@ -3,8 +3,6 @@
 #include <executorch/runtime/backend/interface.h>
 #include <executorch/runtime/kernel/operator_registry.h>
 
-#include <set>
-
 #include "plans.h"
 
 namespace etconform {
@@ -15,13 +13,19 @@ std::string library_of(const std::string& kernel) { return kernel.substr(0, kern
 
 }  // namespace
 
+std::set<std::string> linked_kernels() {
+  std::set<std::string> names;
+  for (const auto& kernel : executorch::runtime::get_registered_kernels()) {
+    names.insert(kernel.name_);
+  }
+  return names;
+}
+
 std::vector<std::string> unlinked_parts(const Bytes& program,
                                         const executorch::runtime::MethodMeta& method) {
-  std::set<std::string> kernels, libraries, parts;
-  for (const auto& kernel : executorch::runtime::get_registered_kernels()) {
-    kernels.insert(kernel.name_);
-    libraries.insert(library_of(kernel.name_));
-  }
+  const auto kernels = linked_kernels();
+  std::set<std::string> libraries, parts;
+  for (const auto& name : kernels) libraries.insert(library_of(name));
   for (const auto& name : operators_of(program, method.name())) {
     if (kernels.count(name)) continue;
     if (libraries.count(library_of(name))) return {};

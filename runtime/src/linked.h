@@ -3,12 +3,16 @@
 
 #include <executorch/runtime/executor/method_meta.h>
 
+#include <set>
 #include <string>
 #include <vector>
 
 #include "value.h"
 
 namespace etconform {
+
+// The names of the registered kernels, such as `aten::add.out`.
+std::set<std::string> linked_kernels();
 
 // The back ends and kernels that `method` needs from libraries that this runner lacks.
 //

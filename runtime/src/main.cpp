@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <iostream>
 
+#include "linked.h"
 #include "modes.h"
 #include "session.h"
 
@@ -13,6 +14,7 @@ constexpr int kExitUsage = 2;
 constexpr char kUsage[] =
     "usage: etconform_runner --program FILE.pte [--data FILE.ptd]... CALL [--then CALL]...\n"
     "       etconform_runner --serve\n"
+    "       etconform_runner --kernels\n"
     "CALL:  [--method NAME] [--input FILE [--shape N,N,...]]... --outputs DIR\n";
 
 int fail(const std::exception& error, int status) {
@@ -30,6 +32,10 @@ int main(int argc, char** argv) {
     return 0;
   }
   executorch::runtime::runtime_init();
+  if (only == "--kernels") {
+    for (const auto& name : etconform::linked_kernels()) std::cout << name << '\n';
+    return 0;
+  }
   try {
     return only == "--serve" ? etconform::serve() : etconform::run_once(arguments);
   } catch (const etconform::Refusal& refusal) {

@@ -1,6 +1,7 @@
 """Samsung's ENN back end, in float16 and in int8. It has never met the real compiler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from executorch.backends.samsung._passes.enn_pass_manager import EnnPassManager
@@ -10,6 +11,7 @@ from executorch.exir import EdgeCompileConfig
 
 from harness.interfaces.backend import Backend, joined_settings
 from harness.targets import samsung_sdk
+from harness.targets.backends import samsung_operators
 
 
 class Exynos(Backend):
@@ -52,6 +54,10 @@ class Exynos(Backend):
         from executorch.backends.samsung.partition.enn_partitioner import EnnPartitioner
 
         return EnnPartitioner([compile_options.gen_samsung_backend_compile_spec(self._chipset)])
+
+    def declared_operators(self) -> Collection[str]:
+        """Return the operators that have a builder. Samsung's compiler may take or refuse more."""
+        return samsung_operators.declared_operators(Path(compile_options.__file__).parents[1])
 
     def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
         """Return the chipset that `delegates` were compiled for."""

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import torch
 from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
@@ -53,6 +54,18 @@ class Xnnpack(Backend):
         """Return XNNPACK's default partitioner."""
         return XnnpackPartitioner()
 
+    def declared_operators(self) -> Collection[str]:
+        """Return the operators of the partitioner's configs that take this target's precision."""
+        quantized = "DYNAMIC_QUANT" if self._dynamic else "STATIC_QUANT"
+        precision = quantized if self._quantized else "FP32"
+        return [
+            _with_namespace(name)
+            for name, config in self.partitioner().target_partitioner_configs.items()
+            if precision in (kind.name for kind in config.supported_precision_types())
+            # These are torchao's quantize and dequantize steps.
+            and not name.endswith("_affine.default")
+        ]
+
     def partitioning(self) -> contextlib.AbstractContextManager[object]:
         """Return a context that collects the partitioner's reasons."""
         return self._listener.listening()
@@ -71,3 +84,12 @@ class Xnnpack(Backend):
         """Export the partitioner's patterns, which costs the first partition seconds."""
         bilinear_2d.get_graphs_dict()
         sdpa.get_graphs()
+
+
+def _with_namespace(name: str) -> str:
+    """Give a config's operator, such as `add.Tensor`, the namespace that the config leaves out."""
+    packet, _, overload = name.partition(".")
+    for namespace in ("dim_order_ops", "quantized_decomposed"):
+        if hasattr(getattr(getattr(torch.ops, namespace), packet, None), overload):
+            return f"{namespace}.{name}"
+    return f"aten.{name}"

@@ -2,15 +2,21 @@
 
 import functools
 import platform
+import re
 import threading
 from collections.abc import Mapping, Sequence
 
+from fvp.process import run_process
 from harness.core.isolation import Worker
-from harness.core.verdicts import Failure
+from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Device, DeviceKind, Execution, Job
+from harness.programs.program import BUILT_IN_KERNELS
 from harness.targets.runner.build import file_sha256, missing_tools, runner_path
 from harness.targets.runner.client import DelegateCall, DelegateHandler, Runner
 
+_LISTING_DEADLINE = 60.0
+# The runtime may log among the names.
+_KERNEL = re.compile(r"\w+::[\w.]+")
 # A runner for each thread: it serves one program at a time, and dies with the thread that made it.
 _local = threading.local()
 
@@ -49,6 +55,18 @@ class Host(Device):
     def describe(self) -> str:
         """Return a line that names this machine's system and architecture."""
         return f"ExecuTorch's runtime on {platform.system()} {platform.machine()}"
+
+    def linked_kernels(self) -> Sequence[str]:
+        """Ask the runner for its kernels, without the runtime's built-in ones. Raises Failure."""
+        finished = run_process([runner_path(), "--kernels"], _LISTING_DEADLINE)
+        if finished.status != 0:
+            raise Failure(Verdict.INFRA_ERROR, "The runner did not list its kernels")
+        names = (line for line in finished.output.splitlines() if _KERNEL.fullmatch(line))
+        return [
+            name.replace("::", ".") + ("" if "." in name else ".default")
+            for name in names
+            if not name.startswith(BUILT_IN_KERNELS)
+        ]
 
     def run(self, job: Job) -> Execution:
         """Run `job`, whose delegates must all be linked into the runner. Raises Failure."""
