@@ -44,6 +44,9 @@ from harness.suites.dtypes.declines import find_decline
 
 SEED = 0
 Entry = dict[str, Any]
+# The cases whose scratch is beyond the SRAM of their Corstone, with those targets. Making the
+# list compiles nothing, so they are named here. A run's results show them under `memory`.
+LARGE_CASES = {("depthwise_conv", "2d_2x8x198x198_k3_m2_s3"): ("u55_a16w8",)}
 
 
 class _Exports(Exception):
@@ -208,6 +211,7 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
             **(earlier.get(target.name) or survey.terms(target)),
             "tier": TIERS[-1] if target.is_variant and not case.on_variants else case.tier,
             "may_decline": declines and _delegates(target.name),
+            "may_not_fit": target.name in LARGE_CASES.get((suite, case.id), ()),
         }
     return entry
 

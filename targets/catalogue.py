@@ -84,15 +84,14 @@ def _ethos_u(
 ) -> Target:
     configured = read_lab(lab)[family]
     npu = configured.npu
+    devices = [Fvp(npu, configured.fvp), Emulator(), *([Qemu()] if family == "u55" else [])]
+    for device in devices:
+        device.budget = configured.budget
     return Target(
         name,
         _backend("harness.targets.backends.arm", "EthosU", npu=npu, wide_activations=wide),
-        [Fvp(npu, configured.fvp), Emulator(), *([Qemu()] if family == "u55" else [])],
-        {
-            "npu": npu.accelerator,
-            "memory_mode": npu.memory_mode,
-            "system_config": npu.system_config,
-        },
+        devices,
+        npu.settings,
         lacks=lacks,
         is_variant=wide,
         missing=functools.partial(_arm_tools_missing, "tosa_serializer", "ethosu"),

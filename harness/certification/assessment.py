@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.certification.contents import require_small_manifest
 from harness.certification.contradictions import contradictions, figure_contradictions
 from harness.certification.departures import departure
+from harness.certification.misfits import sram_shortage
 from harness.certification.must_pass import Listed, MustPass
 from harness.certification.vendor_files import Waiver
 from harness.core.errors import UsageError
@@ -34,6 +35,7 @@ class Mark(StrEnum):
     WAIVED = "waived"
     DECLINED = "declined by the partitioner"
     UNSUPPORTED = "declared unsupported"
+    TOO_LARGE = "too large for the device"
     FAILED = "failed"
 
 
@@ -93,8 +95,10 @@ class Assessor:
                 self._load(attempt)
             except _Flaw as flaw:
                 found.flaws.append(str(flaw))
+        bundle = None
         try:
-            found.shortfall = self._shortfall(listed, result)
+            bundle, outputs = self._load(result)
+            found.shortfall = self._shortfall(listed, result, bundle, outputs)
         except _Flaw as flaw:
             found.flaws.append(str(flaw))
         if found.flaws:
@@ -106,12 +110,15 @@ class Assessor:
             found.mark = Mark.DECLINED
         elif self._in_profile and is_declared_unsupported(result):
             found.mark = Mark.UNSUPPORTED
+        elif bundle and (shortage := sram_shortage(listed, result, bundle)):
+            found.mark, found.shortfall = Mark.TOO_LARGE, f"its program {shortage}"
         elif waiver := next((w for w in self._waivers if _excuses(w, result)), None):
             found.mark, found.excuse = Mark.WAIVED, waiver.reason
         return found
 
-    def _shortfall(self, listed: Listed, result: Result) -> str:
-        bundle, outputs = self._load(result)
+    def _shortfall(
+        self, listed: Listed, result: Result, bundle: Bundle | None, outputs: Sequence[Values]
+    ) -> str:
         if result.verdict is not Verdict.PASS:
             first_line = result.message.partition("\n")[0]
             return f"{result.verdict} at {result.stage}: {first_line}"

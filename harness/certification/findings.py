@@ -30,14 +30,16 @@ def _lines(found: Verification) -> Iterator[str]:
     devices = devices_of(found.results)
     where = ", ".join(dict.fromkeys(f"{device.name} ({device.kind})" for device in devices))
     waived = f", with {len(found.manifest.waived)} waived" if found.manifest.waived else ""
+    too_large = sum(own.mark is Mark.TOO_LARGE for own in found.assessments.values())
+    untested = f", with {too_large} too large to run" if too_large else ""
     version, newest = found.manifest.must_pass.version, versions()[-1]
     profile = f", {found.manifest.profile} profile" if found.manifest.profile else ""
     left_out = len(found.manifest.unsupported)
     share = f", with {left_out} of {len(found.results)} cases {Mark.UNSUPPORTED}"
     yield (
-        f"Verified{' in part' if left_out else ''}: {found.manifest.target}{profile}, "
-        f"{found.manifest.tier} tier, on {where}{share if left_out else ''}{waived}, "
-        f"under list {version}"
+        f"Verified{' in part' if left_out or too_large else ''}: {found.manifest.target}{profile}, "
+        f"{found.manifest.tier} tier, on {where}{share if left_out else ''}{waived}"
+        f"{untested}, under list {version}"
     )
     if version < newest:
         yield f"It met the cases and limits of list {version}. The newest list is {newest}."
@@ -75,5 +77,7 @@ def _facts(found: Verification, manifest: Manifest) -> Iterator[tuple[str, str]]
             yield "Waived", f"{name}: {assessment.excuse} [{assessment.shortfall}]"
         elif assessment.mark is Mark.UNSUPPORTED:
             yield "Cannot do", f"{name}: {manifest.unsupported.get(id, 'no reason is given')}"
+        elif assessment.mark is Mark.TOO_LARGE:
+            yield "Not run", f"{name}: {assessment.shortfall}"
         elif assessment.mark is Mark.PASSED and cases[id].terms is None:
             yield "Note", f"{name} was judged by its bundle's own rule, since the list fixes none"

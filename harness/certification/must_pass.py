@@ -59,6 +59,8 @@ class Listed:
     may_decline: bool
     # What a delegating target must delegate. None where the list does not say.
     requirements: Requirements | None
+    # Whether a sound program for it may need more SRAM than a reference board has.
+    may_not_fit: bool = False
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,7 @@ def must_pass(version: int, target: str, tier: str, profile: str | None = None) 
             case["terms"] and Terms(**case["terms"]),
             case["may_decline"],
             _requirements(case),
+            case.get("may_not_fit", False),
         )
         for id, case in zip(ids, listed, strict=True)
     }
@@ -199,4 +202,5 @@ def _listed(entry: dict[str, Any], target: str) -> dict[str, Any]:
         **{key: entry[key] for key in ("suite", "case", "fingerprint")},
         **{key: entry[key] for key in ("delegates", "on_cpu") if key in entry},
         **{key: entry["on"][target][key] for key in ("terms", "may_decline")},
+        **({"may_not_fit": True} if entry["on"][target].get("may_not_fit") else {}),
     }

@@ -26,16 +26,20 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
         default=[],
         help="data files to check against the program's needs",
     )
+    parser.add_argument("--lab", metavar="FILE", type=Path, help="the memory budgets to hold it to")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options = parser.parse_args(argv)
+    from harness.cli.program_costs import describe_costs, print_costs
     from harness.programs.description import describe_file
     from harness.programs.files import load_program
 
-    description = describe_file(load_program(options.program, options.ptd))
+    file = load_program(options.program, options.ptd)
+    description = describe_file(file) | describe_costs(file, options.lab)
     if options.json:
         print(json.dumps(description, indent=2))
     else:
         _print_program(description)
+        print_costs(description)
     return EXIT_GOOD
 
 
@@ -50,8 +54,6 @@ def _print_program(program: _Fields) -> None:
     cases = program["cases"]
     if cases is not None:
         print_labelled("Bundled cases", [f"{name}: {n}" for name, n in cases.items()] or ["none"])
-    memory = program["memory"].items()
-    print_labelled("Memory", [f"{name.replace('_', ' ')}: {size:,} bytes" for name, size in memory])
     print_labelled("Data files", _data_lines(program))
     print_labelled("Back ends", [", ".join(program["backends"]) or "none"])
     kernels = program["select_ops_list"]
@@ -104,6 +106,8 @@ def _delegate_lines(delegate: _Fields) -> Iterator[str]:
         yield f"compiled for {', '.join(delegate['settings'].values())}"
     if delegate["scratch"] is not None:
         yield f"scratch: {delegate['scratch']:,} bytes"
+    if delegate["fast_scratch"]:
+        yield f"fast scratch: {delegate['fast_scratch']:,} bytes"
     if delegate["state_bytes"]:
         yield f"state of its own: {delegate['state_bytes']:,} bytes"
     for key, value in delegate["compile_specs"].items():

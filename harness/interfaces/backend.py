@@ -1,11 +1,48 @@
 """The lowering half of a target."""
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.interfaces.device import Device
+from harness.core.values import Values
+from harness.interfaces.device import Device, Job
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """What a compiler expects a program to cost. None of it is measured.
+
+    Attributes:
+        totals: Figures by name, such as `cycles`, summed over the program's delegates.
+        layer_cycles: The cycles of each module path, in the order of execution.
+    """
+
+    totals: Mapping[str, int | float]
+    layer_cycles: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Where a failure comes from: the module's path if one can be named, and what to tell users."""
+
+    module: str | None
+    text: str
+
+
+class Tracer(ABC):
+    """Follows a device's failure back into the compiled delegates. It must pickle."""
+
+    @abstractmethod
+    def trace(self, job: Job, output_sets: Sequence[Values] | None, is_emulated: bool) -> Trace:
+        """Find where `job` goes wrong.
+
+        Args:
+            job: What the device was given.
+            output_sets: Its outputs, which depart from the TOSA graph's. None if it gave none.
+            is_emulated: Whether the device's delegates ran on etconform's own emulator.
+        """
 
 
 @dataclass(frozen=True)
@@ -16,6 +53,7 @@ class TosaGraphs:
     device: Device
     # The rule that holds the real device to it.
     rule: str
+    tracer: Tracer | None = None
 
 
 @dataclass(frozen=True)
@@ -99,6 +137,10 @@ class Backend:
     def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
         """Return the settings that the lowered modules `delegates` were really compiled for."""
         return {}
+
+    def estimates(self, delegates: Sequence[Any]) -> Estimates | None:
+        """Return the compiler's estimates for the lowered modules `delegates`, if it gives any."""
+        return None
 
     def tosa_graphs(self, blobs: Collection[bytes]) -> TosaGraphs | None:
         """Return the TOSA graphs behind the delegates' `blobs`, or None if there are none."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from harness.core.values import Values
+from harness.interfaces.backend import Estimates, Tracer
 from harness.judging.compare import QParams
 from harness.judging.rules import Rule, rule_named
 
@@ -134,6 +135,9 @@ class Bundle:
     probes: Probes | None = None
     # Why there are no probes, as the end of a sentence.
     why_unprobed: str | None = None
+    estimates: Estimates | None = None
+    # Finds the module behind a device's failure. Never saved, since it holds the TOSA graphs.
+    tracer: Tracer | None = field(default=None, compare=False)
 
     def rules_of(self, method: str) -> tuple[OutputRule, ...]:
         """Return the rule for each output of `method`."""

@@ -15,6 +15,7 @@ from harness.core.limits import output_limit, read_limited
 from harness.core.ownership import require_replaceable
 from harness.core.stored import Items, Record, parse_json, validated
 from harness.core.values import Spec, Value, Values
+from harness.interfaces.backend import Estimates
 from harness.judging.bundle import (
     FORWARD,
     Bundle,
@@ -78,6 +79,7 @@ class _BundleManifest(Record):
     data: Items[_StoredDataFile] = ()
     probes: _StoredProbes | None = None
     why_unprobed: str | None = None
+    estimates: Estimates | None = None
     sets: Items[_StoredInputSet] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -260,6 +262,7 @@ def bundle_files(bundle: Bundle) -> Files:
         ),
         probes=probes,
         why_unprobed=bundle.why_unprobed,
+        estimates=bundle.estimates,
         sets=sets,
     )
     return files | {MANIFEST: (manifest.model_dump_json(indent=1) + "\n").encode()}
@@ -306,6 +309,19 @@ def parse_bundle(read: Callable[[str], bytes], folder: Path) -> Bundle:
     `folder` is only for messages.
     """
     return _with_data(_parse_manifest(read(MANIFEST), folder / MANIFEST), read, folder)
+
+
+def estimates_beside(path: Path, program: bytes | memoryview) -> Estimates | None:
+    """Return the estimates of the bundle whose `program` is the file `path`, if there is one.
+
+    Raises:
+        UsageError: The bundle is damaged.
+    """
+    if path.name != PROGRAM or not (path.parent / MANIFEST).is_file():
+        return None
+    manifest = _read_manifest(path.parent)
+    is_its_own = manifest.program_sha256 == hashlib.sha256(program).hexdigest()
+    return manifest.estimates if is_its_own else None
 
 
 def _read_manifest(folder: Path) -> _BundleManifest:
@@ -377,6 +393,7 @@ def _with_data(manifest: _BundleManifest, read: Callable[[str], bytes], folder: 
         },
         probes=probes,
         why_unprobed=manifest.why_unprobed,
+        estimates=manifest.estimates,
     )
 
 

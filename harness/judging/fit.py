@@ -134,7 +134,7 @@ def _remedies(use: MemoryUse, program: Program, budget: MemoryBudget) -> Iterato
         if part == "scratch":
             if use.memory == "sram" and placement_of(program, budget).has_dram:
                 yield "a Dedicated_Sram memory mode, which keeps scratch in DRAM"
-            yield "Vela's flag --optimise=Size, which trades cycles for scratch"
+            yield "Vela's flag --optimise=Size, which may trade cycles for scratch"
             yield "smaller feature maps"
         elif part == "fast_scratch":
             yield "a memory mode with a smaller arena_cache_size, such as Dedicated_Sram_256KB"

@@ -22,7 +22,7 @@ from harness.graphs import fx
 from harness.graphs.layers import without_observers
 from harness.graphs.model import Example, method_module
 from harness.graphs.tensors import to_values
-from harness.interfaces.backend import Backend
+from harness.interfaces.backend import Backend, Estimates
 from harness.judging.bundle import FORWARD
 from harness.lowering.backend_config import backend_config, data_files
 from harness.lowering.blame import blaming, stage_failure
@@ -288,6 +288,7 @@ class CompiledProgram:
     # The .ptd files, by name without the suffix.
     data_files: Mapping[str, bytes] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    estimates: Estimates | None = None
 
 
 @dataclass(frozen=True)
@@ -306,7 +307,8 @@ class ToExecutorch(Step[CompiledProgram]):
         delegation = fx.delegation(*modules, rejections=state.backend.rejections())
         delegates = [delegate for module in modules for delegate in fx.lowered_modules(module)]
         state.blobs = [bytes(delegate.processed_bytes) for delegate in delegates]
-        settings = state.backend.compiled_settings(delegates)
+        backend = state.backend
+        settings, estimates = backend.compiled_settings(delegates), backend.estimates(delegates)
         for method in state.methods.values():
             for io_pass in method.io_passes:
                 io_pass.store_scales(state.edge)
@@ -315,7 +317,9 @@ class ToExecutorch(Step[CompiledProgram]):
         data, files = bytes(state.program.buffer), data_files(state.program)
         if self.data_file and not files:
             raise Failure(Verdict.LOWERING_ERROR, "No weight was put in a data file, as was asked")
-        return CompiledProgram(data, delegation, state.backend.delegates, settings, files, notes)
+        return CompiledProgram(
+            data, delegation, backend.delegates, settings, files, notes, estimates
+        )
 
 
 def _lower_by_to_backend(state: LoweringState, partitioners: list[Any]) -> Any:

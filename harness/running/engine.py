@@ -16,13 +16,14 @@ from typing import Any
 from harness.core.settings import RETRIES
 from harness.core.values import Values
 from harness.core.verdicts import Failure, Link, Stage, Verdict
-from harness.interfaces.device import Device
+from harness.interfaces.device import Device, DeviceKind
 from harness.judging.bundle import Bundle, Provenance
 from harness.judging.judge import ProblemKind, judge
 from harness.judging.layers import LayerCheck
 from harness.results.recording import Evidence
 from harness.results.result import Layer, Result
-from harness.running.execution import execute
+from harness.running.costs import assess_fit, estimate_fields, memory_fields
+from harness.running.execution import execute, job_of
 from harness.running.probes import Prober
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,8 @@ class Outcome:
             "program_bytes": None if program is None else len(program),
             "rules": () if bundle is None else tuple(rule.name for rule in bundle.all_rules),
             "timings": {stage: round(seconds, 4) for stage, seconds in self.timings.items()},
+            **({} if program is None else memory_fields(program)),
+            **estimate_fields(None if bundle is None else bundle.estimates),
         }
         return Result(**dataclasses.asdict(provenance), **{**own, **self.details, **fields})
 
@@ -64,7 +67,8 @@ def run_bundle(
 
     A device that ends in an `infra_error` is tried twice more. No other verdict is retried, so
     a wrong output gets no second chance. If the program leaves work on the CPU, the verdict is
-    `not_delegated` unless the run gives a graver one.
+    `not_delegated` unless the run gives a graver one. The same holds for `does_not_fit`, if the
+    program is beyond a budget. One that is beyond the device's own memory is not run.
 
     Args:
         bundle: The program, its inputs, their references and the rules.
@@ -75,15 +79,62 @@ def run_bundle(
     Returns:
         One outcome for each device.
     """
-    outcomes = []
-    for device in devices:
+    outcomes = [_run_if_it_fits(bundle, device, deadline, prober) for device in devices]
+    outcomes = [_with_disagreements(outcome, outcomes) for outcome in outcomes]
+    return [_with_delegation_problem(outcome, bundle.delegation_problem) for outcome in outcomes]
+
+
+def _run_if_it_fits(
+    bundle: Bundle, device: Device, deadline: float, prober: Prober | None
+) -> Outcome:
+    fit = assess_fit(bundle, device)
+    if fit.problem is not None and not fit.can_run:
+        # An NPU writes past the end of its memory unchecked, so its outputs would mean nothing.
+        outcome = failed_run(bundle, device, Failure(Verdict.DOES_NOT_FIT, fit.problem), 0.0)
+    else:
         attempts = [run_once(bundle, device, deadline, prober)]
         while attempts[-1].verdict is Verdict.INFRA_ERROR and len(attempts) <= RETRIES:
             logger.info("Trying %s again, after an infra_error", device.name)
             attempts.append(run_once(bundle, device, deadline, prober))
-        outcomes.append(dataclasses.replace(attempts[-1], earlier=attempts[:-1]))
-    outcomes = [_with_disagreements(outcome, outcomes) for outcome in outcomes]
-    return [_with_delegation_problem(outcome, bundle.delegation_problem) for outcome in outcomes]
+        outcome = dataclasses.replace(attempts[-1], earlier=attempts[:-1])
+        outcome = _with_budget_problem(_traced(outcome, bundle, device, deadline), fit.problem)
+    return dataclasses.replace(outcome, details={**outcome.details, "memory_uses": fit.uses})
+
+
+def _traced(outcome: Outcome, bundle: Bundle, device: Device, deadline: float) -> Outcome:
+    """Add where the device leaves its TOSA graph, or refuses a command. The verdict stays."""
+    broken, outputs = outcome.evidence.broken, outcome.evidence.output_sets
+    leaves_tosa = (
+        outcome.verdict is Verdict.MISMATCH
+        and broken is not None
+        and broken.kind is not ProblemKind.STRUCTURE
+        and Link.DEVICE in (outcome.details["link"], *broken.later_links)
+    )
+    if bundle.tracer is None or not (leaves_tosa or outcome.verdict is Verdict.RUNTIME_ERROR):
+        return outcome
+    logger.info("Tracing the failure to a module")
+    is_emulated = device.kind is DeviceKind.EMULATED
+    trace = bundle.tracer.trace(job_of(bundle, deadline), outputs or None, is_emulated)
+    details = dict(outcome.details)
+    if details.get("link") in (None, Link.DEVICE):
+        details["first_departure"] = trace.module
+    message = "\n".join(filter(None, [outcome.message, trace.text]))
+    return dataclasses.replace(outcome, message=message, details=details)
+
+
+def _with_budget_problem(outcome: Outcome, problem: str | None) -> Outcome:
+    if problem is None:
+        return outcome
+    if outranks_delegation(outcome.verdict):
+        return dataclasses.replace(outcome, message=f"{outcome.message}\n{problem}")
+    if outcome.verdict is Verdict.PASS:
+        problem += f"\nThe program ran all the same: {outcome.message}"
+    else:
+        problem += f"\nThe run itself ended as {outcome.verdict}: {outcome.message}"
+    evidence = dataclasses.replace(outcome.evidence, broken=None)
+    return dataclasses.replace(
+        outcome, verdict=Verdict.DOES_NOT_FIT, stage=Stage.RUN, message=problem, evidence=evidence
+    )
 
 
 def run_once(

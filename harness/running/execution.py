@@ -13,15 +13,10 @@ from harness.judging.bundle import Bundle, Reference
 _MAX_MESSAGE_LENGTH = 16_384
 
 
-def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
-    """Run the bundle's program on `device`. The log that comes back is within the limit.
-
-    Raises:
-        Failure: Whatever went wrong in the device, even in a vendor's own code.
-        MemoryError: This process has too little memory, which says nothing of the device.
-    """
+def job_of(bundle: Bundle, deadline: float) -> Job:
+    """Return what a device is given of `bundle`."""
     calls = tuple(JobCall(input_set.method, input_set.continues) for input_set in bundle.sets)
-    job = Job(
+    return Job(
         bundle.program,
         tuple(input_set.inputs for input_set in bundle.sets),
         tuple(tuple(value.spec for value in input_set.expected) for input_set in bundle.sets),
@@ -30,6 +25,16 @@ def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
         calls if any(call != JobCall() for call in calls) else (),
         bundle.data,
     )
+
+
+def execute(bundle: Bundle, device: Device, deadline: float) -> Execution:
+    """Run the bundle's program on `device`. The log that comes back is within the limit.
+
+    Raises:
+        Failure: Whatever went wrong in the device, even in a vendor's own code.
+        MemoryError: This process has too little memory, which says nothing of the device.
+    """
+    job = job_of(bundle, deadline)
     _require_abilities(job, device)
     try:
         if absent := device.missing():

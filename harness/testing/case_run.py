@@ -32,6 +32,7 @@ from harness.lowering.state import LoweringState
 from harness.references.expected import ExpectedOutputs
 from harness.results.recording import Evidence, Identity, current_recorder
 from harness.results.result import Result
+from harness.running.costs import estimate_fields
 from harness.running.engine import Outcome, failed_run, outranks_delegation, run_bundle
 from harness.running.execution import with_tosa_outputs
 from harness.testing.accuracy import Accuracy, Dataset, describe_accuracy
@@ -269,6 +270,8 @@ class CaseRun:
             method_rules=rules,
             data=self.program.data_files,
             why_unprobed=expected.why_unprobed,
+            estimates=self.program.estimates,
+            tracer=None if tosa is None else tosa.tracer,
         )
         if tosa is not None:
             bundle = with_tosa_outputs(bundle, tosa.device, tosa.rule, self._settings.deadline)
@@ -317,6 +320,7 @@ class CaseRun:
         notes = self._notes
         if self.program is not None:
             fields |= dataclasses.asdict(self.program.delegation)
+            fields |= estimate_fields(self.program.estimates)
             notes = (*self.program.notes, *self._cpu_notes(self.program), *notes)
         timed = dataclasses.replace(outcome, timings={**self._timings, **outcome.timings})
         return timed.to_result(

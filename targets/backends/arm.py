@@ -1,7 +1,9 @@
 """Arm's back ends: TOSA, and Ethos-U, which is TOSA compiled on by Vela."""
 
 import contextlib
+import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
@@ -15,14 +17,19 @@ from executorch.backends.arm.tosa.backend import TOSABackend
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 
+from harness.core.verdicts import Failure
 from harness.graphs.rejections import RejectionListener
-from harness.interfaces.backend import Backend, Rejection, TosaGraphs, joined_settings
+from harness.interfaces.backend import Backend, Estimates, Rejection, TosaGraphs, joined_settings
 from harness.interfaces.device import Device
 from harness.judging.rules import EXACT
+from harness.programs.delegates import ETHOS_U
 from harness.programs.ethos_u import read_ethos_u
 from harness.programs.program import Delegate
 from harness.targets.backends import sources
+from harness.targets.backends.tosa_modules import modules_of
+from harness.targets.backends.vela_debug import VelaRun, summed, vela_reports
 from harness.targets.backends.vela_inputs import VelaInputs
+from harness.targets.devices.ethosu_trace import DelegateMap, EthosUTracer
 from harness.targets.devices.tosa_reference import TosaReference
 from harness.targets.lab import NpuConfig
 
@@ -73,9 +80,14 @@ class EthosU(_ArmBackend):
         self._npu = npu
         self._wide_activations = wide_activations
         self._spec = EthosUCompileSpec(
-            npu.accelerator, system_config=npu.system_config, memory_mode=npu.memory_mode
+            npu.accelerator,
+            system_config=npu.system_config,
+            memory_mode=npu.memory_mode,
+            **npu.config_arguments,
         )
         self._vela_inputs = VelaInputs()
+        self._uses_own_spec = False
+        self._maps: dict[bytes, DelegateMap] = {}
 
     def quantizer(self, per_channel: bool | None) -> Any:
         """Return the symmetric quantizer. Weights are per channel unless `per_channel` is False."""
@@ -83,6 +95,7 @@ class EthosU(_ArmBackend):
 
     def partitioner(self) -> Any:
         """Return Arm's partitioner for this NPU."""
+        self._uses_own_spec = True
         return EthosUPartitioner(self._spec)
 
     def source(self, per_channel: bool | None) -> str:
@@ -93,20 +106,51 @@ class EthosU(_ArmBackend):
     @contextlib.contextmanager
     def partitioning(self) -> Iterator[None]:
         """Also record the TOSA graph which Vela gets for each delegate."""
-        with super().partitioning(), self._vela_inputs.watching():
+        with super().partitioning(), self._vela_inputs.watching(), self._beside_config_ini():
             yield
 
     def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
         """Return the NPU, memory mode and system config that `delegates` were compiled for."""
-        ours = [delegate for delegate in delegates if delegate.backend_id == "EthosUBackend"]
-        return joined_settings(map(_vela_settings, ours))
+        ours = [delegate for delegate in delegates if delegate.backend_id == ETHOS_U]
+        settings = joined_settings(map(_vela_settings, ours))
+        if self._npu.config_ini is not None and not self._uses_own_spec:
+            settings["config_ini"] = "the partitioner's own"
+        return settings
+
+    def estimates(self, delegates: Sequence[Any]) -> Estimates | None:
+        """Return Vela's estimates for `delegates`, and keep what tracing a failure will need."""
+        ours = [delegate for delegate in delegates if delegate.backend_id == ETHOS_U]
+        blobs = [bytes(delegate.processed_bytes) for delegate in ours]
+        try:
+            inputs = list(map(self._vela_inputs.input_of, blobs))
+        except Failure:
+            # `tosa_graphs` reports this, if the program is to be run.
+            return None
+        runs = [
+            VelaRun(given.graph, _specs(delegate)["compile_flags"].decode().split(), given.stream)
+            for delegate, given in zip(ours, inputs, strict=True)
+        ]
+        with self._beside_config_ini():
+            reports = vela_reports(runs) if runs else None
+        if reports is None:
+            return None
+        modules = [
+            modules_of(given.nodes, delegate.original_module.graph)
+            for delegate, given in zip(ours, inputs, strict=True)
+        ]
+        for blob, run, report, own in zip(blobs, runs, reports, modules, strict=True):
+            # Equal delegates cannot be told apart when they run, so neither one's modules hold.
+            names = {} if blobs.count(blob) > 1 else own
+            self._maps[blob] = DelegateMap(run.graph, report.operations, names)
+        return summed(zip(reports, modules, strict=True))
 
     def tosa_graphs(self, blobs: Collection[bytes]) -> TosaGraphs | None:
         """Return the TOSA graphs behind `blobs`, which the device must match exactly."""
         if not blobs:
             return None
-        graphs = {blob: self._vela_inputs.graph_of(blob) for blob in blobs}
-        return TosaGraphs(TosaReference(graphs), EXACT.name)
+        graphs = {blob: self._vela_inputs.input_of(blob).graph for blob in blobs}
+        tracer = EthosUTracer(self._maps) if self._maps else None
+        return TosaGraphs(TosaReference(graphs), EXACT.name, tracer)
 
     def partitioner_for_probes(self, partitioner: Any) -> Any:
         """Stop at the TOSA graph, since Vela merges and drops the outputs that probes add."""
@@ -121,10 +165,27 @@ class EthosU(_ArmBackend):
         """Return the TOSA reference model."""
         return TosaReference()
 
+    @contextlib.contextmanager
+    def _beside_config_ini(self) -> Iterator[None]:
+        """Work in a folder with a copy of the lab's config file, if the compile spec names it.
+
+        ExecuTorch stores Vela's arguments in the program, so they must hold no path.
+        """
+        if (config := self._npu.config_ini) is None or not self._uses_own_spec:
+            yield
+            return
+        with tempfile.TemporaryDirectory(prefix="etconform-") as folder, contextlib.chdir(folder):
+            Path(config.name).write_text(config.text, encoding="utf-8")
+            yield
+
+
+def _specs(lowered: Any) -> dict[str, bytes]:
+    return {spec.key: bytes(spec.value) for spec in lowered.compile_specs}
+
 
 def _vela_settings(lowered: Any) -> Mapping[str, str]:
-    specs = {spec.key: spec.value for spec in lowered.compile_specs}
-    return read_ethos_u(Delegate(lowered.backend_id, lowered.processed_bytes, specs), {}).settings
+    delegate = Delegate(lowered.backend_id, lowered.processed_bytes, _specs(lowered))
+    return read_ethos_u(delegate, {}).settings
 
 
 def _configured(quantizer: Any, per_channel: bool | None, wide_activations: bool = False) -> Any:

@@ -64,9 +64,15 @@ def ethos_u(npu: NpuConfig, *, wide_activations: bool, per_channel: bool | None)
         "from executorch.backends.arm import quantizer as aq",
         "from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner",
         "",
+        *(
+            [f"# Run this in the folder that holds {npu.config_ini.name}."]
+            if npu.config_ini
+            else []
+        ),
         "spec = EthosUCompileSpec(",
         f"    {npu.accelerator!r}, system_config={npu.system_config!r}, "
-        f"memory_mode={npu.memory_mode!r}",
+        f"memory_mode={npu.memory_mode!r},",
+        *(f"    {name}={value!r}," for name, value in npu.config_arguments.items()),
         ")",
         *_arm_quantizer("EthosUQuantizer", per_channel, wide_activations),
         "partitioner = EthosUPartitioner(spec)",

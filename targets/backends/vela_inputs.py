@@ -2,15 +2,18 @@
 
 ExecuTorch can dump those graphs, but then stores the folder's path in the .pte, whose bytes would
 differ from a user's and from run to run. So this only watches, through an audit hook: when
-ExecuTorch opens Vela's output, Vela's input is still in the folder above.
+ExecuTorch opens Vela's output, Vela's input is still in the folder above, and the back end that
+called it still holds the graph that the TOSA tensors are named after.
 """
 
 import contextlib
 import functools
+import inspect
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ import numpy as np
 from fvp.ethosu import EmulatorError
 from fvp.ethosu.blob import Blob
 from harness.core.verdicts import Failure, Verdict
+from harness.targets.backends.tosa_modules import TosaNode, tosa_nodes
 
 _VELA_INPUT = "out.tosa"
 _VELA_OUTPUT = "out_vela.npz"
@@ -28,11 +32,20 @@ _BLOCKS = ("cmd_data", "weight_data")
 _watchers: list["VelaInputs"] = []
 
 
+@dataclass(frozen=True)
+class VelaInput:
+    """One delegate's TOSA graph, the nodes behind its tensors, and the stream made of it."""
+
+    graph: bytes
+    nodes: dict[str, TosaNode]
+    stream: bytes
+
+
 class VelaInputs:
     """The TOSA graphs that Vela was seen to compile, filed under what it made of them."""
 
     def __init__(self) -> None:
-        self._graphs: dict[tuple[bytes, ...], bytes] = {}
+        self._inputs: dict[tuple[bytes, ...], VelaInput] = {}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -45,10 +58,10 @@ class VelaInputs:
         finally:
             _watchers.clear()
 
-    def graph_of(self, blob: bytes) -> bytes:
-        """Return the TOSA graph behind a delegate's `blob`. Raises Failure if none was seen."""
+    def input_of(self, blob: bytes) -> VelaInput:
+        """Return what a delegate's `blob` was made from. Raises Failure if none was seen."""
         try:
-            return self._graphs[tuple(map(Blob(blob).block, _BLOCKS))]
+            return self._inputs[tuple(map(Blob(blob).block, _BLOCKS))]
         except (KeyError, EmulatorError) as error:
             cause = error if isinstance(error, EmulatorError) else "Vela was not seen compiling it"
             message = f"A delegate cannot be compared with its TOSA graph: {cause}"
@@ -58,7 +71,17 @@ class VelaInputs:
         """Record the graph from which Vela made the file `output`."""
         with np.load(output) as compiled:
             key = tuple(compiled[name].tobytes() for name in _BLOCKS)
-        self._graphs[key] = (output.parent.parent / _VELA_INPUT).read_bytes()
+        graph = (output.parent.parent / _VELA_INPUT).read_bytes()
+        self._inputs[key] = VelaInput(graph, _nodes_being_compiled(), key[0])
+
+
+def _nodes_being_compiled() -> dict[str, TosaNode]:
+    """Read the graph in the running `EthosUBackend.preprocess`, which its passes have rewritten."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_qualname != "EthosUBackend.preprocess":
+        frame = frame.f_back
+    program = frame.f_locals.get("edge_program") if frame else None
+    return {} if program is None else tosa_nodes(program.graph)
 
 
 @functools.cache

@@ -69,7 +69,7 @@ def test_it_reads_as_people_save_it(saved, tmp_path):
         ('[board.a]\nserial = "x"\n[board.b]\nserial = "x"', "board.b: this is board.a again"),
         ('[board.a]\nserial = "x"\nlauncher = "nice\\u00a0-5"', "launcher: U+00A0 is not a plain"),
         ("[pool]\nwait = 0", "pool.wait: Input should be greater than 0"),
-        ("format = 2", "Upgrade etconform"),
+        ("format = 3", "Upgrade etconform"),
         ("[npu", "is not valid TOML"),
     ],
 )

@@ -102,7 +102,7 @@ def run_program(
     notes = list(prepared.notes)
     if delegates and work:
         notes.append(f"Beside its delegates, the program computes on the CPU: {tally(work)}.")
-    read = {"delegates": delegates, "left_on_cpu": work, "memory": program.memory}
+    read = {"delegates": delegates, "left_on_cpu": work}
     earlier = [attempt.to_result(bundle.provenance, **read) for attempt in outcome.earlier]
     message = "\n".join([outcome.message, *notes])
     result = outcome.to_result(bundle.provenance, message=message, earlier_attempts=earlier, **read)
