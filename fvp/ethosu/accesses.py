@@ -59,8 +59,8 @@ def accesses(operation: op.Operation) -> list[Access]:
     if not isinstance(operation, KernelOperation):
         return []
     found = [Access.of_span(span) for span in spans_read(operation)]
-    for source in _sources(operation):
-        found += map_accesses(source)
+    for feature_map in _sources(operation):
+        found += map_accesses(feature_map)
     if operation.output is not None:
         found += map_accesses(operation.output.ofm, writing=True)
     return found

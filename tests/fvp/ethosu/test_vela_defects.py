@@ -17,6 +17,7 @@ from ethosu.vela.register_command_stream_util import calc_blockdep
 from fvp.ethosu import StreamError
 from fvp.ethosu.listing import disassemble
 from tests.fvp.ethosu import kernel_layers, layers
+from tests.fvp.ethosu.random_graphs import random_graph
 from tests.fvp.ethosu.toolchain import (
     U55,
     U85,
@@ -254,4 +255,35 @@ def test_table_after_a_transpose_gives_the_next_operation_too_large_a_block_depe
     blob = compile_graph(g.output(g.rescale(conv(g, x, weights, x.shape), "int8", 0.003)), U55)
     assert re.search(r"24x4x8 int8.*\n +blocks +24x4x8, dependency 1", "\n".join(disassemble(blob)))
     with pytest.raises(StreamError, match="must be at most 0"):
+        emulate(g, blob)
+
+
+@pytest.mark.parametrize(("indices", "waits"), [(1, False), (2, True)])
+def test_gather_of_one_row_waits_only_for_the_first_row(indices, waits):
+    """The padding rows are written last. With two indices, Vela waits for them."""
+    g = Graph()
+    padding = [g.constant([0, 0, 0, 8, 0, 0], "shape"), g.constant([5], "int8")]
+    rows = g.op("PAD", [g.input((1, 8, 16), "int8"), *padding], (1, 16, 16), "int8")
+    chosen = g.input((1, indices), "int32", 0, 15)
+    blob = compile_graph(g.output(g.op("GATHER", [rows, chosen], (1, indices, 16), "int8")), U85)
+    listing = "\n".join(disassemble(blob))
+    assert bool(re.search(r"kernel_wait 0\n\w+ +dma_start gather", listing)) == waits
+    if not waits:
+        with pytest.raises(StreamError, match="KERNEL_WAIT 0 is missing"):
+            emulate(g, blob)
+
+
+@since_5_2
+def test_second_image_of_a_batch_is_overwritten_without_a_wait():
+    npu = U85._replace(macs=512)
+    g, options = random_graph(npu, 245)
+    assert g.input_values[0].shape == (2, 5, 6, 32)
+    blob = compile_graph(g, npu, options)
+    between = re.search(
+        r"resize bilinear\n +input +5x6x32 int8 NHWC at r1\+0x600(.*?)to +r1\+0x7e0",
+        "\n".join(disassemble(blob)),
+        re.DOTALL,
+    )
+    assert re.findall(r"\n0x\w+ +(\w+)", between[1]) == ["convolution", "dma_start"]
+    with pytest.raises(StreamError, match=r"RESIZE .* still be reading; KERNEL_WAIT 1 is missing"):
         emulate(g, blob)

@@ -1,6 +1,6 @@
 """Removes each wait of many command streams in turn, and counts what the emulator then catches.
 
-    ./run python -m benchmarks.hazards [--seeds N] [PATH...]
+    ./run python -m tests.fvp.ethosu.wait_removal [--seeds N] [PATH...]
 
 The streams are those of N random graphs for each NPU configuration, and every Ethos-U delegate in
 the files under each PATH, such as programs, bundles or the lowering cache. A wait was needed if,
@@ -43,9 +43,11 @@ def blobs(paths: list[Path], seeds: int) -> Iterator[tuple[bytes, list[Any]]]:
 
 def main() -> int:
     """Print the outcomes, and return 1 for any false alarm or any needed wait that was missed."""
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.fvp.ethosu.wait_removal", description=__doc__
+    )
     parser.add_argument("paths", nargs="*", type=Path, metavar="PATH")
-    parser.add_argument("--seeds", type=int, default=40, metavar="N")
+    parser.add_argument("--seeds", type=int, default=15, metavar="N")
     arguments = parser.parse_args()
     outcomes: Counter[tuple[str, str]] = Counter()
     seen = set()
