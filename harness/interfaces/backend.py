@@ -112,6 +112,14 @@ class Backend:
         """Return the ExecuTorch partitioner that delegates to this back end, or None."""
         return None
 
+    def declared_operators(self) -> Collection[str]:
+        """Return the operators that the partitioner says it takes, such as `aten.add.Tensor`.
+
+        `etconform coverage` holds a run to them. Read them from the partitioner's own tables, so
+        that a new operator shows as a gap.
+        """
+        return ()
+
     def edge_config(self) -> Any | None:
         """Return the EdgeCompileConfig for `to_edge`, or None for the default."""
         return None

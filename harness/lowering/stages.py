@@ -18,7 +18,7 @@ import torch
 from harness.core.errors import UsageError
 from harness.core.toolchain_files import is_released_wheel
 from harness.core.verdicts import Failure, Stage, Verdict
-from harness.graphs import fx
+from harness.graphs import fx, reached
 from harness.graphs.layers import without_observers
 from harness.graphs.model import Example, method_module
 from harness.graphs.tensors import to_values
@@ -241,6 +241,11 @@ class PartitionOutcome:
 
     # If the back end's compiler is absent, what it is and how to get it.
     missing_compiler: str | None = None
+    # Without the compiler, the operators that would have gone to the partitioner.
+    edge_operators: tuple[str, ...] = ()
+    # The operators that the back end declares, or why they could not be read.
+    declared: tuple[str, ...] = ()
+    declaration_error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -257,11 +262,22 @@ class Partition(Step[PartitionOutcome]):
         return [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
 
     def _run(self, state: LoweringState) -> PartitionOutcome:
+        outcome = self._partition(state)
+        try:
+            declared = filter(fx.is_computation, state.backend.declared_operators())
+            return dataclasses.replace(outcome, declared=tuple(sorted(set(declared))))
+        # A table that cannot be read is no fault of the case.
+        except Exception as error:
+            return dataclasses.replace(outcome, declaration_error=repr(error))
+
+    def _partition(self, state: LoweringState) -> PartitionOutcome:
         backend = state.backend
         if self.partitioner is None and (absent := backend.missing_compiler()):
             with blaming(Stage.TO_EDGE):
                 state.edge = state.lower([])
-            return PartitionOutcome(missing_compiler=absent)
+            graphs = (state.edge.exported_program(name).graph_module for name in state.methods)
+            names = {name for graph in graphs for name in fx.operators(graph)}
+            return PartitionOutcome(absent, tuple(sorted(filter(fx.is_computation, names))))
         partitioners = self.partitioners(backend)
         lower = _lower_by_to_backend if self.legacy else LoweringState.lower
         try:
@@ -289,6 +305,8 @@ class CompiledProgram:
     data_files: Mapping[str, bytes] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     estimates: Estimates | None = None
+    # For each method, what its delegates compute or, if the back end has none, its kernels.
+    operator_dtypes: Mapping[str, reached.OperatorDtypes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -309,6 +327,7 @@ class ToExecutorch(Step[CompiledProgram]):
         state.blobs = [bytes(delegate.processed_bytes) for delegate in delegates]
         backend = state.backend
         settings, estimates = backend.compiled_settings(delegates), backend.estimates(delegates)
+        operators = dict(zip(state.methods, map(reached.in_delegates, modules), strict=True))
         for method in state.methods.values():
             for io_pass in method.io_passes:
                 io_pass.store_scales(state.edge)
@@ -317,8 +336,10 @@ class ToExecutorch(Step[CompiledProgram]):
         data, files = bytes(state.program.buffer), data_files(state.program)
         if self.data_file and not files:
             raise Failure(Verdict.LOWERING_ERROR, "No weight was put in a data file, as was asked")
+        for name in () if backend.delegates else state.methods:
+            operators[name] = reached.as_kernels(state.program.exported_program(name).graph_module)
         return CompiledProgram(
-            data, delegation, backend.delegates, settings, files, notes, estimates
+            data, delegation, backend.delegates, settings, files, notes, estimates, operators
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from harness.core.settings import Settings, mixed_seed
 from harness.core.toolchain import toolchain
 from harness.core.verdicts import Failure, Stage, Verdict
+from harness.graphs import reached
 from harness.graphs.model import ModelUnderTest
 from harness.interfaces.backend import TosaGraphs
 from harness.interfaces.device import Device
@@ -30,6 +31,7 @@ from harness.lowering.stages import (
 )
 from harness.lowering.state import LoweringState
 from harness.references.expected import ExpectedOutputs
+from harness.results.declarations import Declaration
 from harness.results.recording import Evidence, Identity, current_recorder
 from harness.results.result import Result
 from harness.running.costs import estimate_fields
@@ -97,6 +99,7 @@ class CaseRun:
         self._timings: dict[str, float] = {}
         self._notes: tuple[str, ...] = ()
         self._operators: tuple[str, ...] = ()
+        self._edge_operators: tuple[str, ...] = ()
         self._note_progress(Stage.EAGER)
 
     def run_stage(self, step: Step[Answer]) -> Answer:
@@ -131,18 +134,28 @@ class CaseRun:
 
     def partition(self, step: Partition) -> None:
         """Run the stage, and end as `not_run` if the back end's compiler is absent."""
-        if absent := self.run_stage(step).missing_compiler:
+        outcome = self.run_stage(step)
+        self._edge_operators = outcome.edge_operators
+        if outcome.declared or outcome.declaration_error:
+            declared = Declaration(operators=outcome.declared, error=outcome.declaration_error)
+            self._recorder.note_declaration(self._target.name, lambda: declared)
+        if absent := outcome.missing_compiler:
             raise Failure(Verdict.NOT_RUN, absent, self.session.log, step.stage)
 
     def to_executorch(self, step: ToExecutorch) -> None:
         """Run the stage, and fail if the target's own partitioner ignored the target's settings."""
         self.program = self.run_stage(step)
+        partitions = [done for done in self.session.history if isinstance(done, Partition)]
+        if not self.program.must_delegate:
+            self._recorder.note_declaration(self._target.name, self._linked_kernels)
+        elif partitions:
+            # This stands only if `partition` found that the back end declares nothing.
+            self._recorder.note_declaration(self._target.name, Declaration)
         asked = self._target.settings
         compiled = {**asked, **self.program.settings}
         self._provenance = dataclasses.replace(self._provenance, settings=compiled)
         self.session.save_cache()
         self._note_progress(step.stage)
-        partitions = (done for done in self.session.history if isinstance(done, Partition))
         is_targets_own = all(partition.partitioner is None for partition in partitions)
         if is_targets_own and any(compiled[name] != asked[name] for name in asked):
             message = f"The program was compiled for {compiled}, not for {dict(asked)} as asked"
@@ -211,6 +224,19 @@ class CaseRun:
             with self._timed(Stage.EAGER):
                 self._require_target()
                 self._operators = self.session.begin()
+
+    def _linked_kernels(self) -> Declaration:
+        try:
+            return Declaration(operators=tuple(self._target.devices[0].linked_kernels()))
+        except Exception as error:
+            return Declaration(error=str(error))
+
+    def _operator_dtypes(self, bundle: Bundle | None) -> reached.OperatorDtypes:
+        if self.program is None:
+            return dict.fromkeys(self._edge_operators, ())
+        called = () if bundle is None else bundle.methods
+        methods = self.program.operator_dtypes.items()
+        return reached.in_program((operators, name in called) for name, operators in methods)
 
     def _delegation_problem(self) -> str | None:
         if self.program is None or not self.program.must_delegate:
@@ -327,6 +353,7 @@ class CaseRun:
             self._provenance,
             message="\n".join([outcome.message, *notes]),
             operators=self._operators,
+            operator_dtypes=self._operator_dtypes(outcome.evidence.bundle),
             facts=self.facts,
             shortcuts=sorted(self.session.shortcuts),
             **fields,

@@ -25,7 +25,7 @@ from harness.judging.rules import EXACT
 from harness.programs.delegates import ETHOS_U
 from harness.programs.ethos_u import read_ethos_u
 from harness.programs.program import Delegate
-from harness.targets.backends import sources
+from harness.targets.backends import arm_operators, sources
 from harness.targets.backends.tosa_modules import modules_of
 from harness.targets.backends.vela_debug import VelaRun, summed, vela_reports
 from harness.targets.backends.vela_inputs import VelaInputs
@@ -38,6 +38,7 @@ class _ArmBackend(Backend):
     """What Arm's back ends share, since Ethos-U's partitioner is built on TOSA's."""
 
     delegates = True
+    _spec: Any
 
     def __init__(self) -> None:
         self._listener = RejectionListener(TOSAPartitioner.__module__)
@@ -45,6 +46,10 @@ class _ArmBackend(Backend):
     def partitioning(self) -> contextlib.AbstractContextManager[object]:
         """Return a context that collects the partitioner's reasons."""
         return self._listener.listening()
+
+    def declared_operators(self) -> Collection[str]:
+        """Return the operators that Arm's partitioner declares for this TOSA specification."""
+        return arm_operators.declared_operators(self._spec.tosa_spec)
 
     def rejections(self) -> Sequence[Rejection]:
         """Return the partitioner's first reason for each node that it rejected."""

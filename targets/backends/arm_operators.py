@@ -2,13 +2,6 @@
 
 from typing import Any
 
-from executorch.backends.arm.operator_support import (
-    control_flow_support,
-    ethos_u55_support,
-    tosa_profile_supported_op_lists,
-    tosa_supported_operators,
-)
-
 from harness.graphs.fx import operator_name
 
 
@@ -17,6 +10,14 @@ def declared_operators(spec: Any) -> set[str]:
 
     `spec` is a TosaSpecification. The U65's is the U55's.
     """
+    # Imported here, so that lowering still works with a release that has moved these tables.
+    from executorch.backends.arm.operator_support import (
+        control_flow_support,
+        ethos_u55_support,
+        tosa_profile_supported_op_lists,
+        tosa_supported_operators,
+    )
+
     lists = tosa_profile_supported_op_lists
     is_integer = spec.support_integer()
     operators = set(lists.TOSA_PRO_INT_SupportList if is_integer else lists.TOSA_PRO_FP_SupportList)

@@ -117,6 +117,9 @@ def test_our_suites_and_a_vendors_run_from_a_read_only_package(installed, empty)
         vendors("temporal_filter-example_int8"): ("unsupported", None, False),
     }
     assert "example_tool" in (empty / "my report/report.html").read_text()
+    covered = installed.etconform("coverage", "my report", cwd=empty).stdout
+    assert "example_int8: 2 of 6 declared operators executed" in covered
+    assert "aten.convolution.default: int8 x2" in covered
     assert [path.name for path in empty.iterdir()] == ["my report"]
     assert installed.contents() == before
 
