@@ -33,7 +33,7 @@ PUBLIC_IDENTITY_KEYS = (
 # Whoever builds a kernel may add any suffix to its version.
 _KERNEL_SUFFIX = re.compile(r"(?<=\d)[^\d.].*")
 _PATH_OR_ADDRESS = re.compile(r"[/\\@]")
-_JUDGED = (Verdict.PASS, Verdict.MISMATCH, Verdict.INVALID_CASE)
+_JUDGED = (Verdict.PASS, Verdict.MISMATCH, Verdict.INCONCLUSIVE, Verdict.INVALID_CASE)
 
 
 def disclosed(result: Result, tier: str, device: str) -> Result:
