@@ -22,7 +22,13 @@ from tqdm import tqdm
 
 from harness import Case, Result, Verdict
 from harness.certification import must_pass
-from harness.certification.fingerprint import Fingerprint, fingerprint, rounded, total_bound
+from harness.certification.fingerprint import (
+    Fingerprint,
+    fingerprint,
+    rounded,
+    total_bound,
+    total_pytorch_error,
+)
 from harness.core.heavy_imports import heavy_imports
 from harness.core.settings import TIERS, mixed_seed
 from harness.core.toolchain import toolchain
@@ -79,7 +85,7 @@ class _CaseTerms:
     seed: int
     quantizing: dict[str, Any] | None
     # Float targets of one precision share them.
-    float_bundles: dict[bool, Bundle | None] = dataclasses.field(default_factory=dict)
+    float_bundles: dict[tuple[bool, bool], Bundle | None] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def subject(self) -> ModelUnderTest:
@@ -109,9 +115,10 @@ class _CaseTerms:
             except _CannotQuantize:
                 return {"terms": None, "proves_nothing": True}
         else:
-            if backend.computes_in_half not in self.float_bundles:
-                self.float_bundles[backend.computes_in_half] = self._bundle(target, backend, None)
-            bundle = self.float_bundles[backend.computes_in_half]
+            arithmetic = (backend.computes_in_half, backend.tanh_from_exponentials)
+            if arithmetic not in self.float_bundles:
+                self.float_bundles[arithmetic] = self._bundle(target, backend, None)
+            bundle = self.float_bundles[arithmetic]
         if bundle is None:
             return {"terms": None, "proves_nothing": False}
         compiles_tosa = type(backend).tosa_graphs is not Backend.tosa_graphs
@@ -124,6 +131,7 @@ class _CaseTerms:
             EXACT.name if compiles_tosa else None,
             rounded(total_bound(bundle.sets), 3),
             any(rule.by_layer for rule in bundle.all_rules),
+            rounded(total_pytorch_error(bundle.sets), 2),
         )
         faultless = judge(bundle, [input_set.expected for input_set in bundle.sets])
         verdict = _reviewed(self.case, target, faultless.verdict, faultless.link)

@@ -40,18 +40,21 @@ def tied() -> nn.Module:
     return Function(lambda shared, x: fn.linear(shared(x), shared.weight), table())
 
 
-def packed(name: str, bits: torch.dtype, group: int, index_dtype: torch.dtype) -> Case:
+def packed(
+    name: str, bits: torch.dtype, group: int, index_dtype: torch.dtype, *, zero_points: bool = False
+) -> Case:
     """Make a case whose table holds `bits` integers, with a scale for each `group` of them.
 
     One fused kernel looks them up, by indices of `index_dtype`.
     """
 
     def module() -> nn.Module:
-        from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_
+        from torchao.quantization import IntxWeightOnlyConfig, MappingType, PerGroup, quantize_
 
         # randn's last bit varies with the processor, and each group's extreme lands on a tie.
         model = nn.Sequential(table(_weight=torch.rand(ROWS, WIDTH) * 6 - 3))
-        config = IntxWeightOnlyConfig(weight_dtype=bits, granularity=PerGroup(group))
+        mapping = MappingType.ASYMMETRIC if zero_points else MappingType.SYMMETRIC
+        config = IntxWeightOnlyConfig(bits, PerGroup(group), mapping)
         quantize_(model, config, lambda layer, _: isinstance(layer, nn.Embedding))
         return model
 
@@ -100,5 +103,6 @@ test_embedding = suite(
             for group in (32, WIDTH)
             for name, dtype in INDEX_DTYPES.items()
         ),
+        packed("4bit_zero_points", torch.int4, 16, torch.int64, zero_points=True),  # type: ignore[attr-defined]
     ]
 )

@@ -5,7 +5,7 @@ import numpy as np
 from harness.core.values import Value
 from harness.judging.bundle import Bundle, InputSet, OutputRule, Provenance, Reference
 from harness.judging.compare import QParams
-from harness.judging.rules import RULES, Bounded
+from harness.judging.rules import RULES, Bounded, DeepBounded
 
 QPARAMS = QParams(0.05, -7)
 PROVENANCE = Provenance("id", "suite", "case", "target", 0, {}, {"executorch": "1.6.0"})
@@ -23,7 +23,7 @@ def random_outputs(rule, shape, seed, sets=3):
     return [on_grid(random.integers(-reach, reach, shape)) for _ in range(sets)]
 
 
-def bundle_of(rule, outputs, *, float_model=None, graph=None, bound=1e-6):
+def bundle_of(rule, outputs, *, float_model=None, graph=None, bound=1e-6, pytorch_error=1e-7):
     """With `graph`, the `outputs` are the TOSA graph's."""
     bounded = isinstance(RULES[rule], Bounded)
     sets = []
@@ -32,6 +32,9 @@ def bundle_of(rule, outputs, *, float_model=None, graph=None, bound=1e-6):
         if bounded:
             exact = output.astype(np.float64)
             references = {Reference.FLOAT64: exact, Reference.BOUND: np.abs(exact) * bound}
+            if isinstance(RULES[rule], DeepBounded):
+                rms = np.sqrt(np.square(exact).mean())
+                references[Reference.PYTORCH_ERROR] = rms * pytorch_error
         elif output.dtype.kind == "f":
             references[Reference.FLOAT_MODEL] = (float_model or graph or outputs)[number]
         if graph is not None:

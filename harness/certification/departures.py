@@ -2,14 +2,29 @@
 
 import numpy as np
 
-from harness.certification.fingerprint import fingerprint, input_digest, total_bound
+from harness.certification.fingerprint import (
+    fingerprint,
+    input_digest,
+    total_bound,
+    total_pytorch_error,
+)
 from harness.certification.must_pass import Listed, Terms
 from harness.core.values import Spec, is_inexact
 from harness.judging.bundle import Bundle, OutputRule, Reference
-from harness.judging.rules import EXACT, QUANTIZED_SWAYING, Exact, QuantizedRule, Rule
+from harness.judging.rules import (
+    EXACT,
+    FLOAT,
+    FLOAT_DEEP,
+    QUANTIZED_SWAYING,
+    Exact,
+    QuantizedRule,
+    Rule,
+)
 
 # Another release of the quantizer may move a scale, and the bounds with it, by this factor.
 _SLACK = 1.25
+# PyTorch's own error depends on the processor, by up to this factor.
+_ERROR_SLACK = 3
 # A finer scale is stricter, until dividing by it overflows. Zero points fit in 32 bits.
 _FINEST, _LARGEST_ZERO_POINT = 2.0**-10, 2**32
 
@@ -53,11 +68,15 @@ def _loosening(terms: Terms, bundle: Bundle, in_profile: bool) -> str | None:
             return "its error bounds are not all positive float64 values"
     if not (total := total_bound(bundle.sets)) <= _SLACK * terms.total_bound:
         return f"its error bounds add up to {total:.3g}, and the list's to {terms.total_bound:.3g}"
+    total, listed = total_pytorch_error(bundle.sets), terms.total_pytorch_error
+    if listed and not total <= _ERROR_SLACK * listed:
+        return f"it gives PyTorch's own error as {total:.2g}, and the list as {listed:.2g}"
     return None
 
 
 def _is_as_strict(used: Rule, listed: Rule) -> bool:
-    if used == listed or isinstance(used, Exact):
+    adds_a_limit = (used.name, listed.name) == (FLOAT_DEEP.name, FLOAT.name)
+    if used == listed or adds_a_limit or isinstance(used, Exact):
         return True
     # Its limits come from the bundle's own references.
     if used.name == QUANTIZED_SWAYING.name:

@@ -69,6 +69,12 @@ def total_bound(sets: Sequence[InputSet]) -> float:
     return sum(float(np.minimum(np.abs(bound[np.isfinite(bound)]), 1).sum()) for bound in bounds)
 
 
+def total_pytorch_error(sets: Sequence[InputSet]) -> float:
+    """Return the sum of PyTorch's own errors, of which float_deep permits a multiple."""
+    stored = (input_set.references.get(Reference.PYTORCH_ERROR, ()) for input_set in sets)
+    return sum(float(np.abs(_real(value)).sum()) for values in stored for value in values)
+
+
 def rounded(number: float, digits: int) -> float:
     """Round `number` to `digits` significant digits."""
     return float(f"{number:.{digits}g}")

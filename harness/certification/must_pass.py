@@ -43,6 +43,8 @@ class Terms:
     total_bound: float
     # Whether its layers may clear outputs that miss their rule.
     by_layer: bool = False
+    # Zero where no output has the rule float_deep.
+    total_pytorch_error: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,12 @@ _BOOKKEEPING = (
     "aten.sym_",
     "aten._assert",
     "aten._local_scalar_dense",
+    "export.access_subclass_inner_tensor",
 )
 # The operators that a program may run on the CPU, on its way into or out of a delegate.
 _ENTRY = ("quantized_decomposed.quantize_",)
 _EXIT = ("quantized_decomposed.dequantize_",)
-_QUANTIZER_STEPS = (*_ENTRY, *_EXIT, "quantized_decomposed.choose_qparams")
+_QUANTIZER_STEPS = (*_ENTRY, *_EXIT, "quantized_decomposed.choose_qparams", "torchao.")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,14 @@ def family(node: Node) -> str:
 def bare_name(target: object) -> str:
     """Return a name such as `add`, without namespace, overload, or in-place or `_copy` suffix."""
     return operator_name(target).split(".")[1].removesuffix("_copy").rstrip("_")
+
+
+def first_name(node: Node) -> str:
+    """Return the name that a node had in the first graph that it was traced from."""
+    name, sources = node.name, node.meta.get("from_node")
+    while sources:
+        name, sources = sources[0].name, sources[0].from_node
+    return name
 
 
 def calls(module: GraphModule) -> Iterator[Node]:

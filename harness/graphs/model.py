@@ -117,7 +117,7 @@ def _pick(tensor: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
     # As bytes, because torch cannot index every dtype.
     dense = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().reshape(-1))
     rows = dense.view(torch.uint8).reshape(-1, tensor.element_size())
-    return rows[indices].reshape(-1).view(tensor.dtype)
+    return rows.index_select(0, indices).reshape(-1).view(tensor.dtype)
 
 
 def _smaller(given: Arguments, program: ExportedProgram) -> Arguments:

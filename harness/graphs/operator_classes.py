@@ -14,9 +14,14 @@ UNROUNDED = _names("""
     repeat_interleave replication_pad1d replication_pad2d replication_pad3d reshape roll select
     select_scatter slice slice_scatter split split_with_sizes squeeze stack t tile transpose tril
     triu unbind unflatten unfold unsqueeze upsample_nearest1d upsample_nearest2d view where
-    _unsafe_view _assert_tensor_metadata _assert_scalar sym_size
+    _unsafe_view _assert_tensor_metadata _assert_scalar sym_size access_subclass_inner_tensor
     abs amax amin ceil floor max max_pool1d max_pool2d max_pool2d_with_indices maximum min minimum
     neg relu round sign sort topk trunc
+""")
+
+# Each element of the result is an element of the first operand, unchanged.
+MOVES = _names("""
+    alias clone embedding expand index_select permute select slice squeeze unsqueeze view
 """)
 
 # Quantized, these keep every value on the grid unless a bound or a fill value lies off it.
@@ -36,15 +41,13 @@ APPROXIMATED = {
     **dict.fromkeys(
         """
         acos acosh asin asinh atan atan2 atanh cos cosh erf exp expm1 log log10 log1p log2 pow
-        rsqrt sigmoid sin sinh sqrt tan
+        rsqrt sigmoid sin sinh sqrt tan tanh
         """.split(),  # noqa: SIM905
         0.0,
     ),
     "elu": 1.0,
     "gelu": 1.0,
     "logit": 1.0,
-    # As (1 - exp(-2x)) / (1 + exp(-2x)), which the TOSA reference model computes: near 0, 1 over 2.
-    "tanh": 0.5,
 }
 
 # Every output of these depends on a sum over many inputs, whatever its own size.
@@ -54,3 +57,6 @@ NORMALIZATIONS = _names("_log_softmax _native_batch_norm_legit native_group_norm
 TIE_PRONE = _names("""
     adaptive_avg_pool2d add avg_pool1d avg_pool2d leaky_relu mean rsub sub sum upsample_bilinear2d
 """)
+
+# One call of these stands for a long chain of operators.
+RECURRENT = _names("gru lstm rnn_relu rnn_tanh")

@@ -16,6 +16,15 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def memory_of(tensor: torch.Tensor) -> memoryview:
+    """Return a tensor's elements in contiguous order, as bytes. It copies only if it must."""
+    flat = tensor.detach().reshape(-1)
+    is_plain = type(flat) is torch.Tensor and not (flat.is_conj() or flat.is_neg())
+    if not (is_plain and flat.stride() == (1,)):
+        flat = torch.empty(flat.numel(), dtype=flat.dtype).copy_(flat)
+    return flat.view(torch.uint8).numpy().data
+
+
 def to_value(leaf: object) -> Value:
     """Convert a tensor or a number to a contiguous Value, and anything else to `NO_DATA`.
 
@@ -25,9 +34,8 @@ def to_value(leaf: object) -> Value:
     if isinstance(leaf, torch.Tensor):
         if dtype_name(leaf.dtype) not in DTYPE_NAMES.values():
             raise TypeError(f"ExecuTorch has no tensors of {leaf.dtype}")
-        dense = torch.empty(leaf.numel(), dtype=leaf.dtype).copy_(leaf.detach().reshape(-1))
         spec = Spec(dtype_name(leaf.dtype), tuple(leaf.shape), tuple(range(leaf.dim())))
-        return Value(spec, dense.view(torch.uint8).numpy().tobytes())
+        return Value(spec, bytes(memory_of(leaf)))
     if type(leaf) in _SCALAR_DTYPES:
         dtype = _SCALAR_DTYPES[type(leaf)]
         return Value(Spec(dtype, (), (), "scalar"), np.array(leaf, dtype).tobytes())

@@ -82,12 +82,15 @@ class Backend:
             does not say so. The error bounds then allow for that.
         quantizes_io_in_delegate: Whether the partitioner takes the steps that quantize the inputs
             and dequantize the outputs. `quantized_io` then removes them before it partitions.
+        tanh_from_exponentials: Whether the device computes a float32 `tanh` as a quotient of
+            exponentials, whose error stays as the result nears zero. The bounds then allow for it.
     """
 
     delegates = False
     folds_weights = True
     computes_in_half = False
     quantizes_io_in_delegate = False
+    tanh_from_exponentials = False
 
     def quantizer(self, per_channel: bool | None) -> Any | None:
         """Return a configured PT2E quantizer, or None if programs stay in floating point.

@@ -23,6 +23,8 @@ class Reference(StrEnum):
     # For outputs under the float rule.
     FLOAT64 = "float64"
     BOUND = "bound"
+    # For outputs under float_deep: PyTorch's own RMS error against float64, as one number.
+    PYTORCH_ERROR = "pytorch_error"
     # For outputs under quantized_swaying: those of the nudged runs, stacked along a new first axis.
     NUDGED = "nudged"
     # For an output that is concatenated: the number of the part that each element belongs to.

@@ -26,7 +26,7 @@ from harness.judging.bundle import (
     Provenance,
     Reference,
 )
-from harness.judging.rules import Bounded, QuantizedRule, rule_named
+from harness.judging.rules import Bounded, DeepBounded, QuantizedRule, rule_named
 
 FORMAT: Final = 2
 MANIFEST = "bundle.json"
@@ -135,6 +135,10 @@ def _require_parts(output: OutputRule, input_set: _StoredInputSet, number: int) 
             files = input_set.references.get(name)
             if files is None or files[number].spec.shape != input_set.expected[number].spec.shape:
                 raise ValueError(f"the rule '{rule.name}' needs the reference '{name}'")
+    if isinstance(rule, DeepBounded):
+        files = input_set.references.get(Reference.PYTORCH_ERROR)
+        if files is None or (files[number].spec.dtype, files[number].spec.shape) != ("float64", ()):
+            raise ValueError(f"the rule '{rule.name}' needs the reference 'pytorch_error'")
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:

@@ -21,12 +21,15 @@ from harness.judging.rules import (
     QUANTIZED_SWAYING,
     TOLERANCES,
     Bounded,
+    DeepBounded,
+    Exact,
     NoiseRule,
     QuantizedRule,
     Rule,
     Tolerance,
 )
 from harness.judging.sway import swayed
+from harness.judging.totals import ErrorTotals, pieces
 from harness.judging.where import locate
 
 # Limits on shares and means are widened by this many standard deviations of a small sample.
@@ -60,6 +63,8 @@ class Sample:
     nudged: Value | None = None
     # Of a quantized output: values that are equal only where a computation is repeated.
     unrounded: Value | None = None
+    # For the rule float_deep: PyTorch's own RMS error against float64, as one number.
+    pytorch_error: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,8 @@ def _structure_problem(sample: Sample) -> str | None:
 
 def _misplaced_non_finite(sample: Sample) -> Comparison | None:
     if not is_inexact(sample.reference.spec.dtype):
+        return None
+    if np.isfinite(sample.actual.array).all() and np.isfinite(sample.reference.array).all():
         return None
     got, wanted = widened(sample.actual), widened(sample.reference)
     agree = (np.isfinite(got) & np.isfinite(wanted)) | _equal(got, wanted)
@@ -230,8 +237,10 @@ def _compare_exact(qparams: QParams | None, samples: Sequence[Sample]) -> Compar
         # Not widened: float64 cannot tell large int64 values apart.
         pairs = [(sample.label, sample.actual.array, sample.reference.array) for sample in samples]
         sets = [_Errors(label, got, wanted, ~_equal(got, wanted)) for label, got, wanted in pairs]
-        unequal = _pooled(sets).error
-        figures = {"elements": unequal.size, "differing": int(unequal.sum())}
+        figures = {
+            "elements": sum(errors.error.size for errors in sets),
+            "differing": sum(int(np.count_nonzero(errors.error)) for errors in sets),
+        }
     for errors in sets:
         if errors.error.any():
             amount = f" by up to {_steps(errors.error)}" if qparams else ""
@@ -306,37 +315,86 @@ def _gain_problems(limit: float, error: Array, signal: Array, least_noise: float
 
 
 def _compare_bounded(rule: Bounded, samples: Sequence[Sample]) -> Comparison:
+    totals = list(map(_totals, samples))
+    pooled = ErrorTotals.joined(totals)
+    figures = {
+        "elements": pooled.elements,
+        "max_abs": pooled.max_abs,
+        "max_share_of_bound": pooled.max_share,
+        "mean_share_of_bound": pooled.shares / max(pooled.elements, 1),
+    }
+    if isinstance(rule, DeepBounded):
+        figures["times_pytorch_error"] = max(map(_times_pytorch_error, samples, totals))
+    for sample, own in zip(samples, totals, strict=True):
+        if not own.max_share <= 1:
+            errors = _shares_of_bound(sample)
+            beyond = ~(errors.error <= 1)
+            where = locate(beyond, errors.actual, errors.reference, errors.error)
+            problem = f"{sample.label}: the error is up to {own.max_share:.3g} times its bound"
+            spread = Spread(sample.label, np.where(beyond, errors.error, 0.0), _BOUNDS)
+            return Comparison(f"{problem}. {where}", figures, spread)
+    # Finding the repeats takes sorting. It is needless if no choice of elements could miss a limit.
+    strictest = min(rule.max_gain_error, rule.max_relative_rms)
+    is_clear = pooled.max_share <= rule.max_mean_share_of_bound and (
+        not _is_wide(samples[0]) or math.sqrt(pooled.energy) <= strictest * pooled.peak < math.inf
+    )
+    if not is_clear and (failed := _statistical_problem(rule, samples)):
+        return replace(failed, figures=figures)
+    if isinstance(rule, DeepBounded):
+        limit = rule.max_times_pytorch_error
+        for sample, own in zip(samples, totals, strict=True):
+            if not (multiple := _times_pytorch_error(sample, own)) <= limit:
+                amount = f"{multiple:.3g} times PyTorch's own, where the limit is {limit:g}"
+                problem = f"{sample.label}: the RMS error against float64 is {amount}"
+                return Comparison(problem, figures, _spread([_shares_of_bound(sample)], _BOUNDS))
+    return Comparison(None, figures)
+
+
+def _statistical_problem(rule: Bounded, samples: Sequence[Sample]) -> Comparison | None:
+    """Apply the limits on the mean, the gain and the RMS error, which count repeats once."""
     sets = [_shares_of_bound(sample) for sample in samples]
     sets = _with_unrounded(sets, [sample.float64 for sample in samples])
-    pooled = _pooled(sets)
-    figures = {
-        "elements": pooled.error.size,
-        "max_abs": float(np.abs(pooled.actual - pooled.reference)[pooled.error > 0].max(initial=0)),
-        "max_share_of_bound": float(pooled.error.max(initial=0)),
-        "mean_share_of_bound": float(pooled.error.sum() / max(pooled.error.size, 1)),
-    }
-    for errors in sets:
-        beyond = ~(errors.error <= 1)
-        if beyond.any():
-            where = locate(beyond, errors.actual, errors.reference, errors.error)
-            amount = f"{errors.error.max():.3g} times its bound"
-            spread = Spread(errors.label, np.where(beyond, errors.error, 0.0), _BOUNDS)
-            return Comparison(
-                f"{errors.label}: the error is up to {amount}. {where}", figures, spread
-            )
-    limit = rule.max_mean_share_of_bound
+    pooled, limit = _pooled(sets), rule.max_mean_share_of_bound
     distinct = _distinct(pooled)
     for counted, shown in [*((_distinct(errors), [errors]) for errors in sets), (distinct, sets)]:
         count = counted.error.size
         if not counted.error.sum() <= limit * count + math.sqrt(count) * 0.75:
             mean = f"{counted.error.mean():.0%} of its bound on average"
             problem = f"{counted.label}: the error is {mean}, where the limit is {limit:.0%}"
-            return Comparison(problem, figures, _spread(shown, _BOUNDS))
-    wide = samples[0].reference.spec.dtype in ("float32", "float64")
-    if wide and pooled.error.size >= _LEAST_FOR_A_FIT:
+            return Comparison(problem, {}, _spread(shown, _BOUNDS))
+    if _is_wide(samples[0]) and pooled.error.size >= _LEAST_FOR_A_FIT:
         for problem in _overall_problems(rule, distinct):
-            return Comparison(f"{pooled.label}: {problem}", figures, _spread(sets, _BOUNDS))
-    return Comparison(None, figures)
+            return Comparison(f"{pooled.label}: {problem}", {}, _spread(sets, _BOUNDS))
+    return None
+
+
+def _is_wide(sample: Sample) -> bool:
+    return sample.reference.spec.dtype in ("float32", "float64")
+
+
+def _totals(sample: Sample) -> ErrorTotals:
+    parts = map(_shares_of_bound, _pieces(sample))
+    return ErrorTotals.joined(ErrorTotals.of(x.actual, x.reference, x.error) for x in parts)
+
+
+def _pieces(sample: Sample) -> Iterator[Sample]:
+    """Yield a sample in short pieces, with the references of the float rule if it has them."""
+    values = [sample.actual, sample.reference]
+    if sample.float64 is not None and sample.bound is not None:
+        values += [sample.float64, sample.bound]
+    for parts in zip(*map(pieces, values), strict=True):
+        yield Sample(sample.label, *parts)
+
+
+def is_wrong_at_the_start(rule: Rule, qparams: QParams | None, sample: Sample) -> bool:
+    """Say whether one of a sample's first elements misses its rule, which is quick to see."""
+    if qparams is not None or _structure_problem(sample):
+        return False
+    if isinstance(rule, Bounded):
+        with np.errstate(all="ignore"):
+            return _totals(next(_pieces(sample))).max_share > 1
+    first = (next(pieces(value)).array for value in (sample.actual, sample.reference))
+    return isinstance(rule, Exact) and not _equal(*first).all()
 
 
 def _compare_close(rule: Tolerance, samples: Sequence[Sample]) -> Comparison:
@@ -388,6 +446,13 @@ def _real_errors(sample: Sample, qparams: QParams | None) -> _Errors:
         got, wanted = got - qparams.zero_point, wanted - qparams.zero_point
     # Non-finite elements were matched by place already.
     return _Errors(sample.label, got, wanted, np.where(np.isfinite(wanted), got - wanted, 0.0))
+
+
+def _times_pytorch_error(sample: Sample, totals: ErrorTotals) -> float:
+    if sample.pytorch_error is None:
+        raise ValueError("the rule float_deep needs PyTorch's own error")
+    rms = math.sqrt(totals.energy / max(totals.finite, 1))
+    return float(rms / np.abs(sample.pytorch_error.array)) if rms else 0.0
 
 
 def _overall_problems(rule: Bounded, errors: _Errors) -> Iterator[str]:

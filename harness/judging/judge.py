@@ -9,7 +9,15 @@ import numpy as np
 from harness.core.values import Value, Values, is_inexact, numpy_dtype
 from harness.core.verdicts import Link, Verdict
 from harness.judging.bundle import Bundle, InputSet, OutputRule, Reference
-from harness.judging.compare import Comparison, Figures, QParams, Sample, compare, widened
+from harness.judging.compare import (
+    Comparison,
+    Figures,
+    QParams,
+    Sample,
+    compare,
+    is_wrong_at_the_start,
+    widened,
+)
 from harness.judging.error_map import ErrorMap, map_errors
 from harness.judging.error_size import error_size
 from harness.judging.layers import LayerCheck, LayerFindings, describe_noise, judge_layers
@@ -362,14 +370,19 @@ def _samples(
 ) -> list[Sample]:
     samples = []
     for position, (number, input_set) in enumerate(zip(calls.numbers, calls.sets, strict=True)):
-        exact, bound, nudged = (
+        exact, bound, nudged, own_error = (
             input_set.references[name][output] if name in input_set.references else None
-            for name in (Reference.FLOAT64, Reference.BOUND, Reference.NUDGED)
+            for name in (
+                Reference.FLOAT64,
+                Reference.BOUND,
+                Reference.NUDGED,
+                Reference.PYTORCH_ERROR,
+            )
         )
         label = calls.bundle.label(number)
         got, wanted = actual[position][output], reference[position][output]
         unrounded = _unrounded(input_set, output) if calls.rules[output].grid else None
-        samples.append(Sample(label, got, wanted, exact, bound, nudged, unrounded))
+        samples.append(Sample(label, got, wanted, exact, bound, nudged, unrounded, own_error))
     return samples
 
 
@@ -457,6 +470,12 @@ def _zeros_would_pass(calls: _Calls) -> bool:
     plain: list[QParams | None] = [None] * len(grids)
     for own in [plain, grids] if differ else [plain]:
         zeros = [tuple(map(_zeros, given.expected, own)) for given in calls.sets]
+        if calls.bundle.expected_from is None and any(
+            is_wrong_at_the_start(calls.bundle.rule(output.name), output.grid, sample)
+            for number, output in enumerate(calls.rules)
+            for sample in _samples(calls, number, zeros, _graph_outputs(calls))
+        ):
+            continue
         if not any(check.comparison.problem for check in _against_graph(calls, Link.DEVICE, zeros)):
             return True
     return False

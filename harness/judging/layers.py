@@ -139,6 +139,7 @@ def _check(bundle: Bundle, probes: Probes, layer: ProbedLayer, usable: Sequence[
                 stored.get(Reference.FLOAT64),
                 stored.get(Reference.BOUND),
                 unrounded=_with_zeros_as_one(unrounded, actual, expected),
+                pytorch_error=stored.get(Reference.PYTORCH_ERROR),
             )
         )
     rule = bundle.rule(output.name)

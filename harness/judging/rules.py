@@ -73,6 +73,13 @@ class NoiseRule(Rule):
     needs_fixed_limits: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class DeepBounded(Bounded):
+    """Floats within their bounds, whose RMS error is also not far above PyTorch's own."""
+
+    max_times_pytorch_error: float
+
+
 EXACT = Exact(name="exact", reason="Integers, booleans and data movement involve no rounding")
 FLOAT = Bounded(
     name="float",
@@ -80,6 +87,14 @@ FLOAT = Bounded(
     max_mean_share_of_bound=0.25,
     max_gain_error=0.01,
     max_relative_rms=0.05,
+)
+FLOAT_DEEP = DeepBounded(
+    name="float_deep",
+    reason="Bounds grow with depth until they admit faults, and PyTorch's own error does not",
+    max_mean_share_of_bound=FLOAT.max_mean_share_of_bound,
+    max_gain_error=FLOAT.max_gain_error,
+    max_relative_rms=FLOAT.max_relative_rms,
+    max_times_pytorch_error=8,
 )
 QUANTIZED = QuantizedRule(
     name="quantized",
@@ -167,6 +182,8 @@ TOLERANCES = {
     "complex64": (1.3e-6, 1e-5),
     "complex128": (1e-7, 1e-7),
 }
+# PyTorch's own error is measured over this many runs that each round otherwise.
+RERUNS = 8
 # Without its layers, a deep network's outputs accuse a device only if they are this many times as
 # far from the quantized graph's as those are from the float model's. Two independent roundings of
 # one network are 1.4 times as far apart.

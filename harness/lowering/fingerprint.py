@@ -1,18 +1,25 @@
 """Digests of what a program is made from: graphs, tensors and plain arguments."""
 
 import dataclasses
+import enum
 import hashlib
 import re
 from collections.abc import Iterator
+from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from harness.graphs.fx import calls, operator_name
+from harness.graphs.tensors import memory_of
 
 # The toolchain's own operators. What any other does is in code that no digest covers.
-_NAMESPACES = {"aten", "prims", "quantized_decomposed", "higher_order", "operator", "torch", "math"}
+_NAMESPACES = {
+    *("aten", "prims", "quantized_decomposed", "higher_order", "operator", "torch", "math"),
+    *("export", "torchao"),
+}
 # It only points at the source, so a moved line need not change the digest.
 _IGNORED_META = {"stack_trace", "from_node", "seq_nr"}
 # The packages whose dataclasses hold nothing but their fields.
@@ -34,7 +41,7 @@ def digest(value: object) -> str:
     return hashed.hexdigest()
 
 
-def _parts(value: object, storages: dict[int, int]) -> Iterator[str | bytes]:
+def _parts(value: object, storages: dict[int, int]) -> Iterator[str | bytes | memoryview]:
     if value is None or isinstance(value, bool | int | float | complex | str | torch.dtype):
         yield repr(value)
     elif isinstance(value, list | tuple | dict):
@@ -47,6 +54,9 @@ def _parts(value: object, storages: dict[int, int]) -> Iterator[str | bytes]:
         yield type(value).__name__
         own = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
         yield from _parts(own, storages)
+    elif type(value).__module__.startswith("torchao."):
+        yield f"{type(value).__module__}.{type(value).__qualname__}"
+        yield from _parts(_torchao_contents(value), storages)
     elif isinstance(value, torch.Tensor):
         yield from _tensor_parts(value, storages)
     elif isinstance(value, ExportedProgram):
@@ -56,15 +66,28 @@ def _parts(value: object, storages: dict[int, int]) -> Iterator[str | bytes]:
         raise OpaqueError
 
 
-def _tensor_parts(tensor: torch.Tensor, storages: dict[int, int]) -> Iterator[str | bytes]:
+def _torchao_contents(value: Any) -> object:
+    """Return all that is in one of torchao's tensor subclasses, or in a setting that it holds."""
+    if is_traceable_wrapper_subclass(value):
+        names, settings = value.__tensor_flatten__()
+        return [_layout(cast(torch.Tensor, value)), {n: getattr(value, n) for n in names}, settings]
+    if isinstance(value, enum.Enum):
+        return value.name
+    if dataclasses.is_dataclass(value):
+        return vars(value)
+    raise OpaqueError
+
+
+def _tensor_parts(
+    tensor: torch.Tensor, storages: dict[int, int]
+) -> Iterator[str | bytes | memoryview]:
     ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu
     if not ordinary or tensor.layout is not torch.strided or tensor.is_quantized:
         raise OpaqueError
     # A program stores tied weights once.
     shared = storages.setdefault(tensor.untyped_storage().data_ptr(), len(storages))
     yield f"{_layout(tensor)} {tensor.storage_offset()} {shared}"
-    dense = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().reshape(-1))
-    yield dense.view(torch.uint8).numpy().tobytes()
+    yield memory_of(tensor)
 
 
 def _layout(tensor: torch.Tensor) -> str:

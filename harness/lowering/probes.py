@@ -27,8 +27,8 @@ class ProbedProgram:
     data: bytes
     data_files: Mapping[str, bytes]
     interface: MethodInterface
-    # The dynamic quantize steps that its delegates take row by row.
-    by_rows: tuple[str, ...]
+    # The steps that XNNPACK takes, and computes otherwise than the graph says.
+    xnnpack_steps: tuple[str, ...]
     # What runs it where the device is held to a TOSA graph, which is then probed in its place.
     tosa_device: Device | None
 
@@ -55,7 +55,7 @@ class LowerProbed(Step[ProbedProgram]):
             program.data,
             program.data_files,
             probed.interfaces()[FORWARD],
-            tuple(sorted(probed.partitioned_references()[FORWARD].by_rows)),
+            tuple(sorted(probed.partitioned_references()[FORWARD].xnnpack_steps)),
             backend.device_for_probes(),
         )
 
@@ -91,13 +91,12 @@ class ComputeLayerReferences(Step[tuple[tuple[InputSet, ...], tuple[OutputRule, 
     stage = Stage.REFERENCE
     given: GivenCalls | None
     interface: MethodInterface
-    by_rows: tuple[str, ...]
+    xnnpack_steps: tuple[str, ...]
     # For each input set.
     observed: Sequence[Values]
 
     def _run(self, state: LoweringState) -> tuple[tuple[InputSet, ...], tuple[OutputRule, ...]]:
-        half = state.backend.computes_in_half
-        references = LayerReferences(state.layered_graph, self.by_rows, half)
+        references = LayerReferences(state.layered_graph, self.xnnpack_steps, state.arithmetic)
         sets = tuple(
             self.interface.adapt(references.input_set(example, self.interface.as_module(values)))
             for example, values in zip(examples_of(state, self.given), self.observed, strict=True)

@@ -7,6 +7,7 @@ So a session can send it to the lowering process, repeat it in another, and use 
 import contextlib
 import copy
 import dataclasses
+import io
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -66,7 +67,8 @@ class RunEager(Step[tuple[str, ...]]):
     def _run(self, state: LoweringState) -> tuple[str, ...]:
         torch.manual_seed(state.seed)
         model = state.make_model()
-        state.model = model = dataclasses.replace(model, module=copy_module(model.module).eval())
+        module = copy_module(model.module, share_parameters=state.is_forked).eval()
+        state.model = model = dataclasses.replace(model, module=module)
         shapes = {FORWARD: model.dynamic_shapes, **model.method_shapes}
         state.methods = {
             name: MethodState(method_module(model.module, name), arguments, shapes.get(name))
@@ -121,6 +123,7 @@ class Quantize(Step[QuantizeOutcome]):
             # With guards, the graph gains a call_module node that Arm's passes refuse.
             module = method.float_export.module(check_guards=False)
             has_floats |= fx.computes_with_floats(module)
+            _spare_quantized_layers(module)
             if state.allows_shortcut and self.quantizer is None and is_released_wheel():
                 pruned = backend.prune_quantizer_patterns(quantizer, fx.operators(module))
                 shortcut = pruned or shortcut
@@ -333,7 +336,9 @@ class ToExecutorch(Step[CompiledProgram]):
                 io_pass.store_scales(state.edge)
         config, notes = backend_config(self.config, state, self.data_file)
         state.program = state.edge.to_executorch(config)
-        data, files = bytes(state.program.buffer), data_files(state.program)
+        # Not `buffer`, of which the program would keep a copy.
+        state.program.write_to_file(file := io.BytesIO())
+        data, files = file.getvalue(), data_files(state.program)
         if self.data_file and not files:
             raise Failure(Verdict.LOWERING_ERROR, "No weight was put in a data file, as was asked")
         for name in () if backend.delegates else state.methods:
@@ -341,6 +346,15 @@ class ToExecutorch(Step[CompiledProgram]):
         return CompiledProgram(
             data, delegation, backend.delegates, settings, files, notes, estimates, operators
         )
+
+
+def _spare_quantized_layers(module: torch.fx.GraphModule) -> None:
+    """Mark the layers that torchao's `quantize_` has quantized, which quantizers then skip."""
+    from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
+
+    for node in fx.calls(module):
+        if [fx.family(source) for source in node.all_input_nodes[:2]] == ["dequantize_affine"] * 2:
+            node.meta["quantization_annotation"] = QuantizationAnnotation(_annotated=True)
 
 
 def _lower_by_to_backend(state: LoweringState, partitioners: list[Any]) -> Any:

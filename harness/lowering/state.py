@@ -20,6 +20,7 @@ from harness.references.layer_references import layer_ends
 from harness.references.program_interface import IntegerForms, MethodInterface, method_interfaces
 from harness.references.references import References, copy_module, functional, works_in_place
 from harness.references.scenarios import Scenarios
+from harness.references.traced import Arithmetic
 
 
 @dataclass
@@ -49,9 +50,15 @@ class MethodState:
 
     def export(self, module: torch.nn.Module | None = None) -> ExportedProgram:
         """Export a copy of `module`, or else of the method's own, which passes may then change."""
+        return self._exported(copy_module(self.module if module is None else module))
+
+    def export_to_read(self) -> ExportedProgram:
+        """Export the method for the references. It shares the weights, so no pass may see it."""
+        return self._exported(copy_module(self.module, share_parameters=True))
+
+    def _exported(self, module: torch.nn.Module) -> ExportedProgram:
         positional, keywords = split_arguments(cloned(self.arguments))
-        copied = copy_module(self.module if module is None else module)
-        return torch.export.export(copied, positional, keywords, dynamic_shapes=self.dynamic_shapes)
+        return torch.export.export(module, positional, keywords, dynamic_shapes=self.dynamic_shapes)
 
 
 class LoweringState:
@@ -89,6 +96,8 @@ class LoweringState:
         self.seed = seed
         self.rule = rule
         self.allows_shortcut = allows_shortcut
+        # In a forked child, nothing that is done to the module can reach its owner.
+        self.is_forked = False
         # The names of the buffers that any method changes.
         self.state_buffers: Sequence[str] = ()
         # ExecuTorch's edge program manager, once it is partitioned.
@@ -98,6 +107,11 @@ class LoweringState:
     def backend(self) -> Backend:
         """The target's back end, which is imported on first use."""
         return self._load_backend()
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """What is particular to the floats of the back end's devices."""
+        return Arithmetic(self.backend.computes_in_half, self.backend.tanh_from_exponentials)
 
     @property
     def forward(self) -> MethodState:
@@ -126,14 +140,17 @@ class LoweringState:
     def read_references(self, method: MethodState, exported: ExportedProgram) -> References:
         """Prepare a method's references from `exported`, which no pass may have touched."""
         named = None if self.rule is None else rule_named(self.rule)
-        half = self.backend.computes_in_half
         floats = method.float_module
-        return References(floats, method.quantized, exported, method.export, named, half)
+        return References(
+            floats, method.quantized, exported, method.export_to_read, named, self.arithmetic
+        )
 
     def references(self) -> dict[str, References]:
         """Return each method's references."""
         for method in self.methods.values():
-            method.references = method.references or self.read_references(method, method.export())
+            method.references = method.references or self.read_references(
+                method, method.export_to_read()
+            )
         return {name: own.references for name, own in self.methods.items() if own.references}
 
     def partitioned_references(self) -> dict[str, References]:
@@ -158,7 +175,7 @@ class LoweringState:
         graph = self.forward.quantized
         # A quantized probe is a value of its own. A float one could be changed in place later.
         if graph is None or (works_in_place(graph) and not quantized_ends(graph.graph)):
-            graph = functional(self.forward.export()).module(check_guards=False)
+            graph = functional(self.forward.export_to_read()).module(check_guards=False)
             self.forward.float_graph = None
         return LayeredGraph(graph, layer_ends(graph.graph))
 

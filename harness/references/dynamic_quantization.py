@@ -5,13 +5,10 @@ XNNPACK takes one for each *row*: the last axis of a linear layer's input, or on
 convolution's. It runs a plain 1x1 convolution as a linear layer, whose rows are the pixels.
 """
 
-from collections.abc import Collection
-
 import torch
-from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
-from harness.graphs.fx import calls, family
+from harness.graphs.fx import family
 from harness.references.traced import named_arguments
 
 _LOWEST, _HIGHEST = -128, 127
@@ -55,35 +52,12 @@ def is_dynamic_quantize(node: Node) -> bool:
     )
 
 
-def dynamic_steps(exported: ExportedProgram) -> frozenset[str]:
-    """Name the nodes that quantize dynamically, by names that last through lowering."""
-    return frozenset(_first_name(n) for n in exported.graph.nodes if is_dynamic_quantize(n))
-
-
-def taken_by_xnnpack(steps: frozenset[str], lowered: GraphModule) -> frozenset[str]:
-    """Return those of an exported graph's `dynamic_steps` that lowering gave to XNNPACK."""
-    if all(getattr(module, "backend_id", None) != "XnnpackBackend" for module in lowered.modules()):
-        return frozenset()
-    return steps - {_first_name(node) for node in calls(lowered)}
-
-
-def _first_name(node: Node) -> str:
-    """Return the name that a node had in the first graph that it was traced from."""
-    name, sources = node.name, node.meta.get("from_node")
-    while sources:
-        name, sources = sources[0].name, sources[0].from_node
-    return name
-
-
-def quantize_by_rows(exported: ExportedProgram, steps: Collection[str]) -> None:
-    """Rewrite the named quantize steps, and the dequantize steps after them, in place."""
-    for step in [node for node in exported.graph.nodes if _first_name(node) in steps]:
-        for user in [node for node in step.users if family(node).startswith("dequantize_")]:
-            axes = _row_axes(next(iter(user.users)))
-            user.target = torch.ops.etconform.fake_quantize_rows.default
-            user.args, user.kwargs = (step.args[0], axes, user.meta["val"].dtype), {}
-    exported.graph.eliminate_dead_code()
-    exported.graph_module.recompile()
+def quantize_by_rows(step: Node) -> None:
+    """Rewrite the dequantize steps after a dynamic quantize step, which is then left unused."""
+    for user in [node for node in step.users if family(node).startswith("dequantize_")]:
+        axes = _row_axes(next(iter(user.users)))
+        user.target = torch.ops.etconform.fake_quantize_rows.default
+        user.args, user.kwargs = (step.args[0], axes, user.meta["val"].dtype), {}
 
 
 def _row_axes(layer: Node) -> list[int]:

@@ -14,12 +14,14 @@ from harness.graphs.layers import LayeredGraph, float_ends, node_values, quantiz
 from harness.graphs.model import Example
 from harness.graphs.tensors import cloned, leaves, to_value
 from harness.judging.bundle import InputSet, OutputRule, ProbedLayer, Reference
+from harness.references.dynamic_layers import dynamic_ends
 from harness.references.references import References, call_afresh
+from harness.references.traced import Arithmetic
 
 
 def layer_ends(graph: Graph) -> list[Node]:
     """Return where the layers of `graph` end: at its quantize steps, or else at float values."""
-    return quantized_ends(graph) or float_ends(graph)
+    return quantized_ends(graph) or dynamic_ends(graph) or float_ends(graph)
 
 
 def described_layers(
@@ -64,15 +66,17 @@ class LayerReferences:
 
     Args:
         graph: The graph that is lowered, which no pass has touched.
-        by_rows: The dynamic quantize steps that the device takes row by row.
-        in_half: Whether the device computes float32 values in float16.
+        xnnpack_steps: The steps that XNNPACK takes, and computes otherwise than the graph says.
+        arithmetic: What is particular to the device's floats.
     """
 
-    def __init__(self, graph: LayeredGraph, by_rows: Collection[str], in_half: bool) -> None:
+    def __init__(
+        self, graph: LayeredGraph, xnnpack_steps: Collection[str], arithmetic: Arithmetic
+    ) -> None:
         self._graph = graph
         self._cut = graph.cut()
-        self._by_rows = frozenset(by_rows)
-        self._in_half = in_half
+        self._xnnpack_steps = frozenset(xnnpack_steps)
+        self._arithmetic = arithmetic
         # The cut graph is exported once for each set of shapes, so that none need be dynamic.
         self._by_shapes: dict[str, References] = {}
         self.rules: tuple[OutputRule, ...] = ()
@@ -94,19 +98,18 @@ class LayerReferences:
             to_value(values.get(results[number])) if number in results else NO_DATA
             for number in range(len(self.rules))
         )
-        return replace(
-            input_set,
-            inputs=input_set.inputs[: len(own)],
-            references={**input_set.references, Reference.UNROUNDED: unrounded},
-        )
+        stored = {**input_set.references, Reference.UNROUNDED: unrounded}
+        # It would only be the cut graph again, without XNNPACK's arithmetic.
+        stored.pop(Reference.FLOAT_MODEL, None)
+        return replace(input_set, inputs=input_set.inputs[: len(own)], references=stored)
 
     def _references(self, arguments: tuple[Any, ...]) -> References:
         shapes = repr([getattr(argument, "shape", argument) for argument in arguments])
         if shapes not in self._by_shapes:
             # No pass sees this export, so it can share the weights and be used again.
             export = functools.cache(lambda: torch.export.export(self._cut, cloned(arguments)))
-            references = References(self._cut, None, export(), export, None, self._in_half)
-            references.by_rows = self._by_rows
+            references = References(self._cut, None, export(), export, None, self._arithmetic)
+            references.xnnpack_steps = self._xnnpack_steps
             self._by_shapes[shapes] = references
         return self._by_shapes[shapes]
 

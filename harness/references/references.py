@@ -15,12 +15,13 @@ from harness.graphs.fx import calls
 from harness.graphs.model import Arguments, Example, split_arguments
 from harness.graphs.tensors import cloned, leaves, to_value, to_values
 from harness.judging.bundle import InputSet, OutputRule, Reference
-from harness.judging.rules import Bounded, Rule, rule_named
-from harness.references import dynamic_quantization
+from harness.judging.rules import Bounded, DeepBounded, Rule, rule_named
+from harness.references import xnnpack_arithmetic
 from harness.references.float_bounds import FloatBounds
 from harness.references.output_parts import OutputParts
+from harness.references.reruns import pytorch_error
 from harness.references.rule_choice import StateHistories, choose_rules, follow_state
-from harness.references.traced import Traced
+from harness.references.traced import Arithmetic, Traced
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 # The buffers that a scenario's calls have changed so far, by their names in the module.
@@ -36,8 +37,11 @@ class ReferenceState:
     bounds: dict[str, Traced] = field(default_factory=dict)
 
 
-def copy_module(module: Module) -> Module:
-    """Return a deep copy of `module`, even if it holds tensors computed from its parameters."""
+def copy_module(module: Module, *, share_parameters: bool = False) -> Module:
+    """Return a deep copy of `module`, even if it holds tensors computed from its parameters.
+
+    `share_parameters` saves their memory, for a copy in which nothing will change them.
+    """
     # deepcopy refuses tensors that were computed from parameters, such as weight_norm's.
     computed = {
         id(value): value.detach().clone()
@@ -45,7 +49,8 @@ def copy_module(module: Module) -> Module:
         for value in vars(submodule).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
-    return copy.deepcopy(module, computed)
+    shared = {id(own): own for own in module.parameters() if share_parameters}
+    return copy.deepcopy(module, computed | shared)
 
 
 def call_afresh(
@@ -111,7 +116,7 @@ class References:
         exported: The export of the graph that is lowered. Only the constructor reads it.
         export: Exports that graph afresh, for the error bounds, which are computed later.
         named_rule: The rule that the case names, if it names one.
-        in_half: Whether the device computes float32 values in float16.
+        arithmetic: What is particular to the device's floats.
     """
 
     def __init__(
@@ -121,14 +126,14 @@ class References:
         exported: ExportedProgram,
         export: Callable[[], ExportedProgram],
         named_rule: Rule | None,
-        in_half: bool = False,
+        arithmetic: Arithmetic,
     ) -> None:
-        self._in_half = in_half
+        self._arithmetic = arithmetic
         self._named_rule = named_rule
         self._float_model = float_model
         self._quantized = quantized
         self._export = export
-        self.by_rows = dynamic_quantization.dynamic_steps(exported)
+        self.xnnpack_steps = xnnpack_arithmetic.departing_steps(exported)
         exported = functional(exported)
         signature = exported.graph_signature
         # A program returns the inputs that it changes, ahead of the module's own outputs.
@@ -136,6 +141,7 @@ class References:
         self.changed_inputs = [
             names.index(name) for name in signature.user_inputs_to_mutate.values()
         ]
+        in_half = arithmetic.computes_in_half
         self.rules: tuple[OutputRule, ...] = tuple(choose_rules(exported, named_rule, in_half))
 
     def after_call(self, state: StateHistories) -> StateHistories:
@@ -144,24 +150,24 @@ class References:
 
     def allow_for_state(self, state: StateHistories) -> None:
         """Choose the rules again, for buffers whose values have been through those roundings."""
-        program = self._functional_program
-        self.rules = tuple(choose_rules(program, self._named_rule, self._in_half, state))
+        program, in_half = self._functional_program, self._arithmetic.computes_in_half
+        self.rules = tuple(choose_rules(program, self._named_rule, in_half, state))
 
     def follow_partition(self, lowered: GraphModule) -> None:
-        """Take dynamic scales as the lowered graph's devices do. Call it before `input_set`."""
-        self.by_rows = dynamic_quantization.taken_by_xnnpack(self.by_rows, lowered)
+        """Compute as the lowered graph's devices do. Call it before `input_set`."""
+        self.xnnpack_steps = xnnpack_arithmetic.taken_by_xnnpack(self.xnnpack_steps, lowered)
 
     @functools.cached_property
     def _program(self) -> ExportedProgram:
         exported = self._export()
-        if self.by_rows:
-            dynamic_quantization.quantize_by_rows(exported, self.by_rows)
+        if self.xnnpack_steps:
+            xnnpack_arithmetic.follow_xnnpack(exported, self.xnnpack_steps)
         return exported
 
     @functools.cached_property
     def _graph(self) -> torch.nn.Module:
         """The module whose outputs the device should give."""
-        if self.by_rows:
+        if self.xnnpack_steps:
             return self._program.module(check_guards=False)
         return self._float_model if self._quantized is None else self._quantized
 
@@ -171,7 +177,7 @@ class References:
 
     @functools.cached_property
     def _bounds(self) -> FloatBounds:
-        return FloatBounds(functional(self._program), self._in_half)
+        return FloatBounds(functional(self._program), self._arithmetic)
 
     @functools.cached_property
     def _parts(self) -> OutputParts | None:
@@ -183,11 +189,10 @@ class References:
     @property
     def is_bounded(self) -> bool:
         """Whether any output is held to error bounds."""
-        return any(self._bounded)
+        return any(self._held_to(Bounded))
 
-    @property
-    def _bounded(self) -> list[bool]:
-        return [isinstance(rule_named(rule.name), Bounded) for rule in self.rules]
+    def _held_to(self, kind: type[Rule]) -> list[bool]:
+        return [isinstance(rule_named(rule.name), kind) for rule in self.rules]
 
     def input_set(
         self, example: Example, state: ReferenceState | None = None, *, with_bounds: bool = False
@@ -206,12 +211,20 @@ class References:
             references[Reference.PARTS] = to_values([None] * len(self.changed_inputs) + parts)
         if self.is_bounded or with_bounds:
             bounds = None if state is None else state.bounds
-            traced = self._bounds.evaluate(tuple(leaves(arguments)), bounds)
+            deep = self._held_to(DeepBounded)
+            # A deep output of another method may come to read what this call leaves in a buffer.
+            reruns = any(deep) or state is not None
+            traced = self._bounds.evaluate(tuple(leaves(arguments)), bounds, with_reruns=reruns)
             pairs = [
                 _float64_and_bound(output) if bounded else (NO_DATA, NO_DATA)
-                for output, bounded in zip(traced, self._bounded, strict=True)
+                for output, bounded in zip(traced, self._held_to(Bounded), strict=True)
             ]
             references[Reference.FLOAT64], references[Reference.BOUND] = zip(*pairs, strict=True)
+            if any(deep):
+                references[Reference.PYTORCH_ERROR] = tuple(
+                    to_value(pytorch_error(output, eager)) if is_deep else NO_DATA
+                    for output, eager, is_deep in zip(traced, input_set.expected, deep, strict=True)
+                )
         return replace(input_set, references=references)
 
     def outputs_only(self, example: Example) -> InputSet:
@@ -222,7 +235,8 @@ class References:
         arguments, references = example.arguments, {}
         graph, model = (None, None) if state is None else (state.graph, state.float_model)
         expected = to_values(self._outputs(self._graph, arguments, graph))
-        if self._quantized is not None:
+        # A module that came quantized is the float model of the graph that follows XNNPACK.
+        if self._graph is not self._float_model:
             floats = self._outputs(self._float_model, arguments, model)
             references[Reference.FLOAT_MODEL] = to_values(floats)
         return InputSet(

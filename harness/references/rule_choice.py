@@ -1,7 +1,7 @@
 """Picks each output's rule from the operators that lead to it, and its dtype."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,14 +10,17 @@ from torch.fx import Node
 
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.fx import family
-from harness.graphs.operator_classes import CLAMPS, TIE_PRONE, UNROUNDED
+from harness.graphs.operator_classes import CLAMPS, RECURRENT, TIE_PRONE, UNROUNDED
 from harness.graphs.tensors import leaves
 from harness.judging import rules
 from harness.judging.bundle import OutputRule
 from harness.judging.compare import QParams
 from harness.judging.rules import Bounded, QuantizedRule, Rule
+from harness.references.dynamic_quantization import is_dynamic_quantize
 
 _LONGEST_CHAIN = 4
+# After more dynamic roundings than this, so many values may flip that bounds hide a fault.
+_LONGEST_DYNAMIC_CHAIN = 2
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,12 @@ class _RoundingHistory:
     # Those of the nearest quantize or dequantize step on each path.
     all_qparams: frozenset[QParams] = frozenset()
     tie_prone: bool = False
+    # The operators that compute something, on the longest path.
+    depth: int = 0
+    # The dynamic quantize steps, on the path that has the most.
+    dynamic_roundings: int = 0
+    # Whether any path holds a quantize step, one rounding of which outweighs every float's.
+    was_quantized: bool = False
 
 
 # For each buffer that a scenario changes, what has happened to its value.
@@ -114,6 +123,9 @@ def _joined(histories: Sequence[_RoundingHistory]) -> _RoundingHistory:
         frozenset[str]().union(*(source.unrounded_work for source in histories)),
         frozenset[QParams]().union(*(source.all_qparams for source in histories)),
         any(source.tie_prone for source in histories),
+        max((source.depth for source in histories), default=0),
+        max((source.dynamic_roundings for source in histories), default=0),
+        any(source.was_quantized for source in histories),
     )
 
 
@@ -127,19 +139,25 @@ def _qparams(node: Node) -> QParams | None:
 
 
 def _history(node: Node, before: list[_RoundingHistory]) -> _RoundingHistory:
-    roundings, work, all_qparams, tie_prone = vars(_joined(before)).values()
-    name, qparams = family(node), _qparams(node)
+    history, name, qparams = _joined(before), family(node), _qparams(node)
+    work = history.unrounded_work
+    if name.startswith("quantize_"):
+        dynamic = history.dynamic_roundings + is_dynamic_quantize(node)
+        history = replace(history, dynamic_roundings=dynamic, was_quantized=True)
     if name == "quantize_per_tensor" and qparams is not None:
-        requantizes = bool(all_qparams - {qparams}) and not work
-        tie_prone |= requantizes or bool(work & TIE_PRONE)
-        return _RoundingHistory(
-            roundings + bool(work or requantizes), frozenset(), frozenset({qparams}), tie_prone
+        requantizes = bool(history.all_qparams - {qparams}) and not work
+        history = replace(
+            history,
+            roundings=history.roundings + bool(work or requantizes),
+            unrounded_work=frozenset(),
+            tie_prone=history.tie_prone or requantizes or bool(work & TIE_PRONE),
         )
     if qparams is not None:
-        return _RoundingHistory(roundings, work, frozenset({qparams}), tie_prone)
-    if name not in UNROUNDED:
-        work |= {name}
-    return _RoundingHistory(roundings, work, all_qparams, tie_prone)
+        return replace(history, all_qparams=frozenset({qparams}))
+    if name in UNROUNDED:
+        return history
+    steps = _LONGEST_CHAIN + 1 if name in RECURRENT else name not in CLAMPS
+    return replace(history, unrounded_work=work | {name}, depth=history.depth + steps)
 
 
 def _choose(node: Node, history: _RoundingHistory, named: Rule | None, in_half: bool) -> OutputRule:
@@ -165,10 +183,12 @@ def _choose(node: Node, history: _RoundingHistory, named: Rule | None, in_half: 
         if history.roundings:
             rule = _quantized_rule(history, _is_wide(node))
     elif inexact and (history.unrounded_work - CLAMPS or history.roundings or in_half):
-        rule = rules.FLOAT
+        is_deep = history.depth > _LONGEST_CHAIN and not history.was_quantized
+        rule = rules.FLOAT_DEEP if is_deep else rules.FLOAT
     if named is not None and _fits(named, qparams, inexact):
         return OutputRule(named.name, qparams)
-    return OutputRule(rule.name, qparams, by_layer=history.roundings > _LONGEST_CHAIN)
+    many_flips = history.dynamic_roundings > _LONGEST_DYNAMIC_CHAIN
+    return OutputRule(rule.name, qparams, by_layer=history.roundings > _LONGEST_CHAIN or many_flips)
 
 
 def _stays_on_grid(node: Node) -> bool:

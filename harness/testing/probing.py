@@ -98,7 +98,7 @@ class ModelProber(Prober):
             device = program.tosa_device
         observed = execute_well_formed(probed, device, deadline)
         sets, rules = self._query(
-            ComputeLayerReferences(self._given, program.interface, program.by_rows, observed)
+            ComputeLayerReferences(self._given, program.interface, program.xnnpack_steps, observed)
         )
         probed = with_activations(replace(probed, sets=sets, rules=rules), observed)
         basis = tuple(tuple(map(activation_digest, values)) for values in observed)

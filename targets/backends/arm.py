@@ -59,6 +59,9 @@ class _ArmBackend(Backend):
 class Tosa(_ArmBackend):
     """Lowers to TOSA graphs, in the integer or the floating-point profile."""
 
+    # The reference model does, and it is this back end's device.
+    tanh_from_exponentials = True
+
     def __init__(self, *, integer: bool) -> None:
         super().__init__()
         self._integer = integer

@@ -42,7 +42,7 @@ SUBJECTS = {
     "float32": ("cpu", "float", functools.partial(convolution, torch.float32)),
     "float16": ("cpu", "float", functools.partial(convolution, torch.float16)),
     "bfloat16": ("cpu", "float", functools.partial(convolution, torch.bfloat16)),
-    "deep float": ("xnnpack", "float", functools.partial(stack, 12)),
+    "deep float": ("xnnpack", "float_deep", functools.partial(stack, 12)),
     "softmax": ("cpu", "float", lambda: (nn.Softmax(-1), (randn(1, 2, 1000),))),
     "layer norm": ("cpu", "float", lambda: (nn.LayerNorm(64), (randn(1, 4, 64) + 5,))),
     "movement": ("cpu", "exact", lambda: (Call(lambda x: x.flip(2)[:, 1:]), (randn(1, 4, 6),))),

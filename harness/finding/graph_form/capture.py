@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from harness.core.errors import UsageError
 from harness.core.heavy_imports import heavy_imports
@@ -31,6 +32,9 @@ def capture(model: Model) -> Graph:
     with heavy_imports():
         arguments = split_arguments(cloned(model.inputs))
         program = torch.export.export(copy_module(model.module).eval(), *arguments)
+        if any(map(is_traceable_wrapper_subclass, program.state_dict.values())):
+            # This takes a tensor subclass, such as torchao's, apart into plain tensors.
+            program = program.run_decompositions({})
     names = {
         node: f"{node.name}_" if node.name in _RESERVED else node.name
         for node in program.graph.nodes

@@ -42,6 +42,8 @@ class Source:
         """Return a whole file: `docstring`, torch's and further `imports`, the class, `body`."""
         code = f"{self.model_class}\n\n{body}"
         standard = [f"import {name}" for name in ("copy", "operator", "os") if _uses(code, name)]
+        if "torch.ops.torchao." in code:
+            imports = ("import torchao.quantization  # Registers its operators.", *imports)
         constants = ["aten = torch.ops.aten"]
         if self.data:
             standard.append("from pathlib import Path")

@@ -174,6 +174,9 @@ def _last_steps(
         return [_TRACK.format(limit=limit)]
     if bundle is None or not (backend_runs or result.device_kind is DeviceKind.HOST):
         return None
+    # A sound program departs from eager PyTorch there, so only etconform's reference will do.
+    if result.verdict is Verdict.MISMATCH and "torch.ops.torchao." in source.model_class:
+        return None
     number = failure.evidence.input_set
     steps = [_LOWER]
     if number:

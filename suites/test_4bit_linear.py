@@ -1,0 +1,71 @@
+"""Linear layers whose weights torchao's `quantize_` has stored as integers, mostly in 4 bits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from harness import Case, Input, suite
+
+
+def grouped(
+    name: str, make: Callable[[], nn.Module], given: Input, group: int, **options: Any
+) -> Case:
+    """Make a case whose activations are quantized to int8 at run time, as a language model's are.
+
+    `options` are those of `Case`, and `mapping`, the name of one of torchao's mapping types.
+    """
+    mapping = options.pop("mapping", "SYMMETRIC")
+
+    def module() -> nn.Module:
+        from torchao import quantization
+
+        model = nn.Sequential(make()).to(given.dtype)
+        config = quantization.Int8DynamicActivationIntxWeightConfig(
+            weight_dtype=torch.int4,  # type: ignore[attr-defined]
+            weight_granularity=quantization.PerGroup(group),
+            weight_mapping_type=quantization.MappingType[mapping],
+        )
+        quantization.quantize_(model, config)
+        return model
+
+    return Case(name, module, [given], **options)
+
+
+def linear(inputs: int = 128, outputs: int = 19, bias: bool = True) -> Callable[[], nn.Module]:
+    """Return a builder of one layer. No kernel's tile divides 19 outputs."""
+    return lambda: nn.Linear(inputs, outputs, bias)
+
+
+def perceptron() -> nn.Module:
+    """Build two layers, with an activation that XNNPACK fuses into the first."""
+    return nn.Sequential(nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 19))
+
+
+def int8_weights() -> nn.Module:
+    """Build a layer with torchao's other common subclass, whose activations stay in float."""
+    from torchao.quantization import Int8WeightOnlyConfig, quantize_
+
+    model = nn.Sequential(linear()())
+    quantize_(model, Int8WeightOnlyConfig())
+    return model
+
+
+ROWS = Input((5, 128))
+
+test_4bit_linear = suite(
+    [
+        grouped("groups_of_32", linear(), ROWS, 32),
+        grouped("one_group_a_row", linear(bias=False), Input((2, 3, 128)), 128),
+        grouped("groups_of_64_one_token", linear(), Input((1, 1, 128)), 64, tier="full"),
+        grouped("long_rows", linear(2048), Input((3, 2048), low=0, high=6), 256, tier="full"),
+        grouped("float16", linear(), Input((5, 128), dtype=torch.float16), 32, tier="full"),
+        grouped("perceptron", perceptron, ROWS, 32, tier="full"),
+        grouped("zero_points", linear(), ROWS, 32, mapping="ASYMMETRIC", tier="full"),
+        Case(
+            "int8_weights_only", int8_weights, [ROWS], tier="full", on_cpu=["aten", "dim_order_ops"]
+        ),
+    ],
+    targets=["xnnpack"],
+)
