@@ -137,9 +137,9 @@ class Store:
             os.utime(self._folder / key)
         return data
 
-    def write(self, key: str, data: bytes) -> None:
-        """Keep `data` under `key`. Only its owner can read it, since it may hold weights."""
-        size = _CHECKSUM_BYTES + len(data)
+    def write(self, key: str, *parts: bytes) -> None:
+        """Keep the joined `parts` under `key`. Only the owner may read the weights in them."""
+        size = _CHECKSUM_BYTES + sum(map(len, parts))
         if size > self._limit:
             return
         partial = self._folder / f"{uuid.uuid4().hex}.partial"
@@ -150,7 +150,8 @@ class Store:
                     self._make_room(size)
                 self._room -= size
                 partial.touch(mode=0o600)
-                partial.write_bytes(_checksum(key, data) + data)
+                with partial.open("wb") as file:
+                    file.writelines([_checksum(key, *parts), *parts])
                 partial.replace(self._folder / key)
             finally:
                 partial.unlink(missing_ok=True)
@@ -182,10 +183,11 @@ def _is_entry(path: Path) -> bool:
     return checksum == hashed.digest()
 
 
-def _checksum(key: str, data: bytes) -> bytes:
-    """Hash `data` with its key, so that an entry under another's name counts as damaged."""
+def _checksum(key: str, *parts: bytes) -> bytes:
+    """Hash an entry with its key, so that an entry under another's name counts as damaged."""
     hashed = hashlib.sha256(key.encode())
-    hashed.update(data)
+    for part in parts:
+        hashed.update(part)
     return hashed.digest()
 
 

@@ -5,6 +5,7 @@ import ctypes
 import faulthandler
 import logging
 import os
+import pickle
 import signal
 import sys
 import tempfile
@@ -13,6 +14,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import IO, Any, Generic, NoReturn, TypeVar
 
@@ -83,8 +85,9 @@ class Worker(Generic[State]):
         try:
             self._pipe.send(action)
             self._wait(deadline)
-            error, answer = self._pipe.recv()
-        except (EOFError, ConnectionError):
+            with open(self._pipe.fileno(), "rb", closefd=False) as stream:
+                error, answer = pickle.load(stream)
+        except (EOFError, ConnectionError, pickle.UnpicklingError):
             log = self.log
             raise Failure(Verdict.CRASH, died(self._name, self._stop(), log), log) from None
         except BaseException:
@@ -164,12 +167,18 @@ def _serve(
         if not keeps_files:
             _release_inherited_files(keep=pipe.fileno())
         while True:
-            pipe.send(_attempt(pipe.recv(), state))
+            _answer(pipe, _attempt(pipe.recv(), state))
     except BaseException:
         traceback.print_exc()
     finally:
         # Never unwind into the parent's frames, nor run its exit handlers.
         os._exit(1)
+
+
+def _answer(pipe: Connection, answer: object) -> None:
+    # As a stream, since `send` and `recv` would each hold one more copy of a large program.
+    with open(pipe.fileno(), "wb", closefd=False) as stream:
+        ForkingPickler(stream).dump(answer)
 
 
 def _attempt(action: Callable[[Any], object], state: object) -> tuple[Exception | None, object]:

@@ -8,6 +8,7 @@ import pickle
 import platform
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -100,5 +101,8 @@ class LoweringCache:
         packages = map(package, lowering_packages(self._target))
         if self._changed and all(files.unchanged() for files in packages):
             newest = dict(list(self._answers.items())[-_ANSWERS_KEPT:])
-            self._store.write(self._key, pickle.dumps(newest))
+            # In parts, of which the large ones are the programs and tensors themselves, uncopied.
+            parts: list[bytes] = []
+            pickle.dump(newest, SimpleNamespace(write=parts.append))
+            self._store.write(self._key, *parts)
         self._changed = False

@@ -1,5 +1,6 @@
 """Runs steps in a child process, so that an abort or a hang costs one case and no more."""
 
+import ctypes
 import functools
 import gc
 import pickle
@@ -77,7 +78,8 @@ class LoweringProcess:
         self._worker, self.stages_run = None, 0
 
 
-def _tune(_: object) -> None:
+def _tune(inherited: _Inherited) -> None:
+    inherited[0].is_forked = True
     # OpenMP's threads do not survive a fork, and a second thread would wait for them for ever.
     torch.set_num_threads(1)
     # Tracing makes many short-lived objects, and each full collection would walk all of torch.
@@ -86,9 +88,17 @@ def _tune(_: object) -> None:
 
 
 def _run_sent(step: bytes, inherited: _Inherited) -> Any:
-    return pickle.loads(step)(inherited[0])
+    return _run(pickle.loads(step), inherited[0])
 
 
 def _run_inherited(number: int, inherited: _Inherited) -> Any:
     state, steps = inherited
-    return steps[number](state)
+    return _run(steps[number], state)
+
+
+def _run(step: Step[Answer], state: LoweringState) -> Answer:
+    answer = step(state)
+    # glibc keeps the memory of freed tensors, which after a large model's stage is gigabytes.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    return answer

@@ -65,6 +65,7 @@ class Tester(Chain):
 
     # pytest would otherwise try to collect a class with this name.
     __test__ = False
+    _copies_module = True
 
     def __init__(
         self,
@@ -127,7 +128,7 @@ class Tester(Chain):
         # Stages may be made again later, and must not see changes to the module since. One that
         # cannot be copied fails the first stage, with a verdict.
         with contextlib.suppress(Exception):
-            module = copy_module(module)
+            module = copy_module(module, share_parameters=not self._copies_module)
         model = ModelUnderTest(module, examples, shapes.pop(FORWARD, None), True, scenario, shapes)
         needs = (DYNAMIC_SHAPES,) if dynamic_shapes else ()
         is_any = on_cpu == "any"
@@ -138,6 +139,12 @@ class Tester(Chain):
         if dataset is not None:
             case_run.dataset = Dataset(dataset, metric or top1_agreement, own)
         super().__init__(case_run, own, quantized_io=quantized_io, data_file=data_file)
+
+
+class _TesterOfCheck(Tester):
+    """Shares the module's parameters, since their owner cannot change them before `check` ends."""
+
+    _copies_module = False
 
 
 def check(
@@ -165,7 +172,7 @@ def check(
     Raises:
         UsageError: An argument is wrong.
     """
-    tester = Tester(module, inputs, target, **options)
+    tester = _TesterOfCheck(module, inputs, target, **options)
     tester._case_run.session.may_be_interrupted = False
     with contextlib.suppress(VerdictError):
         tester.quantize(calibration=calibration, per_channel=per_channel).export().to_edge()
