@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import float_networks
 import psutil
 import quantized_networks
 import torch
@@ -27,7 +28,7 @@ from network_subjects import Subject
 from harness import Result, Tester, Verdict, VerdictError, check
 from harness.running import engine
 
-SUBJECTS = [*quantized_networks.SUBJECTS]
+SUBJECTS = [*quantized_networks.SUBJECTS, *float_networks.SUBJECTS]
 _INPUTS = 8
 _SECONDS_BETWEEN_READINGS = 0.25
 
