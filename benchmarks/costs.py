@@ -38,7 +38,7 @@ def _distilgpt2() -> tuple[nn.Module, Any, int]:
 
 
 # For each, the target, and what makes the module, its inputs and the size of the job in bytes.
-JOBS = {
+JOBS: dict[str, tuple[str, Callable[[], tuple[nn.Module, Any, int]]]] = {
     "relu": ("cpu", functools.partial(_one_operator, nn.ReLU)),
     "sigmoid": ("cpu", functools.partial(_one_operator, nn.Sigmoid)),
     "convolution": ("cpu", functools.partial(_one_operator, lambda: nn.Conv2d(3, 3, 3))),

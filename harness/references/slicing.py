@@ -37,7 +37,7 @@ def in_slices(
     length = max(size // count, 1)
     wide = error = None
     for start in range(0, size, length):
-        place = (..., slice(start, start + length), *[slice(None)] * (-axis - 1))
+        place: Any = (..., slice(start, start + length), *[slice(None)] * (-axis - 1))
         part = call.with_operands(lambda x: x if x is whole else _sliced(x, axis, size, place))  # noqa: B023
         values, errors = evaluate(part, native[place])
         wide = values.new_empty(native.shape) if wide is None else wide
