@@ -9,6 +9,7 @@ import itertools
 import operator
 import re
 import sys
+import threading
 import types
 from collections import deque
 from collections.abc import Collection, Mapping
@@ -36,6 +37,7 @@ _HOLDERS = (
     functools.singledispatchmethod,
 )
 _CACHED_FUNCTION = type(functools.cache(abs))
+_LOCK = type(threading.Lock())
 # Python fills these in as it goes, or they only say where the source is.
 _BOOKKEEPING = frozenset(
     {"__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__doc__"}
@@ -77,9 +79,12 @@ class Snapshot:
     def is_current(self) -> bool:
         """Say whether nothing has changed since the walk, in a small part of the walk's time."""
         contents, array_bytes = self._read_contents()
+        differs = map(operator.is_not, contents, self._contents)
+        replaced = itertools.compress(zip(contents, self._contents, strict=True), differs)
         return (
             len(contents) == len(self._contents)
-            and all(map(operator.is_, contents, self._contents))
+            # ExecuTorch makes a new lock in each fork, and to the digest all locks are alike.
+            and all(type(new) is type(old) is _LOCK for new, old in replaced)
             and array_bytes == self._array_bytes
         )
 

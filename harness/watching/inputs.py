@@ -19,6 +19,7 @@ SOURCES = (".py", ".toml", ".ini", ".cfg")
 # Native code reads weights without Python seeing it.
 _COUNT_UNREAD = (*SOURCES, ".pt", ".pth", ".safetensors")
 _OTHER_TOOLS = frozenset({"__pycache__", ".git", ".hypothesis", ".pytest_cache"})
+_SYSTEM = ("/proc/", "/sys/", "/dev/fd/", "/dev/std")
 _FOLDER: Stamp = (-1, 0, 0)
 # A save is over once its files have been left alone for this long.
 _QUIET_MS = 30
@@ -38,7 +39,7 @@ class Inputs:
     def __init__(self, named: Iterable[str], own_folder: str) -> None:
         self._files = set(map(os.path.abspath, named))
         self._folders = {os.getcwd()}
-        self._ignored = ("/proc/", "/sys/", f"{cache_folder()}/", f"{own_folder}/")
+        self._ignored = (*_SYSTEM, f"{cache_folder()}/", f"{own_folder}/")
         self._had_doubtful_changes = False
         self.stamps = self._scan()
 

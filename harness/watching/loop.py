@@ -104,11 +104,15 @@ class Watch:
     def _run(self) -> set[str]:
         """Run pytest once, and return the inputs that were saved meanwhile."""
         started_ns, journal = time.time_ns(), Journal(str(self._folder / "run"))
-        request = Request(self._arguments, journal.path, str(self._folder / "wanted"))
+        wanted = self._folder / "wanted"
+        request = Request(self._arguments, journal.path, str(wanted))
         ending = self._server.run(request)
         if ending is not None and ending.is_stale:
             self._restart()
             ending = self._server.run(request)
+        if ending is None:
+            # What did not load may be something that the tests no longer use.
+            wanted.unlink(missing_ok=True)
         if ending is None or ending.is_stale or ending.needs_fresh_process:
             reason = ending and ending.needs_fresh_process
             _say(f"{reason or 'The packages did not load in advance'}. Running in a new process.")
@@ -128,12 +132,22 @@ class Watch:
 def watch(arguments: list[str]) -> NoReturn:
     """Run pytest with `arguments` after each save, until a signal. No process is left behind."""
     adopt_orphans()
+    ended_by: int = signal.SIGINT
+
+    def interrupt(number: int, _: object) -> NoReturn:
+        nonlocal ended_by
+        ended_by = number
+        # watchfiles turns any exception into this one.
+        raise KeyboardInterrupt
+
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
+            signal.signal(number, interrupt)
     with tempfile.TemporaryDirectory(prefix="etconform-watch-") as folder, _terminal_restored():
         try:
             Watch(arguments, Path(folder)).run_for_ever()
+        except KeyboardInterrupt:
+            sys.exit(128 + ended_by)
         finally:
             _end_descendants()
 

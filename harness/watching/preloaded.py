@@ -72,8 +72,10 @@ class Preloaded:
         return all(package.unchanged() for package in self._packages)
 
     def start_run(self) -> None:
-        """In a new fork, undo what a fresh process would not have inherited."""
+        """In a new fork, undo what a fresh process would not inherit, and look out for patches."""
         importlib.invalidate_caches()
+        # Only now, since ExecuTorch replaces some of them in each fork.
+        self._globals = _toolchain_globals()
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()
         if self._threads is not None:
@@ -157,17 +159,10 @@ class Preloaded:
         }
         plugin_packages = _plugin_packages()
         for name, module in loaded.items():
-            top, members = name.partition(".")[0], getattr(module, "__dict__", {})
+            top = name.partition(".")[0]
             if name == top and (top not in OURS or self._threads is not None):
-                file = members.get("__file__")
+                file = getattr(module, "__dict__", {}).get("__file__")
                 self._locations[name] = {_location(name), file and Path(file).resolve()}
-            if top in (*TOOLCHAIN, "torch"):
-                # torch's other globals are counters and caches, which any use of it changes.
-                self._globals[name] = {
-                    key: value
-                    for key, value in members.items()
-                    if not key.startswith("__") and (top != "torch" or callable(value))
-                }
             if top in plugin_packages and "PYTEST_DONT_REWRITE" not in (module.__doc__ or ""):
                 # pytest would warn that it is too late to rewrite this module's assertions.
                 module.__doc__ = f"{module.__doc__ or ''}\nPYTEST_DONT_REWRITE"
@@ -180,6 +175,20 @@ def _location(name: str) -> object:
     if spec.origin is None:
         return tuple(dict.fromkeys(spec.submodule_search_locations or ()))
     return Path(spec.origin).resolve()
+
+
+def _toolchain_globals() -> dict[str, dict[str, object]]:
+    """Return the global names of each loaded module of the toolchain, with their values."""
+    return {
+        name: {
+            key: value
+            for key, value in getattr(module, "__dict__", {}).items()
+            # torch's other globals are counters and caches, which any use of it changes.
+            if not key.startswith("__") and (top != "torch" or callable(value))
+        }
+        for name, module in sys.modules.items()
+        if (top := name.partition(".")[0]) in (*TOOLCHAIN, "torch")
+    }
 
 
 def _plugin_packages() -> set[str]:
