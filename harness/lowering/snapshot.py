@@ -136,6 +136,9 @@ class Snapshot:
         if issubclass(kind, types.ModuleType):
             return value.__name__, []
         if kind is types.FunctionType:
+            if sys.version_info < (3, 14):
+                # Python builds this dict at the first look, which would seem a change later.
+                _ = value.__annotations__
             self._followed.append(value)
             inner = (value.__defaults__, value.__kwdefaults__, *(value.__closure__ or ()))
             return _home(value), [value.__code__, *inner, *self._members(vars(value))]

@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from io import FileIO
 from typing import Any
 
@@ -16,6 +16,10 @@ from typing import Any
 Stamp = tuple[int, int, int]
 ABSENT: Stamp = (0, 0, 0)
 _READ, _LISTED, _WROTE = "read", "listed", "wrote"
+_FILE_EVENTS = (
+    *("open", "import", "os.listdir", "os.scandir"),
+    *("os.rename", "os.remove", "os.mkdir", "shutil.rmtree"),
+)
 # The functions in which Python and pytest open bytecode. Both compile the source if that fails.
 _BYTECODE_READERS = ("get_data", "_read_pyc")
 
@@ -29,12 +33,24 @@ def stamp_of(path: str) -> Stamp:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def listen(events: Iterable[str], handle: Callable[[str, tuple[Any, ...]], None]) -> None:
+    """Call `handle` with each of Python's audit `events` and its arguments, from now on."""
+    wanted = frozenset(events)
+
+    # Even `id` raises an event, and Python calls a plain function far faster than a method.
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in wanted:
+            handle(event, arguments)
+
+    sys.addaudithook(hook)
+
+
 class JournalWriter:
     """Appends this process's use of files to the journal at `path`, from now on."""
 
     def __init__(self, path: str) -> None:
         self.switch_to(path)
-        sys.addaudithook(self._on_event)
+        listen(_FILE_EVENTS, self._on_event)
 
     def switch_to(self, path: str) -> None:
         """Write all further records to the journal at `path`."""
@@ -71,7 +87,7 @@ class JournalWriter:
                 self._record(_WROTE, path)
         elif os.path.basename(folder) != "__pycache__":
             self._record(_READ, path)
-        elif sys._getframe(2).f_code.co_name in _BYTECODE_READERS:
+        elif sys._getframe(3).f_code.co_name in _BYTECODE_READERS:
             source = os.path.join(os.path.dirname(folder), f"{name.partition('.')[0]}.py")
             self._record(_READ, source)
             # Python compares whole seconds, and so misses the second of two quick saves.

@@ -42,7 +42,7 @@ class _WatchPlugin:
         self._answer = answer
         self._wanted: set[tuple[str, str]] = set()
         self._needs_fresh_process: str | None = None
-        sys.addaudithook(self._on_event)
+        journal.listen(("import", TARGET_EVENT, "os.putenv", "os.unsetenv"), self._on_event)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_load_initial_conftests(
