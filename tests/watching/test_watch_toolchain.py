@@ -11,6 +11,7 @@ CASES = """
     import sys
 
     print("was loaded:", "executorch.exir" in sys.modules)
+    sys.addaudithook(lambda event, names: event == "etconform.target" and print("uses", *names))
 
     import pytest, torch
     from harness import Tester
@@ -22,6 +23,8 @@ CASES = """
         tester.run_method_and_compare_outputs()
         print(name, "is cached:", "cache" in tester.result.shortcuts)
 """
+# Asks for the target as a case does, which spares the first run its own imports.
+USES_CPU = "def test_it(): __import__('sys').audit('etconform.target', 'cpu')"
 DEFECT = """
 _sound = to_edge_transform_and_lower
 
@@ -43,7 +46,7 @@ def folder(tmp_path_factory):
     (folder / "site/executorch").mkdir(parents=True)
     (folder / "site/executorch/exir").symlink_to(folder / "exir")
     save(folder / "other/torchao.py", "")
-    save(folder / "project/test_it.py", CASES)
+    save(folder / "project/test_it.py", USES_CPU)
     (folder / "project/expectations").mkdir()
     return folder
 
@@ -61,7 +64,7 @@ def watch(folder):
     arguments = ("-s", "-p", "etconform_plugin", "--report", "out", "--deadline=900")
     environment = {"PYTHONPATH": folder / "site", "ETCONFORM_CACHE": folder / "cache"}
     with Watcher(folder / "project", *arguments, **environment) as watch:
-        assert watch.verdicts() == ["2 passed"]
+        assert watch.verdicts() == ["1 passed"]
         yield watch
 
 
@@ -69,8 +72,7 @@ def test_an_edit_to_an_editable_executorch_gives_a_fresh_verdict(watch, folder):
     save(folder / "project/test_it.py", CASES)
     assert watch.verdicts() == ["2 passed"]
     assert "was loaded: False" not in watch.output
-    # The first run, which was a fresh process, made this entry.
-    assert "Sigmoid is cached: True" in watch.output
+    assert "uses cpu" in watch.output
 
     with (folder / "exir/__init__.py").open("a") as source:
         source.write(DEFECT)
