@@ -7,8 +7,9 @@ refused by `--require-profile`.
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from tests.plugin.test_installed import Environment, succeed
+from tests.plugin import test_installed
 from tests.support import ROOT
 
 _CERTIFY = "certify --target example_int8 --profile int8 --tier smoke --out example.zip"
@@ -22,17 +23,19 @@ _STEPS = (
 
 def main() -> int:
     """Build and install the wheels, run each step, and return the exit status."""
+    # The tests have no annotations.
+    installing: Any = test_installed
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for project in (ROOT, ROOT / "examples/vendor"):
-            succeed(
+            installing.succeed(
                 sys.executable,
                 *("-m", "hatchling", "build", "-t", "wheel"),
                 "-d",
                 folder,
                 cwd=project,
             )
-        environment = Environment(folder / "environment")
+        environment = installing.Environment(folder / "environment")
         environment.install(*folder.glob("*.whl"))
         for command, status, words in _STEPS:
             finished = environment.etconform(*command.split(), cwd=folder)

@@ -14,6 +14,7 @@ OperatorDtypes = dict[str, tuple[str, ...]]
 
 # Their first operand is a condition or a bias.
 _SECOND_OPERAND_COUNTS = ("aten.where.", "aten.addmm.")
+_QUANTIZE, _DEQUANTIZE = "quantized_decomposed.quantize_", "quantized_decomposed.dequantize_"
 
 
 def in_delegates(module: GraphModule) -> OperatorDtypes:
@@ -56,12 +57,20 @@ def _dtypes(node: Node, fuses_dequantize: bool) -> Iterator[str]:
     """Yield the dtypes of a call's operands, and then those of its results."""
     arguments = node.args[1:] if _name(node).startswith(_SECOND_OPERAND_COUNTS) else node.args
     operands = [argument for argument in tree_leaves(arguments) if isinstance(argument, Node)]
+    if fuses_dequantize and operands and _is_fused(node, operands[0]):
+        operands = list(node.users)
     for operand in (*operands, node):
-        is_dequantized = _name(operand).startswith("quantized_decomposed.dequantize_")
-        source = operand.all_input_nodes[0] if is_dequantized and fuses_dequantize else operand
+        is_dequantized = fuses_dequantize and _name(operand).startswith(_DEQUANTIZE)
+        source = operand.all_input_nodes[0] if is_dequantized else operand
         for value in tree_leaves(source.meta.get("val")):
             if isinstance(value, Tensor):
                 yield str(value.dtype).removeprefix("torch.")
+
+
+def _is_fused(node: Node, operand: Node) -> bool:
+    """Say whether `node` ends a quantized layer, as a ReLU between a convolution and its step."""
+    follows_layer = any(_name(x).startswith(_DEQUANTIZE) for x in operand.all_input_nodes)
+    return follows_layer and all(_name(user).startswith(_QUANTIZE) for user in node.users)
 
 
 def _name(node: Node) -> str:

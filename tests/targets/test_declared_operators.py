@@ -41,10 +41,11 @@ def test_an_operator_that_the_toolchain_adds_is_a_new_gap(monkeypatch):
     assert "aten.lgamma.default" not in declared("tosa_int")
     from executorch.backends.arm.operator_support import tosa_profile_supported_op_lists as lists
 
+    torch.manual_seed(0)
     more = lists.TOSA_PRO_INT_SupportList | {torch.ops.aten.lgamma.default}
     monkeypatch.setattr(lists, "TOSA_PRO_INT_SupportList", more)
-    found = covered(nn.Sigmoid(), "tosa_int")
-    assert found.executed == {"aten.sigmoid.default": {"int8": 1}}
+    found = covered(nn.Sequential(nn.Linear(4, 8), nn.ReLU()), "tosa_int")
+    assert found.executed == {"aten.linear.default": {"int8": 1}, "aten.relu.default": {"int8": 1}}
     assert {"aten.lgamma.default", "aten.tanh.default"} <= set(found.no_case)
 
 
