@@ -44,7 +44,7 @@ from harness.judging.rules import EXACT
 from harness.lowering.stages import Export, Quantize, RunEager
 from harness.lowering.state import LoweringState
 from harness.references.expected import expected_outputs
-from harness.references.references import call_afresh
+from harness.references.references import Buffers, call_afresh
 from harness.suites.dtypes.cells import Cell
 from harness.suites.dtypes.declines import find_decline
 
@@ -96,14 +96,30 @@ class _CaseTerms:
     def fingerprint(self) -> Fingerprint | None:
         """None if making the module takes the toolchain, and that fails."""
         try:
-            module, sets = self.subject.module, []
+            module, examples = self.subject.module, list(self.subject.examples)
         except Failure:
             return None
-        for example in self.subject.examples:
-            outputs = to_values(call_afresh(module, example.arguments)[1])
-            sets.append(
-                InputSet(example.label, example.in_range, to_values(example.arguments), outputs)
+        changed: Buffers = {}
+        first = call_afresh(module, examples[0].arguments, changed)
+        if changed or self.case.methods or self.case.calls:
+            # Only an export settles a scenario, which is too slow for the other cases.
+            state = LoweringState(Backend, lambda: self.subject, self.seed, None, False)
+            RunEager()(state)
+            examples = state.scenarios.examples
+            calls = list(state.scenarios.eager_outputs(examples))
+        else:
+            calls = [first, *(call_afresh(module, example.arguments) for example in examples[1:])]
+        sets = [
+            InputSet(
+                example.label,
+                example.in_range,
+                to_values(example.arguments),
+                to_values(outputs),
+                method=example.method,
+                continues=example.continues,
             )
+            for example, (_, outputs) in zip(examples, calls, strict=True)
+        ]
         return fingerprint(sets)
 
     def terms(self, target: Target) -> Entry:
@@ -199,6 +215,9 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
     except Failure:
         return None
     if not targets or (isinstance(case, Cell) and not case.binding.facts.allowed):
+        return None
+    # Its inputs are on each quantizer's own scale, so that no one fingerprint fits every target.
+    if case.quantized_io:
         return None
     survey = _CaseTerms(case, mixed_seed(SEED, suite, case.id), rehearsal.quantizing)
     found = survey.fingerprint()
