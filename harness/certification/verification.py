@@ -57,7 +57,7 @@ def verify(
         path: The zip file.
         devices: The names or kinds, if any, that all programs must have run on.
         allowed_signers: If given, a key in this file must have signed the package.
-        profile: If given, the package must be of this profile, with no case declared unsupported.
+        profile: If given, the package must be of this profile, and not be verified only in part.
 
     Raises:
         UsageError: The package is damaged, of a later format or past a limit.
@@ -76,7 +76,6 @@ def verify(
         found.results = contents.read_package_results(archive)
         _check_signature(archive, manifest, allowed_signers, found)
         found.problems += _device_problems(manifest, found.results, devices)
-        found.problems += _profile_problems(manifest, profile) if profile else ()
         found.listed = _known_list(manifest)
         if found.listed is None:
             name = f"the profile {manifest.profile} on " if manifest.profile else ""
@@ -88,6 +87,7 @@ def verify(
         else:
             found.problems += _setting_problems(manifest, found.listed)
             _check_cases(archive, manifest, found.listed, found)
+        found.problems += _profile_problems(manifest, found, profile) if profile else ()
     return found
 
 
@@ -119,12 +119,15 @@ def _device_problems(
             yield f"wrong device: programs ran on {name} ({kind}), not on {' or '.join(required)}"
 
 
-def _profile_problems(manifest: Manifest, required: str) -> Iterator[str]:
+def _profile_problems(manifest: Manifest, found: Verification, required: str) -> Iterator[str]:
+    untested = sum(
+        assessment.mark in (Mark.UNSUPPORTED, Mark.TOO_LARGE)
+        for assessment in found.assessments.values()
+    )
     if manifest.profile != required:
         yield f"wrong profile: the package has {manifest.profile or 'none'}, not {required}"
-    elif manifest.unsupported:
-        cases = counted(len(manifest.unsupported), "case")
-        yield f"partial profile: the target declared {cases} unsupported"
+    elif untested:
+        yield f"partial profile: the target did not run {counted(untested, 'case')}"
 
 
 def _known_list(manifest: Manifest) -> MustPass | None:
