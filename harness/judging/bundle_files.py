@@ -5,28 +5,29 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Final, Literal, Self
-
-from pydantic import Field, model_validator
+from typing import Final
 
 from harness.core import limits
 from harness.core.errors import UsageError
 from harness.core.limits import output_limit, read_limited
 from harness.core.ownership import require_replaceable
-from harness.core.stored import Items, Record, parse_json, validated
+from harness.core.stored import parse_json, validated
 from harness.core.values import Spec, Value, Values
 from harness.interfaces.backend import Estimates
 from harness.judging.bundle import (
-    FORWARD,
     Bundle,
     InputSet,
-    OutputRule,
-    ProbedLayer,
     Probes,
-    Provenance,
     Reference,
 )
-from harness.judging.rules import Bounded, DeepBounded, QuantizedRule, rule_named
+from harness.judging.bundle_manifest import (
+    BundleManifest,
+    StoredDataFile,
+    StoredInputSet,
+    StoredProbes,
+    StoredValue,
+    data_path,
+)
 
 FORMAT: Final = 2
 MANIFEST = "bundle.json"
@@ -38,107 +39,6 @@ _REMEDY = "Save the bundle again, in a new folder"
 
 # The contents of a folder, by paths with forward slashes.
 Files = dict[str, bytes]
-
-
-class _StoredValue(Record):
-    spec: Spec
-    sha256: str
-
-
-class _StoredInputSet(Record):
-    label: str
-    in_range: bool
-    inputs: Items[_StoredValue]
-    expected: Items[_StoredValue] = Field(min_length=1)
-    references: dict[Reference, Items[_StoredValue]]
-    method: str = FORWARD
-    continues: bool = False
-
-
-class _StoredDataFile(Record):
-    name: str
-    sha256: str
-
-
-class _StoredProbes(Record):
-    # Of the probed program's own bundle.json.
-    sha256: str
-    layers: Items[ProbedLayer] = Field(min_length=1)
-    basis: Items[Items[str]]
-
-
-class _BundleManifest(Record):
-    format: Literal[1, 2]
-    provenance: Provenance
-    program_sha256: str
-    rules: Items[OutputRule]
-    tosa_rule: str | None
-    delegation_problem: str | None = None
-    expected_from: str | None = None
-    method_rules: dict[str, Items[OutputRule]] = {}
-    data: Items[_StoredDataFile] = ()
-    probes: _StoredProbes | None = None
-    why_unprobed: str | None = None
-    estimates: Estimates | None = None
-    sets: Items[_StoredInputSet] = Field(min_length=1)
-
-    @model_validator(mode="after")
-    def _require_consistent_parts(self) -> Self:
-        if self.tosa_rule is not None and isinstance(rule_named(self.tosa_rule), Bounded):
-            raise ValueError(f"'{self.tosa_rule}' cannot be the rule against the TOSA graph")
-        if self.sets[0].continues:
-            raise ValueError("the first input set has none before it to continue")
-        first_sets: dict[str, _StoredInputSet] = {}
-        for input_set in self.sets:
-            rules = {**self.method_rules, FORWARD: self.rules}.get(input_set.method, ())
-            first = first_sets.setdefault(input_set.method, input_set)
-            if any(
-                len(files) != len(rules)
-                for files in (input_set.expected, *input_set.references.values())
-            ):
-                raise ValueError("the rules and the outputs differ in number")
-            if input_set.references.keys() != first.references.keys():
-                raise ValueError("the input sets hold different references")
-            if (self.tosa_rule is None) == (Reference.PYTORCH_GRAPH in input_set.references):
-                raise ValueError("tosa_rule and the pytorch_graph reference go together")
-            for number, output in enumerate(rules):
-                _require_parts(output, input_set, number)
-        return self
-
-    def data_files(self) -> dict[str, _StoredDataFile]:
-        """Return each .ptd file's entry, by its path within the bundle."""
-        return {_data_path(number): file for number, file in enumerate(self.data)}
-
-    def tensor_files(self) -> Iterator[tuple[str, _StoredValue]]:
-        """Yield each .bin file's entry, after its path within the bundle."""
-        for number, input_set in enumerate(self.sets):
-            places = {"inputs": input_set.inputs, "expected": input_set.expected}
-            places |= {f"references/{name}": files for name, files in input_set.references.items()}
-            for place, files in places.items():
-                for index, file in enumerate(files):
-                    yield f"{place}/{number}/{index}.bin", file
-
-
-def _data_path(number: int) -> str:
-    # Numbered, since a tag that names a data file may be any text.
-    return f"data/{number}.ptd"
-
-
-def _require_parts(output: OutputRule, input_set: _StoredInputSet, number: int) -> None:
-    rule = rule_named(output.name)
-    if isinstance(rule, QuantizedRule) and output.grid is None:
-        raise ValueError(f"the rule '{rule.name}' needs a grid")
-    if output.grid is not None and not 0 < output.grid.scale < float("inf"):
-        raise ValueError(f"{output.grid.scale} is no scale")
-    if isinstance(rule, Bounded):
-        for name in (Reference.FLOAT64, Reference.BOUND):
-            files = input_set.references.get(name)
-            if files is None or files[number].spec.shape != input_set.expected[number].spec.shape:
-                raise ValueError(f"the rule '{rule.name}' needs the reference '{name}'")
-    if isinstance(rule, DeepBounded):
-        files = input_set.references.get(Reference.PYTORCH_ERROR)
-        if files is None or (files[number].spec.dtype, files[number].spec.shape) != ("float64", ()):
-            raise ValueError(f"the rule '{rule.name}' needs the reference 'pytorch_error'")
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
@@ -198,7 +98,7 @@ def replaceable_files(folder: Path) -> set[Path]:
     return {path for path in found if path.exists()}
 
 
-def _checksums(manifest: _BundleManifest, folder: Path) -> dict[Path, str]:
+def _checksums(manifest: BundleManifest, folder: Path) -> dict[Path, str]:
     files = {PROGRAM: manifest.program_sha256}
     files |= {name: file.sha256 for name, file in manifest.tensor_files()}
     files |= {name: file.sha256 for name, file in manifest.data_files().items()}
@@ -219,17 +119,17 @@ def _files_under(path: Path) -> Iterator[Path]:
 def bundle_files(bundle: Bundle) -> Files:
     """Lay `bundle` out as files, with the manifest last."""
     files = {PROGRAM: bundle.program}
-    files |= {_data_path(number): data for number, data in enumerate(bundle.data.values())}
+    files |= {data_path(number): data for number, data in enumerate(bundle.data.values())}
 
-    def add(values: Values, folder: str) -> tuple[_StoredValue, ...]:
+    def add(values: Values, folder: str) -> tuple[StoredValue, ...]:
         files.update(value_files(values, folder))
         return tuple(
-            _StoredValue(spec=value.spec, sha256=hashlib.sha256(value.data).hexdigest())
+            StoredValue(spec=value.spec, sha256=hashlib.sha256(value.data).hexdigest())
             for value in values
         )
 
     sets = tuple(
-        _StoredInputSet(
+        StoredInputSet(
             label=input_set.label,
             in_range=input_set.in_range,
             inputs=add(input_set.inputs, f"inputs/{number}"),
@@ -248,10 +148,8 @@ def bundle_files(bundle: Bundle) -> Files:
         probed = bundle_files(bundle.probes.bundle)
         files |= {f"{PROBES}/{name}": data for name, data in probed.items()}
         sha256 = hashlib.sha256(probed[MANIFEST]).hexdigest()
-        probes = _StoredProbes(
-            sha256=sha256, layers=bundle.probes.layers, basis=bundle.probes.basis
-        )
-    manifest = _BundleManifest(
+        probes = StoredProbes(sha256=sha256, layers=bundle.probes.layers, basis=bundle.probes.basis)
+    manifest = BundleManifest(
         format=FORMAT,
         provenance=bundle.provenance,
         program_sha256=bundle.program_sha256,
@@ -261,7 +159,7 @@ def bundle_files(bundle: Bundle) -> Files:
         expected_from=bundle.expected_from,
         method_rules=dict(bundle.method_rules),
         data=tuple(
-            _StoredDataFile(name=name, sha256=hashlib.sha256(data).hexdigest())
+            StoredDataFile(name=name, sha256=hashlib.sha256(data).hexdigest())
             for name, data in bundle.data.items()
         ),
         probes=probes,
@@ -328,16 +226,16 @@ def estimates_beside(path: Path, program: bytes | memoryview) -> Estimates | Non
     return manifest.estimates if is_its_own else None
 
 
-def _read_manifest(folder: Path) -> _BundleManifest:
+def _read_manifest(folder: Path) -> BundleManifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise UsageError(f"{folder} is not a bundle: it has no {MANIFEST}. Name a bundle's folder")
     return _parse_manifest(read_limited(path, limits.BUNDLE_MANIFEST), path)
 
 
-def _parse_manifest(data: bytes, path: Path) -> _BundleManifest:
+def _parse_manifest(data: bytes, path: Path) -> BundleManifest:
     limits.BUNDLE_MANIFEST.check(len(data), path)
-    return validated(_BundleManifest, parse_json(data, path, _REMEDY), path, FORMAT)
+    return validated(BundleManifest, parse_json(data, path, _REMEDY), path, FORMAT)
 
 
 def _require_size(path: Path, size: int, spec: Spec) -> None:
@@ -345,14 +243,14 @@ def _require_size(path: Path, size: int, spec: Spec) -> None:
         raise UsageError(f"{path} does not have the size of {spec}. {_REMEDY}")
 
 
-def _with_data(manifest: _BundleManifest, read: Callable[[str], bytes], folder: Path) -> Bundle:
+def _with_data(manifest: BundleManifest, read: Callable[[str], bytes], folder: Path) -> Bundle:
     def checked(name: str, sha256: str) -> bytes:
         data = read(name)
         if hashlib.sha256(data).hexdigest() != sha256:
             raise UsageError(f"{folder / name} has changed since it was saved. {_REMEDY}")
         return data
 
-    def load(files: tuple[_StoredValue, ...], place: str) -> Values:
+    def load(files: tuple[StoredValue, ...], place: str) -> Values:
         values = []
         for number, file in enumerate(files):
             name = f"{place}/{number}.bin"
@@ -401,7 +299,7 @@ def _with_data(manifest: _BundleManifest, read: Callable[[str], bytes], folder: 
     )
 
 
-def _misfit(shipped: _BundleManifest, probes: _StoredProbes, probed: _BundleManifest) -> str | None:
+def _misfit(shipped: BundleManifest, probes: StoredProbes, probed: BundleManifest) -> str | None:
     """Say how a probed program's manifest contradicts the shipped program's, if it does."""
     outputs = range(len(probed.rules))
     if probed.probes is not None or probed.method_rules or shipped.method_rules:

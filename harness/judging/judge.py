@@ -1,29 +1,32 @@
 """Judges a device's outputs against a bundle, link by link."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-import numpy as np
-
-from harness.core.values import Value, Values, is_inexact, numpy_dtype
+from harness.core.values import Values, is_inexact
 from harness.core.verdicts import Link, Verdict
-from harness.judging.bundle import Bundle, InputSet, OutputRule, Reference
+from harness.judging.bundle import Bundle
+from harness.judging.checks import (
+    MethodCalls,
+    OutputCheck,
+    calls_by_method,
+    device_checks,
+    graph_link,
+    misses_by_more_than_noise,
+    reference_checks,
+    zeros_would_pass,
+)
 from harness.judging.compare import (
-    Comparison,
     Figures,
-    QParams,
     Sample,
     compare,
-    is_wrong_at_the_start,
-    widened,
 )
 from harness.judging.error_map import ErrorMap, map_errors
 from harness.judging.error_size import error_size
 from harness.judging.layers import LayerCheck, LayerFindings, describe_noise, judge_layers
-from harness.judging.repeats import has_few_values
-from harness.judging.rules import EXACT, QUANTIZED, Bounded, Rule
-from harness.judging.tracking import is_beyond_noise, track
+from harness.judging.rules import QUANTIZED
+from harness.judging.tracking import track
 
 
 class ProblemKind(Enum):
@@ -67,43 +70,6 @@ class Judgement:
     first_departure: str | None = None
 
 
-@dataclass(frozen=True)
-class _Calls:
-    """The input sets of a bundle that call one method. Each output is judged over all of them."""
-
-    bundle: Bundle
-    rules: Sequence[OutputRule]
-    # Their numbers in the bundle.
-    numbers: Sequence[int]
-
-    @property
-    def sets(self) -> list[InputSet]:
-        return [self.bundle.sets[number] for number in self.numbers]
-
-
-@dataclass(frozen=True, eq=False)
-class _Check:
-    """One output of one link, compared with a reference."""
-
-    calls: _Calls
-    link: Link
-    against: str
-    output: int
-    rule: Rule
-    comparison: Comparison
-    samples: Sequence[Sample]
-    # The name of the layer, where the output is one of the probed program's.
-    layer: str | None = None
-
-    @property
-    def name(self) -> str:
-        return f"{self.link} vs {self.against}{', by layer' if self.layer else ''}"
-
-    @property
-    def output_rule(self) -> OutputRule:
-        return self.calls.rules[self.output]
-
-
 def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEVICE) -> Judgement:
     """Compare outputs with a bundle's references. No other function can give a pass.
 
@@ -124,10 +90,10 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
     if broken := _miscounted(bundle, output_sets):
         message = f"{broken.description}\nFirst broken link: {source}"
         return Judgement(Verdict.MISMATCH, message, source, broken=broken)
-    by_method = _calls_by_method(bundle)
-    checks = [check for calls in by_method for check in _reference_checks(calls)]
+    by_method = calls_by_method(bundle)
+    checks = [check for calls in by_method for check in reference_checks(calls)]
     for calls in by_method:
-        checks += _device_checks(calls, source, [output_sets[number] for number in calls.numbers])
+        checks += device_checks(calls, source, [output_sets[number] for number in calls.numbers])
     has_tosa = bundle.tosa_rule is not None
     probed_link = Link.TOSA_GRAPH if has_tosa else source
     layers = judge_layers(
@@ -147,9 +113,11 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
 
     if failed:
         judgement = _failure(failed, errors)
-    elif unexplained := [own for own in missed if not layers.clears or _is_beyond_noise(own)]:
+    elif unexplained := [
+        own for own in missed if not layers.clears or misses_by_more_than_noise(own)
+    ]:
         judgement = _inconclusive(unexplained[0], layers, errors)
-    elif all(map(_zeros_would_pass, by_method)):
+    elif all(map(zeros_would_pass, by_method)):
         message = (
             "Outputs of all zeros would pass, so this case proves nothing. "
             "Choose inputs or weights that give other values"
@@ -168,51 +136,28 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
     )
 
 
-def _is_fault(check: _Check, layers: LayerFindings) -> bool:
+def _is_fault(check: OutputCheck, layers: LayerFindings) -> bool:
     """Say whether a missed rule shows a fault, as a deep network's need not."""
     if check.comparison.inconclusive:
         return False
-    is_end_to_end = check.against == _graph_link(check.calls)
+    is_end_to_end = check.against == graph_link(check.calls)
     # A comparison has no figures if shapes, NaNs or the steps themselves are wrong.
     if not (is_end_to_end and check.output_rule.by_layer and check.comparison.figures):
         return True
-    return layers.accuses or (not layers.clears and _is_beyond_noise(check))
+    return layers.accuses or (not layers.clears and misses_by_more_than_noise(check))
 
 
-def _is_beyond_noise(check: _Check) -> bool:
-    calls, grid, noise = check.calls, check.output_rule.grid, []
-    if _graph_link(calls) is Link.QUANTIZED_GRAPH:
-        floats = [given.references[Reference.FLOAT_MODEL] for given in calls.sets]
-        noise = _samples(calls, check.output, _graph_outputs(calls), floats)
-    outputs, noise = (
-        [
-            replace(own, actual=_real(own.actual, grid), reference=_real(own.reference, grid))
-            for own in samples
-        ]
-        for samples in (check.samples, noise)
-    )
-    is_paired = all(own.actual.spec.shape == own.reference.spec.shape for own in noise)
-    return is_beyond_noise(outputs, noise if is_paired else [])
-
-
-def _real(value: Value, grid: QParams | None) -> Value:
-    """Return the floats that a quantized output's integers stand for, or else `value` itself."""
-    if grid is None or is_inexact(value.spec.dtype):
-        return value
-    return Value.of(np.asarray((widened(value) - grid.zero_point) * grid.scale))
-
-
-def _layer_check(calls: _Calls, link: Link, layers: LayerFindings) -> _Check:
+def _layer_check(calls: MethodCalls, link: Link, layers: LayerFindings) -> OutputCheck:
     """Return the first wrong layer's comparison, in the form of an output's."""
     own, probes = layers.departure, calls.bundle.probes
     assert own is not None and probes is not None
-    calls, against = replace(calls, rules=probes.bundle.rules), _graph_link(calls)
-    return _Check(
+    calls, against = replace(calls, rules=probes.bundle.rules), graph_link(calls)
+    return OutputCheck(
         calls, link, against, own.layer.output, own.rule, own.comparison, own.samples, own.name
     )
 
 
-def _failure(failed: Sequence[_Check], errors: dict[str, list[Figures]]) -> Judgement:
+def _failure(failed: Sequence[OutputCheck], errors: dict[str, list[Figures]]) -> Judgement:
     first, wrong_call = _earliest(failed)
     broken, bundle = _describe(first, failed), first.calls.bundle
     # If eager PyTorch misses the bound, the case cannot say anything about a device.
@@ -231,7 +176,7 @@ def _failure(failed: Sequence[_Check], errors: dict[str, list[Figures]]) -> Judg
 
 
 def _inconclusive(
-    missed: _Check, layers: LayerFindings, errors: dict[str, list[Figures]]
+    missed: OutputCheck, layers: LayerFindings, errors: dict[str, list[Figures]]
 ) -> Judgement:
     doubt = "Quantization could explain that, so the device is not accused."
     if layers.clears:
@@ -242,12 +187,15 @@ def _inconclusive(
     return replace(judgement, verdict=Verdict.INCONCLUSIVE, message=message, link=None)
 
 
-def _headline(check: _Check) -> str:
+def _headline(check: OutputCheck) -> str:
     return f"The {check.link} departs from the {check.against} (rule '{check.rule.name}')."
 
 
 def _layer_notes(
-    bundle: Bundle, layers: LayerFindings, failed: Sequence[_Check], departure: LayerCheck | None
+    bundle: Bundle,
+    layers: LayerFindings,
+    failed: Sequence[OutputCheck],
+    departure: LayerCheck | None,
 ) -> list[str]:
     notes = []
     if departure is not None:
@@ -267,7 +215,7 @@ def _layer_notes(
     return notes
 
 
-def _noise_notes(bundle: Bundle, checks: Sequence[_Check]) -> list[str]:
+def _noise_notes(bundle: Bundle, checks: Sequence[OutputCheck]) -> list[str]:
     """Name the worst layer of a model that is noisier than a single operator may be."""
     is_noisy = any(
         figure > QUANTIZED.max_quantization_noise
@@ -279,14 +227,7 @@ def _noise_notes(bundle: Bundle, checks: Sequence[_Check]) -> list[str]:
     return [f"{worst}."] if worst else []
 
 
-def _calls_by_method(bundle: Bundle) -> list[_Calls]:
-    numbers: dict[str, list[int]] = {}
-    for number, input_set in enumerate(bundle.sets):
-        numbers.setdefault(input_set.method, []).append(number)
-    return [_Calls(bundle, bundle.rules_of(method), own) for method, own in numbers.items()]
-
-
-def _step(check: _Check) -> float | None:
+def _step(check: OutputCheck) -> float | None:
     """Return the size of one step in the compared values, if they are quantized."""
     grid = check.calls.rules[check.output].grid
     if grid is None:
@@ -294,7 +235,7 @@ def _step(check: _Check) -> float | None:
     return grid.scale if is_inexact(check.samples[0].reference.spec.dtype) else 1.0
 
 
-def _earliest(failed: Sequence[_Check]) -> tuple[_Check, int | None]:
+def _earliest(failed: Sequence[OutputCheck]) -> tuple[OutputCheck, int | None]:
     """Return the failed check to report and, in a scenario, the first call that is wrong alone.
 
     That call matters most, since a spoilt buffer makes every later one wrong too.
@@ -306,7 +247,7 @@ def _earliest(failed: Sequence[_Check]) -> tuple[_Check, int | None]:
     # The check of the noise holds only the samples that are in range.
     numbers = {bundle.label(number): number for number in range(len(bundle.sets))}
 
-    def fails_alone(check: _Check, sample: Sample) -> bool:
+    def fails_alone(check: OutputCheck, sample: Sample) -> bool:
         if check.against == Link.FLOAT_MODEL and check.link is Link.QUANTIZED_GRAPH:
             return track(check.rule, [sample]).problem is not None
         return compare(check.rule, check.output_rule.grid, [sample]).problem is not None
@@ -321,7 +262,7 @@ def _earliest(failed: Sequence[_Check]) -> tuple[_Check, int | None]:
     return min(wrong, key=lambda found: found[1], default=(first, None))
 
 
-def _describe(first: _Check, failed: Sequence[_Check]) -> BrokenComparison:
+def _describe(first: OutputCheck, failed: Sequence[OutputCheck]) -> BrokenComparison:
     bundle, comparison = first.calls.bundle, first.comparison
     if comparison.spread is None:
         kind, label = ProblemKind.STRUCTURE, comparison.malformed
@@ -337,7 +278,7 @@ def _describe(first: _Check, failed: Sequence[_Check]) -> BrokenComparison:
     return BrokenComparison(kind, description, number, first.name, tuple(later))
 
 
-def _is_next(check: _Check, bundle: Bundle) -> bool:
+def _is_next(check: OutputCheck, bundle: Bundle) -> bool:
     """Say whether a link is compared with the one just before, whose fault it cannot inherit."""
     skips_tosa = check.link is Link.DEVICE and check.against is not Link.TOSA_GRAPH
     return bundle.tosa_rule is None or not skips_tosa
@@ -353,140 +294,6 @@ def _miscounted(bundle: Bundle, output_sets: Sequence[Values]) -> BrokenComparis
             text = f"Got {len(outputs)} outputs for {bundle.label(number)}, expected {expected}"
             return BrokenComparison(ProblemKind.STRUCTURE, text, number)
     return None
-
-
-def _graph_outputs(calls: _Calls) -> list[Values]:
-    """Return what PyTorch computes for the graph that was lowered."""
-    return [given.references.get(Reference.PYTORCH_GRAPH, given.expected) for given in calls.sets]
-
-
-def _graph_link(calls: _Calls) -> Link:
-    quantized = Reference.FLOAT_MODEL in calls.sets[0].references
-    return Link.QUANTIZED_GRAPH if quantized else Link.FLOAT_MODEL
-
-
-def _samples(
-    calls: _Calls, output: int, actual: Sequence[Values], reference: Sequence[Values]
-) -> list[Sample]:
-    samples = []
-    for position, (number, input_set) in enumerate(zip(calls.numbers, calls.sets, strict=True)):
-        exact, bound, nudged, own_error = (
-            input_set.references[name][output] if name in input_set.references else None
-            for name in (
-                Reference.FLOAT64,
-                Reference.BOUND,
-                Reference.NUDGED,
-                Reference.PYTORCH_ERROR,
-            )
-        )
-        label = calls.bundle.label(number)
-        got, wanted = actual[position][output], reference[position][output]
-        unrounded = _unrounded(input_set, output) if calls.rules[output].grid else None
-        samples.append(Sample(label, got, wanted, exact, bound, nudged, unrounded, own_error))
-    return samples
-
-
-def _unrounded(input_set: InputSet, output: int) -> Value | None:
-    """Return values that tell a quantized output's computations apart, if the set has any."""
-    graph = input_set.references.get(Reference.PYTORCH_GRAPH, input_set.expected)[output]
-    floats = input_set.references.get(Reference.FLOAT_MODEL)
-    if floats and not np.array_equal(floats[output].array, graph.array):
-        return floats[output]
-    # The module came quantized. Its different computations share a few hundred output values.
-    return graph if has_few_values(input_set.inputs) else None
-
-
-def _against_graph(calls: _Calls, link: Link, outputs: Sequence[Values]) -> Iterator[_Check]:
-    for number, output in enumerate(calls.rules):
-        rule = calls.bundle.rule(output.name)
-        samples = _samples(calls, number, outputs, _graph_outputs(calls))
-        against = calls.bundle.expected_from or _graph_link(calls)
-        if calls.bundle.expected_from and Reference.FLOAT_MODEL in calls.sets[0].references:
-            # Quantizing the expected floats clipped them, which would hide a range that is wrong.
-            floats = [given.references[Reference.FLOAT_MODEL] for given in calls.sets]
-            samples = _samples(calls, number, outputs, floats)
-            samples = [_dequantized(sample, output.grid) for sample in samples]
-        comparison = compare(rule, output.grid, samples)
-        yield _Check(calls, link, against, number, rule, comparison, samples)
-
-
-def _reference_checks(calls: _Calls) -> Iterator[_Check]:
-    graph, link = _graph_outputs(calls), _graph_link(calls)
-    for number, output in enumerate(calls.rules):
-        rule = calls.bundle.rule(output.name)
-        if isinstance(rule, Bounded):
-            samples = _samples(calls, number, graph, graph)
-            comparison = compare(rule, None, samples)
-            yield _Check(calls, link, "float64", number, rule, comparison, samples)
-        if link is Link.QUANTIZED_GRAPH and calls.bundle.expected_from is None:
-            yield _against_float_model(calls, number, rule)
-    if calls.bundle.tosa_rule is not None:
-        yield from _against_graph(calls, Link.TOSA_GRAPH, [given.expected for given in calls.sets])
-
-
-def _against_float_model(calls: _Calls, output: int, rule: Rule) -> _Check:
-    floats = [given.references[Reference.FLOAT_MODEL] for given in calls.sets]
-    grid = calls.rules[output].grid
-    every = [
-        _dequantized(own, grid) for own in _samples(calls, output, _graph_outputs(calls), floats)
-    ]
-    samples = [sample for sample, given in zip(every, calls.sets, strict=True) if given.in_range]
-    # Inputs that were not calibrated on may rightly be clipped, so they only give the figure.
-    stored = [given.references for given in calls.sets if given.in_range]
-    parts = [own[Reference.PARTS][output] for own in stored if Reference.PARTS in own]
-    comparison = (
-        track(rule, samples, parts) if samples else Comparison(None, track(rule, every).figures)
-    )
-    return _Check(calls, Link.QUANTIZED_GRAPH, Link.FLOAT_MODEL, output, rule, comparison, samples)
-
-
-def _dequantized(sample: Sample, grid: QParams | None) -> Sample:
-    """Return `sample` with floats for the integers that stand for a float output."""
-    floats = sample.reference.spec.dtype
-    if grid is None or is_inexact(sample.actual.spec.dtype) or not is_inexact(floats):
-        return sample
-    if len(sample.actual.data) != sample.actual.spec.nbytes:
-        return sample
-    values = (widened(sample.actual) - grid.zero_point) * grid.scale
-    return replace(sample, actual=Value.of(np.asarray(values, numpy_dtype(floats))))
-
-
-def _device_checks(calls: _Calls, source: Link, outputs: Sequence[Values]) -> Iterator[_Check]:
-    if (tosa_rule := calls.bundle.tosa_rule) is not None:
-        expected = [given.expected for given in calls.sets]
-        for number, output in enumerate(calls.rules):
-            rule = calls.bundle.rule(tosa_rule) if output.grid else EXACT
-            samples = _samples(calls, number, outputs, expected)
-            comparison = compare(rule, output.grid, samples)
-            yield _Check(calls, source, Link.TOSA_GRAPH, number, rule, comparison, samples)
-    yield from _against_graph(calls, source, outputs)
-
-
-def _zeros_would_pass(calls: _Calls) -> bool:
-    """Try outputs of zero bytes, and then integers that stand for zero."""
-    grids = [rule.grid for rule in calls.rules]
-    integers = (not is_inexact(value.spec.dtype) for value in calls.sets[0].expected)
-    differ = any(grid and is_integer for grid, is_integer in zip(grids, integers, strict=False))
-    plain: list[QParams | None] = [None] * len(grids)
-    for own in [plain, grids] if differ else [plain]:
-        zeros = [tuple(map(_zeros, given.expected, own)) for given in calls.sets]
-        if calls.bundle.expected_from is None and any(
-            is_wrong_at_the_start(calls.bundle.rule(output.name), output.grid, sample)
-            for number, output in enumerate(calls.rules)
-            for sample in _samples(calls, number, zeros, _graph_outputs(calls))
-        ):
-            continue
-        if not any(check.comparison.problem for check in _against_graph(calls, Link.DEVICE, zeros)):
-            return True
-    return False
-
-
-def _zeros(like: Value, grid: QParams | None) -> Value:
-    if grid is None or is_inexact(like.spec.dtype):
-        return Value(like.spec, bytes(len(like.data)))
-    return Value(
-        like.spec, np.full(like.spec.shape, grid.zero_point).astype(like.spec.dtype).tobytes()
-    )
 
 
 def _summary(bundle: Bundle, layers: LayerFindings, is_by_layer_alone: bool) -> str:
