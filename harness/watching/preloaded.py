@@ -131,6 +131,8 @@ class Preloaded:
         import harness.testing.tester  # noqa: F401
         from harness.lowering.toolchain_state import toolchain_state
 
+        # Its first call changes torch in memory, after which a run would walk the toolchain again.
+        torch.manual_seed(torch.initial_seed())
         toolchain_state()
 
     def _load_target(self, name: str) -> None:
