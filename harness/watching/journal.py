@@ -30,7 +30,9 @@ def stamp_of(path: str) -> Stamp:
         status = os.stat(path)
     except (OSError, ValueError):
         return ABSENT
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    # uv links each new environment to the same files, which moves the time of their status.
+    changed_ns = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, changed_ns
 
 
 def listen(events: Iterable[str], handle: Callable[[str, tuple[Any, ...]], None]) -> None:

@@ -3,9 +3,11 @@
 import os
 import shutil
 import signal
+import time
 
 import pytest
 
+from harness.watching.journal import stamp_of
 from tests.support import ROOT
 from tests.watching.watcher import Watcher, save
 
@@ -116,6 +118,19 @@ def test_an_edit_to_etconform_starts_it_afresh_even_if_that_fails(tmp_path):
         assert "SyntaxError" in watch.output
         source.write_text(text)
         assert watch.verdicts() == ["1 passed"]
+
+
+def test_another_link_to_an_installed_file_is_no_change(tmp_path):
+    installed = tmp_path / "installed.py"
+    save(installed, "")
+    os.link(installed, tmp_path / "cached.py")
+    before = stamp_of(str(installed))
+    # Past the next tick of the file system's clock.
+    time.sleep(0.02)
+    os.link(installed, tmp_path / "elsewhere.py")
+    assert stamp_of(str(installed)) == before
+    save(installed, "edited = True")
+    assert stamp_of(str(installed)) != before
 
 
 def test_the_debugger_gets_the_input(tmp_path):
