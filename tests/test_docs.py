@@ -79,7 +79,7 @@ def shell_commands(page):
 def test_options_exist(page):
     unknown = []
     for words in shell_commands(page):
-        if words[0] == "pytest" or words[:2] == ["etconform", "run"]:
+        if words[0] == "pytest" or words[:2] in (["etconform", "run"], ["etconform", "watch"]):
             known = options_of("pytest")
         elif words[0] == "etconform":
             known = options_of(*words[:2])
