@@ -20,7 +20,7 @@ from harness.targets.vela_config import MEMORY_MODE, SYSTEM_CONFIG, VelaConfig, 
 FORMAT = 2
 
 # pydantic reads only as far as it understands, so it would take "1,024 KiB" for one byte.
-_SIZE = re.compile(r"\s*\d{1,15}(\.\d+)?\s*([KMG]i?B|B)?\s*", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(r"\s*\d{1,15}(\.\d+)?\s*([KMG]i?B|B)?\s*", re.IGNORECASE)
 
 _SRAM_MODES = ("Shared_Sram", "Sram_Only")
 _DEDICATED_MODES = tuple(f"Dedicated_Sram{size}" for size in ("", "_256KB", "_384KB", "_512KB"))

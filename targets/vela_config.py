@@ -16,6 +16,12 @@ SYSTEM_CONFIG, MEMORY_MODE = "System_Config.", "Memory_Mode."
 _LIMIT = SizeLimit("a Vela config file", MIB)
 # ExecuTorch splits Vela's arguments at spaces, and Vela insists on this suffix.
 _USABLE_NAME = re.compile(r"[\w.-]+\.ini", re.ASCII)
+_MEMORIES, _PORTS = ("Sram", "Dram", "OnChipFlash", "OffChipFlash"), ("Axi0", "Axi1")
+# The keys that decide placement. Vela takes their values only as they are spelt here.
+_VALUES = {
+    **dict.fromkeys(("axi0_port", "axi1_port"), _MEMORIES),
+    **dict.fromkeys(("const_mem_area", "arena_mem_area", "cache_mem_area"), _PORTS),
+}
 
 
 @dataclass(frozen=True)
@@ -54,11 +60,18 @@ class VelaConfig:
 
     def keys_of(self, section: str) -> dict[str, str]:
         """Return the keys of `section`, with those that it inherits. Raises UsageError."""
-        return {
+        keys = {
             key: value
             for name in reversed(self.lineage(section))
             for key, value in self.sections.get(name, ARM_SECTIONS.get(name, {})).items()
         }
+        for key, allowed in _VALUES.items():
+            if keys.get(key, allowed[0]) not in allowed:
+                raise UsageError(
+                    f"[{section}] of {self.name}: {key} is {keys[key]!r:.60}. "
+                    f"Write exactly one of: {', '.join(allowed)}"
+                )
+        return keys
 
 
 def read_vela_config(path: Path) -> VelaConfig:

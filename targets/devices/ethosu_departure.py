@@ -39,7 +39,7 @@ class Departure:
     """Where a delegate goes wrong.
 
     Attributes:
-        operation: The one whose result is wrong. None if all that can be compared are right.
+        operation: The one that most likely made the wrong tensor. None if none made it wrong.
         tensors: The wrong TOSA tensor, and those before it back to the nearest that are right.
     """
 
@@ -83,9 +83,24 @@ def find_departure(
     while True:
         between, known = _back_to_known(tensor, sources, is_right)
         if not (wrong := [name for name in known if not is_right[name]]):
-            writer = writers[tensor][-1] if tensor in writers else None
-            return Departure(writer, tuple(sorted(between, key=order.__getitem__)))
+            suspect = _likeliest(tensor, between, operations)
+            return Departure(suspect, tuple(sorted(between, key=order.__getitem__)))
         tensor = min(wrong, key=order.__getitem__)
+
+
+def _likeliest(
+    wrong: str, between: set[str], operations: Sequence[NpuOperation]
+) -> NpuOperation | None:
+    """Choose among the operations behind a `wrong` tensor: the last that computes, if one does.
+
+    Vela may cut a convolution into parts that match no TOSA tensor, so that its fault first shows
+    in the copy that joins them.
+    """
+    behind = [
+        own for own in operations if own.offsets and (own.result == wrong or own.source in between)
+    ]
+    computing = [own for own in behind if own.kind not in _REORDERING]
+    return [None, *behind, *computing][-1]
 
 
 def _by_listed_command(

@@ -158,11 +158,13 @@ class _WatchedNpu:
             return _Finding(modules[-1], f"{sentence}. It comes from {_named(modules[-1])}.")
         module = known.modules.get(operation.source)
         sentence = (
-            f"On the emulator, the first operation to depart from the TOSA graph is the "
-            f"{operation.kind} of {_named(module)}, at offset {operation.offsets[0]:#06x}."
+            f"On the emulator, the values first depart from the TOSA graph in the {operation.kind} "
+            f"of {_named(module)}, near offset {operation.offsets[0]:#06x}."
         )
         if others := [_named(other) for other in dict.fromkeys(modules) if other != module]:
-            sentence += f" Its result also holds the work of {', '.join(others[-_MOST_NAMED:])}."
+            sentence += (
+                f" The same tensor also holds the work of {', '.join(others[-_MOST_NAMED:])}."
+            )
         return _Finding(module, sentence)
 
 

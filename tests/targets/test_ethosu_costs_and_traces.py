@@ -48,7 +48,7 @@ class Net(nn.Module):
 
 @functools.cache
 def bundle_on(target):
-    tester = Tester(seeded(Net), X, target, layers=False)
+    tester = Tester(seeded(Net), X, target, layers=False, lab=LAB if target == "u85" else None)
     return tester.quantize().export().to_edge().partition().to_executorch()._case_run.bundle()
 
 
@@ -79,6 +79,7 @@ def planted(bundle, module, register, change):
 @pytest.mark.parametrize("target", ["u55", "u85"])
 def test_cycles_by_layer_add_up_and_follow_the_model(target):
     result = result_of(bundle_on(target))
+    assert (result.memory["fast_scratch"] > 0) == (target == "u85")
     by_layer = result.estimated_layer_cycles
     assert result.verdict == "pass", result.message
     assert sum(by_layer.values()) == result.estimates["cycles"] > 10_000
@@ -105,10 +106,11 @@ def test_a_fault_in_one_operation_is_traced_to_its_module(target, module, regist
     assert f"of the module {module}" in result.message
 
 
-@pytest.mark.parametrize("target", ["u55", "u85"])
-def test_a_refused_command_is_traced_to_its_module(target):
-    result = result_of(planted(bundle_on(target), "layer.1.conv1", Register.IFM_BASE0, 1 << 24))
-    assert (result.verdict, result.first_departure) == ("runtime_error", "layer.1.conv1")
+# The U85's later layers read fast scratch, whose size is whatever the commands reach.
+@pytest.mark.parametrize(("target", "module"), [("u55", "layer.1.conv1"), ("u85", "stem")])
+def test_a_refused_command_is_traced_to_its_module(target, module):
+    result = result_of(planted(bundle_on(target), module, Register.IFM_BASE0, 1 << 24))
+    assert (result.verdict, result.first_departure) == ("runtime_error", module)
 
 
 class Board(Emulator):

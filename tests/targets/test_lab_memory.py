@@ -66,6 +66,7 @@ def test_arms_names_stay_valid_beside_the_users(u55):
     [
         ("core_clock=1", "not a valid .ini file"),
         ("[system_config.A]", "check the letter case"),
+        ("[System_Config.A]\naxi0_port=SRAM", "axi0_port is 'SRAM'. Write exactly one of: Sram"),
         ("[Memory_Mode.A]\n[Memory_Mode.B]", "has several. Choose: A, B"),
         ("[Memory_Mode.A]\ninherit=Memory_Mode.A", "inherits without end"),
         ("[Memory_Mode.A]\ninherit=Shared_Sram", r"inherits the unknown \[Shared_Sram\]"),
