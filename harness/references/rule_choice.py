@@ -187,8 +187,11 @@ def _choose(node: Node, history: _RoundingHistory, named: Rule | None, in_half: 
         rule = rules.FLOAT_DEEP if is_deep else rules.FLOAT
     if named is not None and _fits(named, qparams, inexact):
         return OutputRule(named.name, qparams)
+    # A dynamic rounding rules float_deep out, and a deep graph's bounds alone admit small faults.
+    is_deep_dynamic = history.dynamic_roundings > 0 and history.depth > _LONGEST_CHAIN
     many_flips = history.dynamic_roundings > _LONGEST_DYNAMIC_CHAIN
-    return OutputRule(rule.name, qparams, by_layer=history.roundings > _LONGEST_CHAIN or many_flips)
+    by_layer = history.roundings > _LONGEST_CHAIN or many_flips or is_deep_dynamic
+    return OutputRule(rule.name, qparams, by_layer=by_layer)
 
 
 def _stays_on_grid(node: Node) -> bool:

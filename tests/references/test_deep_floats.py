@@ -129,6 +129,23 @@ def test_a_deep_dynamic_network_is_judged_by_layer_where_a_small_gain_shows():
     assert [layer.module for layer in tester.result.layers if not layer.passed] == ["4"]
 
 
+class Offset(ExportedProgramPassBase):
+    def call(self, program):
+        name = next(name for name in program.state_dict if name.endswith("2.bias"))
+        program.state_dict[name] = nn.Parameter(program.state_dict[name] + 1e-4)
+        return ExportedProgramPassResult(program, True)
+
+
+def test_a_deep_float_network_with_one_dynamic_layer_is_judged_by_layer_too():
+    norms = (layer for _ in range(4) for layer in (nn.LayerNorm(128), nn.Tanh()))
+    module = seeded(lambda: nn.Sequential(*norms, nn.Linear(128, 16)))
+    tester = Tester(module, (randn(4, 128),), "xnnpack_dynamic", on_cpu="any")
+    tester.quantize().export().to_edge().run_passes([Offset()]).partition().to_executorch()
+    with pytest.raises(VerdictError):
+        tester.run_method_and_compare_outputs()
+    assert (tester.result.verdict, tester.result.first_departure) == ("mismatch", "2")
+
+
 def test_a_device_that_computes_in_half_is_held_to_pytorchs_error_in_half():
     module, x = seeded(network), randn(4, 128)
     in_half = bundle_for(module, x, Arithmetic(computes_in_half=True))
