@@ -88,7 +88,7 @@ def test_a_bug_in_the_emulator_is_the_rigs_fault(monkeypatch):
 
 
 def test_a_wrong_emulator_is_caught(monkeypatch):
-    def zeros(delegate, inputs):
+    def zeros(delegate, inputs, observe):
         return [bytes(output.nbytes) for output in delegate.outputs]
 
     monkeypatch.setattr("fvp.ethosu.delegate.Delegate.run", zeros)

@@ -72,9 +72,12 @@ def test_a_child_that_prints_without_end_is_stopped(tmp_path, monkeypatch):
 def test_a_log_larger_than_memory_is_diagnosed():
     code = (
         "from fvp.corstone.log import diagnose, notable_lines\n"
+        "from fvp.corstone.semihosting import CONSOLE\n"
         "from fvp.process import run_process\n"
         "line = 'head -c 30M /dev/zero; echo Hard fault; head -c 30M /dev/zero'\n"
-        "print(diagnose(run_process(['sh', '-c', line], 600, excerpt=notable_lines).output).fault)"
+        "excerpt = lambda log: notable_lines(log, CONSOLE)\n"
+        "done = run_process(['sh', '-c', line], 600, excerpt=excerpt)\n"
+        "print(diagnose(done.output, CONSOLE).fault)"
     )
     assert run_capped(sys.executable, "-c", code, megabytes=50).stdout == "Fault.HARD_FAULT\n"
 
