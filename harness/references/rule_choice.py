@@ -21,6 +21,7 @@ from harness.references.dynamic_quantization import is_dynamic_quantize
 _LONGEST_CHAIN = 4
 # After more dynamic roundings than this, so many values may flip that bounds hide a fault.
 _LONGEST_DYNAMIC_CHAIN = 2
+_QUANTIZER_STEPS = ("quantize_", "dequantize_", "choose_qparams")
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ def _history(node: Node, before: list[_RoundingHistory]) -> _RoundingHistory:
         return replace(history, all_qparams=frozenset({qparams}))
     if name in UNROUNDED:
         return history
-    steps = _LONGEST_CHAIN + 1 if name in RECURRENT else name not in CLAMPS
+    computes = name not in CLAMPS and not name.startswith(_QUANTIZER_STEPS)
+    steps = _LONGEST_CHAIN + 1 if name in RECURRENT else computes
     return replace(history, unrounded_work=work | {name}, depth=history.depth + steps)
 
 

@@ -147,7 +147,7 @@ def check_results_file(whole):
     fine = whole.results["fine"]
     assert fine["id"] == "test_mine.py::test_mine[fine-vendor]"
     assert (fine["format"], fine["suite"], fine["seed"], fine["device"]) == (
-        1,
+        2,
         "mine",
         7,
         "unreliable",
