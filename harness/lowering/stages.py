@@ -10,7 +10,7 @@ import dataclasses
 import io
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -161,63 +161,6 @@ class Export(Step[None]):
                     module, lambda node: _DATA_FILE
                 )
                 method.exported = method.export(module)
-
-
-@dataclass(frozen=True)
-class RunPasses(Step[None]):
-    """Runs passes on each method's graph, or at `to_edge` queues them for the edge program."""
-
-    stage: Stage
-    passes: Sequence[Any]
-
-    def _run(self, state: LoweringState) -> None:
-        from harness.lowering.integer_io import IntegerIoPass, is_io_pass
-        from harness.lowering.passes import for_edge, instantiate
-
-        for given in self.passes:
-            if is_io_pass(given):
-                if self.stage is Stage.EXPORT:
-                    raise UsageError(f"{type(given).__name__} comes after to_edge or partition")
-                state.forward.io_passes.append(IntegerIoPass(given))
-                self._on_edge(state, {FORWARD: state.forward.io_passes[-1]})
-            elif self.stage is not Stage.EXPORT:
-                self._on_edge(state, {name: for_edge(given) for name in state.methods})
-            else:
-                for method in state.methods.values():
-                    # Private, but the only way to keep the signature in step with the graph.
-                    instance = instantiate(given, method.exported)
-                    method.exported = method.exported._transform_do_not_use(instance)
-
-    def _on_edge(self, state: LoweringState, passes: Mapping[str, Any]) -> None:
-        if self.stage is Stage.PARTITION:
-            state.edge = state.edge.transform({name: [given] for name, given in passes.items()})
-        else:
-            for name, given in passes.items():
-                state.methods[name].edge_passes.append(given)
-
-
-@dataclass(frozen=True)
-class QuantizeIo(Step[None]):
-    """Makes each method take and return integers in place of floats, at `stage`."""
-
-    stage: Stage
-
-    def _run(self, state: LoweringState) -> None:
-        from harness.lowering.integer_io import IntegerIoPass
-
-        if state.backend.quantizes_io_in_delegate != (self.stage is Stage.TO_EDGE):
-            return
-        if not any(
-            "quantize" in name for name in fx.operators(state.forward.exported.graph_module)
-        ):
-            message = "quantized_io needs a quantized module. Choose a target that quantizes"
-            raise Failure(Verdict.INVALID_CASE, message)
-        passes = {
-            name: IntegerIoPass(None, None if name == FORWARD else name) for name in state.methods
-        }
-        for name, given in passes.items():
-            state.methods[name].io_passes.append(given)
-        RunPasses(self.stage, ())._on_edge(state, passes)
 
 
 @dataclass(frozen=True)

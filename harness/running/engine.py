@@ -117,7 +117,8 @@ def _traced(outcome: Outcome, bundle: Bundle, device: Device, deadline: float) -
     trace = bundle.tracer.trace(job_of(bundle, deadline), outputs or None, is_emulated)
     details = dict(outcome.details)
     if details.get("link") in (None, Link.DEVICE):
-        details["first_departure"] = trace.module
+        # The model's own `forward` has an empty path, and the message says so.
+        details["first_departure"] = trace.module or None
     message = "\n".join(filter(None, [outcome.message, trace.text]))
     return dataclasses.replace(outcome, message=message, details=details)
 

@@ -13,14 +13,13 @@ from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.model import Call
 from harness.judging.bundle_files import replaceable_files, save_bundle
 from harness.judging.requirements import tally
+from harness.lowering.pass_stages import QuantizeIo, RunPasses
 from harness.lowering.queries import GivenCalls, HasQuantizer, ListOperators
 from harness.lowering.spool import spool
 from harness.lowering.stages import (
     Export,
     Partition,
     Quantize,
-    QuantizeIo,
-    RunPasses,
     Step,
     ToEdge,
     ToExecutorch,

@@ -42,6 +42,21 @@ def test_only_format_1_takes_its_cause_from_the_message(format, line):
     assert result.message == stored["message"]
 
 
+def test_a_format_2_scenario_with_a_data_file_still_runs_and_passes():
+    bundle = load_bundle(V1.parent / "v2/scenario-bundle")
+    assert (bundle.methods, len(bundle.data)) == (["forward", "decay"], 1)
+    (outcome,) = run_bundle(bundle, pick_devices(load_target("cpu", None), ()), 120)
+    assert outcome.verdict == "pass", outcome.message
+
+
+def test_format_2_results_lose_nothing():
+    lines = (V1.parent / "v2/results.jsonl").read_text().splitlines()
+    results = [parse_result(line.encode(), "a line") for line in lines]
+    assert results[-1].layers and results[-1].memory["scratch"] and results[-1].estimates["cycles"]
+    for line, result in zip(lines, results, strict=True):
+        assert json.loads(line).items() <= result.model_dump(mode="json").items()
+
+
 def test_results_lose_nothing():
     lines = (V1 / "results.jsonl").read_text().splitlines()
     results = [Result.model_validate_json(line) for line in lines]
