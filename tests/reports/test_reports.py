@@ -212,7 +212,7 @@ def test_reporting_imports_no_torch_and_survives_an_ascii_terminal(tmp_path):
 
 def test_help_imports_nothing_heavy():
     code = "import sys; from harness.cli import main; main(['--help']); print(*sys.modules)"
-    loaded = run(sys.executable, "-c", code).stdout.split()
+    loaded = run(sys.executable, "-c", code).stdout.splitlines()[-1].split()
     assert "harness.cli.diff" in loaded
     assert not {"numpy", "pydantic", "pytest", "hypothesis"} & set(loaded)
 
