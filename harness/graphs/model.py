@@ -56,6 +56,8 @@ class ModelUnderTest:
     calls: tuple[Example, ...] = ()
     # The dynamic shapes of the other methods.
     method_shapes: Mapping[str, Any] = field(default_factory=dict)
+    # Whether `torch.export` traces the module with Dynamo.
+    strict: bool = False
 
     @property
     def first_arguments(self) -> dict[str, Arguments]:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import torch
+from torch.export import ExportedProgram
 
 from harness.core.errors import UsageError
 from harness.core.toolchain_files import is_released_wheel
@@ -29,7 +30,7 @@ from harness.lowering.backend_config import backend_config, data_files
 from harness.lowering.blame import blaming, stage_failure
 from harness.lowering.calibration import calibrate
 from harness.lowering.state import LoweringState, MethodState
-from harness.references.references import copy_module, works_in_place
+from harness.references.references import changed_buffers, copy_module, works_in_place
 from harness.references.repeatability import repeatable_outputs
 from harness.references.scenarios import Scenarios
 
@@ -71,7 +72,9 @@ class RunEager(Step[tuple[str, ...]]):
         state.model = model = dataclasses.replace(model, module=module)
         shapes = {FORWARD: model.dynamic_shapes, **model.method_shapes}
         state.methods = {
-            name: MethodState(method_module(model.module, name), arguments, shapes.get(name))
+            name: MethodState(
+                method_module(model.module, name), arguments, shapes.get(name), model.strict
+            )
             for name, arguments in model.first_arguments.items()
         }
         returns_data = False
@@ -85,12 +88,23 @@ class RunEager(Step[tuple[str, ...]]):
             for method in state.methods.values():
                 method.float_export = method.export()
         exports = {name: method.float_export for name, method in state.methods.items()}
+        state.state_buffers = _state_buffers(exports.values(), model.strict)
         with blaming(Stage.REFERENCE):
             own = (fx.own_operators(exported.graph_module) for exported in exports.values())
             state.own_operators = tuple(sorted({name for names in own for name in names}))
-            state.scenarios = Scenarios(model, exports, state.seed)
-        state.state_buffers = state.scenarios.state
+            state.scenarios = Scenarios(model, exports, state.state_buffers, state.seed)
         return state.own_operators
+
+
+def _state_buffers(exports: Iterable[ExportedProgram], strict: bool) -> list[str]:
+    """Name the buffers that any method changes. `to_edge` starts by finding them in this way."""
+    try:
+        return sorted({name for exported in exports for name in changed_buffers(exported)})
+    except Exception as error:
+        failure = stage_failure(Stage.EXPORT, error)
+        if not strict:
+            failure.message += "\nIf your own export passes strict=True, give that option here too"
+        raise failure from error
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class MethodState:
     float_module: torch.nn.Module
     arguments: Arguments
     dynamic_shapes: Any
+    strict: bool = False
     # Set by RunEager.
     float_export: ExportedProgram = field(init=False)
     quantized: GraphModule | None = None
@@ -58,7 +59,12 @@ class MethodState:
 
     def _exported(self, module: torch.nn.Module) -> ExportedProgram:
         positional, keywords = split_arguments(cloned(self.arguments))
-        return torch.export.export(module, positional, keywords, dynamic_shapes=self.dynamic_shapes)
+        # Only the user's own Python can need Dynamo.
+        strict = self.strict and not isinstance(module, GraphModule)
+        shapes = self.dynamic_shapes
+        return torch.export.export(
+            module, positional, keywords, dynamic_shapes=shapes, strict=strict
+        )
 
 
 class LoweringState:

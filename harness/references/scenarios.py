@@ -11,7 +11,7 @@ from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.model import Example, ModelUnderTest, method_module
 from harness.graphs.tensors import to_values
 from harness.references.input_sets import InputSets, is_finite
-from harness.references.references import Buffers, call_afresh, changed_buffers
+from harness.references.references import Buffers, call_afresh
 from harness.references.repeatability import repeatable_outputs
 
 
@@ -25,10 +25,10 @@ class Scenarios:
     Args:
         model: The module and its examples.
         exports: The export of each of its methods.
+        state: The names of the buffers that those exports change.
         seed: For the input sets that are derived from the examples.
 
     Attributes:
-        state: The names of the buffers that any method changes.
         examples: The calls, in order.
         notes: Sentences that say what the calls leave untested.
 
@@ -38,10 +38,14 @@ class Scenarios:
     """
 
     def __init__(
-        self, model: ModelUnderTest, exports: Mapping[str, ExportedProgram], seed: int
+        self,
+        model: ModelUnderTest,
+        exports: Mapping[str, ExportedProgram],
+        state: Sequence[str],
+        seed: int,
     ) -> None:
         self._module = model.module
-        self.state = sorted({name for found in exports.values() for name in changed_buffers(found)})
+        self.state = state
         _require_recorded_writes(model, self.state)
         self._input_sets = {
             method: InputSets(_one_method(model, method), exported, seed)

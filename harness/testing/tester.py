@@ -39,6 +39,7 @@ class Tester(Chain):
         methods: Further methods of the module to put in the program, each with example inputs.
         calls: One scenario to calibrate on and to run, in place of sets derived from the inputs.
         dynamic_shapes: As for `torch.export.export`. With `methods`, it may be a dict by method.
+        strict: As for `torch.export.export`. Some modules with a cache object need it.
         quantized_io: Whether the program takes and returns integers, as firmware uses them.
         data_file: Whether the weights go to a .ptd file beside the program.
         layers: Whether to judge each layer on the inputs that the device itself gave it. None does
@@ -76,6 +77,7 @@ class Tester(Chain):
         methods: Mapping[str, Any] | None = None,
         calls: Iterable[Call] | None = None,
         dynamic_shapes: Any = None,
+        strict: bool = False,
         quantized_io: bool = False,
         data_file: bool = False,
         layers: bool | None = None,
@@ -129,7 +131,9 @@ class Tester(Chain):
         # cannot be copied fails the first stage, with a verdict.
         with contextlib.suppress(Exception):
             module = copy_module(module, share_parameters=not self._copies_module)
-        model = ModelUnderTest(module, examples, shapes.pop(FORWARD, None), True, scenario, shapes)
+        model = ModelUnderTest(
+            module, examples, shapes.pop(FORWARD, None), True, scenario, shapes, strict
+        )
         needs = (DYNAMIC_SHAPES,) if dynamic_shapes else ()
         is_any = on_cpu == "any"
         patterns = () if is_any else tuple(as_patterns(on_cpu))

@@ -1,6 +1,7 @@
 """Programs with state, several methods or keyword inputs."""
 
 import dataclasses
+import types
 
 import pytest
 import torch
@@ -171,6 +172,24 @@ def test_a_buffer_that_is_assigned_to_is_never_judged_on_one_call(nested):
     result = check(nn.Sequential(Assigning()) if nested else Assigning(), X)
     lost = result.verdict == "lowering_error" and "its export does not" in result.message
     assert lost or (result and "calls met" in result.message)
+
+
+class Cached(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cache = types.SimpleNamespace(total=torch.ones(4, 8))
+        self.register_buffer("total", self.cache.total)
+
+    def forward(self, x):
+        self.cache.total.add_(x)
+        return self.cache.total * 2
+
+
+def test_a_buffer_behind_a_cache_object_is_judged_under_strict_export():
+    result = check(Cached(), X, strict=True)
+    assert result and "calls met" in result.message, result
+    loose = check(Cached(), X)
+    assert "calls met" in loose.message or loose.verdict == "lowering_error", loose
 
 
 class Scaled(nn.Module):

@@ -37,7 +37,16 @@ _FORMS = "Give FILE.py:FACTORY, or a .pt2 from torch.export.save"
 _RETURNS = "a torch.nn.Module, (module, inputs), (module, inputs, calibration) or a dict"
 # The keys of a factory's dict. They are the arguments of `harness.check`.
 _PARTS = ("module", "inputs", "calibration")
-_OPTIONS = ("methods", "calls", "dynamic_shapes", "quantized_io", "data_file", "dataset", "metric")
+_OPTIONS = (
+    "methods",
+    "calls",
+    "dynamic_shapes",
+    "strict",
+    "quantized_io",
+    "data_file",
+    "dataset",
+    "metric",
+)
 
 
 @dataclass(frozen=True)
