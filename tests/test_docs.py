@@ -154,7 +154,7 @@ def test_defects_reproduce(reproducer):
 
 def wording(text):
     """Return `text` without its line breaks and figures, which vary with the processor."""
-    return re.sub(r"(?<![\w.])-?\d(?:e-|[\d|]|\.\d)*", "N", " ".join(text.split()))
+    return re.sub(r"0x[\da-f]+|(?<![\w.])-?\d(?:e-|[\d|]|\.\d)*", "N", " ".join(text.split()))
 
 
 def test_wording_ignores_only_figures_and_line_breaks():

@@ -80,7 +80,7 @@ def test_methods_share_state_and_the_result_says_how(shared):
     result = shared.run_method_and_compare_outputs().result
     assert "calls met the rule" in result.message
     assert "share_mutable_buffers=True" in result.message
-    assert result.rules == ("float", "float", "exact")
+    assert result.rules == ("float_deep", "float_deep", "exact")
 
 
 def test_a_call_may_name_what_export_took_by_position_and_the_reverse(shared):
