@@ -40,9 +40,9 @@ class IntegerIoPass(ExportedProgramPassBase):  # type: ignore[misc]
             done.edge_program_manager, done.exported_program = None, program
             done(program.graph_module)
             for index, args in getattr(done, "quant_args", {}).items():
-                self.forms.inputs[index] = IntegerForm(*args[:5])
+                self.forms.inputs[index] = _form(done, f"input{index}", args)
             for index, args in getattr(done, "dequant_args", {}).items():
-                self.forms.outputs[returned.index(index)] = IntegerForm(*args[:5])
+                self.forms.outputs[returned.index(index)] = _form(done, f"output{index}", args)
         program.graph_module.recompile()
         outputs = leaves(program.graph.output_node().args)
         for spec, output in zip(program.graph_signature.output_specs, outputs, strict=True):
@@ -74,6 +74,12 @@ class IntegerIoPass(ExportedProgramPassBase):  # type: ignore[misc]
 def is_io_pass(given: Any) -> bool:
     """Return whether `given` is an instance of QuantizeInputs or QuantizeOutputs."""
     return isinstance(given, QuantizeInputs | QuantizeOutputs)
+
+
+def _form(done: Any, name: str, args: Any) -> IntegerForm:
+    prefix = "" if done.param_prefix_name is None else f"{done.param_prefix_name}_"
+    scale, zero_point, lowest, highest, dtype = args[:5]
+    return IntegerForm(scale, zero_point, lowest, highest, dtype, f"{prefix}{name}")
 
 
 def _is_returned(spec: Any) -> bool:

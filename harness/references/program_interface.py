@@ -24,6 +24,8 @@ class IntegerForm:
     lowest: int
     highest: int
     dtype: torch.dtype
+    # How the names of the constant methods that hold these figures begin, as in `input0`.
+    stored_as: str
 
     def of(self, value: Value) -> Value:
         """Quantize `value` as the quantized graph's own first step does."""
@@ -82,18 +84,37 @@ class MethodInterface:
 def method_interfaces(
     executorch_program: Any, integers: Mapping[str, IntegerForms]
 ) -> dict[str, MethodInterface]:
-    """Read each method's dim orders from ExecuTorch's Program, and add its `integers`."""
+    """Read each method's dim orders from ExecuTorch's Program, and add its `integers`.
+
+    Their scales are taken from the program's constant methods, which is where firmware reads them.
+    """
+    plans = {plan.name: plan for plan in executorch_program.execution_plan}
+
+    def constant(name: str) -> Any:
+        (value,) = vars(plans[name].values[plans[name].outputs[0]].val).values()
+        return value
+
+    def stored(forms: Mapping[int, IntegerForm]) -> dict[int, IntegerForm]:
+        return {
+            number: replace(
+                form,
+                scale=float(constant(f"{form.stored_as}_scale")),
+                zero_point=constant(f"{form.stored_as}_zp"),
+            )
+            for number, form in forms.items()
+        }
 
     def orders(plan: Any, indices: Sequence[int]) -> DimOrders:
         return tuple(tuple(getattr(plan.values[index].val, "dim_order", ())) for index in indices)
 
     return {
-        plan.name: MethodInterface(
+        name: MethodInterface(
             orders(plan, plan.inputs),
             orders(plan, plan.outputs),
-            integers.get(plan.name, IntegerForms()),
+            IntegerForms(stored(own.inputs), stored(own.outputs)),
         )
-        for plan in executorch_program.execution_plan
+        for name, plan in plans.items()
+        for own in [integers.get(name, IntegerForms())]
     }
 
 

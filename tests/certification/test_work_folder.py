@@ -22,7 +22,7 @@ def during_the_run(tmp_path, monkeypatch):
     """Replaces the run of the cases with a stored one. Takes what else happens meanwhile."""
     monkeypatch.chdir(tmp_path)
     listed = must_pass.must_pass(1, "cpu", "smoke")
-    monkeypatch.setattr(must_pass, "newest", lambda target, tier: listed)
+    monkeypatch.setattr(must_pass, "newest", lambda target, tier, profile: listed)
     monkeypatch.setattr(must_pass, "installed_limits", lambda: listed.limits)
     packing = "harness.certification.packing"
     monkeypatch.setattr(f"{packing}.installed_limits", lambda: listed.limits)

@@ -7,7 +7,7 @@ import torch
 from executorch.exir.passes.quantize_io_pass import QuantizeInputs, QuantizeOutputs
 from torch import nn
 
-from harness import Tester, Value, check
+from harness import Tester, Value, VerdictError, check
 from harness.interfaces.registry import load_target
 from harness.judging.bundle_files import load_bundle
 from harness.judging.judge import judge
@@ -48,6 +48,19 @@ def test_a_users_own_io_passes_act_on_the_program_that_is_judged():
     assert (
         own.partition().to_executorch().run_method_and_compare_outputs().program == tester.program
     )
+
+
+def test_a_wrong_scale_in_the_programs_constant_methods_fails():
+    class Misstating(QuantizeInputs):
+        def edge_manager_update_quant_config_method(self, index, arguments):
+            super().edge_manager_update_quant_config_method(
+                index, (arguments[0] * 1.05, *arguments[1:])
+            )
+
+    tester = Tester(linear(), X, "xnnpack_int8").quantize().export().to_edge()
+    tester.run_passes([Misstating(None, [0])]).partition().to_executorch()
+    with pytest.raises(VerdictError, match="mismatch"):
+        tester.run_method_and_compare_outputs()
 
 
 def test_integer_io_needs_a_quantized_module():

@@ -141,8 +141,8 @@ def test_a_stage_out_of_order_is_an_error(misuse):
     [
         ({"target": "U85"}, "Did you mean 'u85'"),
         ({"device": "emulator"}, "Choose from: board, host"),
-        ({"rule": "loose"}, "Choose from: exact"),
-        ({"inputs": {"x": 1}}, "must be a tuple"),
+        ({"rule": "loose"}, "Choose from: close, exact"),
+        ({"inputs": 1}, "must be a tuple"),
         ({"module": nn.ReLU}, "an instance of torch.nn.Module"),
         ({"deadline": -1}, "positive number"),
     ],
