@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from harness.certification.verification import verify
+from harness.targets.boards.small_program import PROGRAM_FILE
 from harness.targets.runner.build import runner_path
 from tests.packages import Package
 from tests.support import BIN, ROOT, run, script
@@ -14,8 +15,10 @@ from tests.targets.boards.rig import over_ssh, write_lab
 
 KEY = "k3y-0f-the-launcher"
 BOARD = "bench_of_alice"
-# It prints what it knows of the lab. Its first run is lost, and its second crashes.
+# It prints what it knows of the lab. After the self-test, its first run is lost and its second
+# crashes.
 RUNNER = """
+for word; do /usr/bin/cmp -s -- "${{word#*=}}" {small} && exec {binary} "$@"; done
 echo "licence $LICENCE, in $PWD, as {login}, on {host}" >&2
 [ -e {marks}/lost ] || {{ : >{marks}/lost; kill -9 $$; }}
 [ -e {marks}/crashed ] || {{ : >{marks}/crashed; kill -11 $$; }}
@@ -26,7 +29,9 @@ exec {binary} "$@"
 @pytest.mark.parametrize("transport", ["ssh", "adb"])
 def test_no_member_holds_a_login_a_host_a_secret_or_a_path(transport, request, tmp_path):
     login, host = f"{getpass.getuser()}@", f"{socket.gethostname()}.lab"
-    body = RUNNER.format(login=login, host=host, marks=tmp_path, binary=runner_path())
+    body = RUNNER.format(
+        login=login, host=host, marks=tmp_path, binary=runner_path(), small=PROGRAM_FILE
+    )
     board = {
         "runner": script(tmp_path / "runner/etconform_runner", body),
         "launcher": ["/usr/bin/env", f"LICENCE={KEY}"],
