@@ -29,7 +29,7 @@ _RESHAPES = frozenset(
 _QUANTIZER_STEPS = ("quantize_", "dequantize_", "choose_qparams")
 # Compilers fuse these into the operator before, which a probe in between would prevent.
 _FUSED = ("batch_norm", "_native_batch_norm_legit_no_training", "relu", "relu6", "hardtanh")
-_PRODUCTS = ("conv", "linear", "addmm", "mm", "bmm", "matmul")
+_PRODUCTS = ("conv", "linear", "addmm", "mm", "bmm", "matmul", "scaled_dot_product_attention")
 # A probe is a float32 value, which holds no more than this exactly.
 _MOST_STEPS = 2**16
 
