@@ -21,7 +21,12 @@ def grouped(
     def module() -> nn.Module:
         from torchao import quantization
 
-        model = nn.Sequential(make()).to(given.dtype)
+        model = nn.Sequential(make())
+        # The last bit of the usual initial values varies with the processor, and each group's
+        # extreme lands on a tie.
+        for parameter in model.parameters():
+            parameter.data = (torch.rand(parameter.shape) - 0.5) / 4
+        model = model.to(given.dtype)
         config = quantization.Int8DynamicActivationIntxWeightConfig(
             weight_dtype=torch.int4,  # type: ignore[attr-defined]
             weight_granularity=quantization.PerGroup(group),
