@@ -168,7 +168,11 @@ class FloatBounds(Interpreter):
                 relative = roundoff(self._in_device_dtype(operand.native))
                 nudge = add_errors(nudge, operand.wide.abs().mul_(relative))
             if nudge is not None:
-                for number, shift in self._largest_shifts(call, operand, nudge, wide).items():
+                shifts = self._largest_shifts(call, operand, nudge, wide)
+                if name == "_softmax" and operand.error is not None and wide.dim() > 0:
+                    passed_on = operator_errors.softmax_error(wide, nudge, call.args[1])
+                    shifts[0] = torch.maximum(shifts[0], passed_on)
+                for number, shift in shifts.items():
                     errors[number] = add_errors(errors[number], shift)
         if not rounds:
             errors = list(map(with_cast_error, errors, leaves(native), leaves(wide)))

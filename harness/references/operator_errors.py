@@ -60,6 +60,18 @@ def _flush_error(
     return rules.WEIGHT_OF_A_JUMP * (lost + wide * lost.sum(axis, keepdim=True))
 
 
+def softmax_error(shares: torch.Tensor, error: torch.Tensor, axis: int) -> torch.Tensor:
+    """Return what the `error` of its logits does to a softmax whose results are `shares`.
+
+    Nudging cannot be relied on for this: where two logits dominate a row, a few random nudges may
+    all move both the same way, which changes nothing.
+    """
+    weighted = (shares * error.nan_to_num(0, 0)).square()
+    others = (weighted.sum(axis, keepdim=True) - weighted).clamp(min=0)
+    variance = weighted * (1 - shares).square() + shares.square() * others
+    return variance.sqrt().nan_to_num(0, 0).clamp(max=1)
+
+
 def _interpolation_error(call: OperatorCall, native: torch.Tensor) -> torch.Tensor:
     """Bound the effect of rounded weights, which are the fractions of rounded coordinates."""
     source = call.args[0]

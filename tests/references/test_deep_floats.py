@@ -192,3 +192,10 @@ def test_bounds_are_the_same_in_slices_as_whole(monkeypatch):
     (sliced,) = bounds.evaluate((x,))
     torch.testing.assert_close(sliced.wide, whole.wide, rtol=1e-12, atol=1e-14)
     torch.testing.assert_close(sliced.error, whole.error, rtol=1e-6, atol=0)
+
+
+def test_a_softmax_passes_on_the_error_of_two_logits_that_dominate_a_row():
+    program = torch.export.export(Call(lambda x: (x * 3).softmax(-1)), (torch.zeros(512, 2),))
+    (traced,) = FloatBounds(program, Arithmetic()).evaluate((torch.full((512, 2), 300.0),))
+    # One ulp of a logit moves each share by a quarter of it, in every row alike.
+    assert traced.error.min() > np.spacing(np.float32(900)) / 4
