@@ -26,7 +26,7 @@ _RESHAPES = frozenset(
     | {"reshape", "squeeze", "t", "transpose", "unflatten", "unsqueeze", "view", "_unsafe_view"}
     | {"placeholder", "sym_size"}
 )
-_QUANTIZER_STEPS = ("quantize_", "dequantize_", "choose_qparams")
+QUANTIZER_STEPS = ("quantize_", "dequantize_", "choose_qparams")
 # Compilers fuse these into the operator before, which a probe in between would prevent.
 _FUSED = ("batch_norm", "_native_batch_norm_legit_no_training", "relu", "relu6", "hardtanh")
 _PRODUCTS = ("conv", "linear", "addmm", "mm", "bmm", "matmul", "scaled_dot_product_attention")
@@ -269,7 +269,7 @@ def _nodes_before(
 
 
 def _is_step(node: Node) -> bool:
-    return family(node).startswith(_QUANTIZER_STEPS)
+    return family(node).startswith(QUANTIZER_STEPS)
 
 
 def _main_node(nodes: Sequence[Node]) -> Node | None:

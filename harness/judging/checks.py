@@ -191,7 +191,7 @@ def _dequantized(sample: Sample, grid: QParams | None) -> Sample:
         return sample
     if len(sample.actual.data) != sample.actual.spec.nbytes:
         return sample
-    values = (widened(sample.actual) - grid.zero_point) * grid.scale
+    values = _real(sample.actual, grid).array
     return replace(sample, actual=Value.of(np.asarray(values, numpy_dtype(floats))))
 
 

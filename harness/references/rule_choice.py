@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.fx import family
+from harness.graphs.layers import QUANTIZER_STEPS
 from harness.graphs.operator_classes import CLAMPS, RECURRENT, TIE_PRONE, UNROUNDED
 from harness.graphs.tensors import leaves
 from harness.judging import rules
@@ -21,7 +22,6 @@ from harness.references.dynamic_quantization import is_dynamic_quantize
 _LONGEST_CHAIN = 4
 # After more dynamic roundings than this, so many values may flip that bounds hide a fault.
 _LONGEST_DYNAMIC_CHAIN = 2
-_QUANTIZER_STEPS = ("quantize_", "dequantize_", "choose_qparams")
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def _history(node: Node, before: list[_RoundingHistory]) -> _RoundingHistory:
         return replace(history, all_qparams=frozenset({qparams}))
     if name in UNROUNDED:
         return history
-    computes = name not in CLAMPS and not name.startswith(_QUANTIZER_STEPS)
+    computes = name not in CLAMPS and not name.startswith(QUANTIZER_STEPS)
     steps = _LONGEST_CHAIN + 1 if name in RECURRENT else computes
     return replace(history, unrounded_work=work | {name}, depth=history.depth + steps)
 
