@@ -14,6 +14,7 @@ add_executable(
   src/linked.cpp
   src/main.cpp
   src/plans.cpp
+  src/portable.cpp
   src/run_once.cpp
   src/serve.cpp
   src/session.cpp

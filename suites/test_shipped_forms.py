@@ -38,5 +38,5 @@ test_data_file = suite(
         Case("data_file_conv2d", conv, [IMAGE], data_file=True),
         Case("data_file_two_layers", two_layers, [ROWS], data_file=True),
     ],
-    targets=["cpu", "xnnpack*"],
+    targets=["cpu", "portable", "xnnpack*"],
 )

@@ -15,6 +15,7 @@ from harness.targets.devices.board import Board
 from harness.targets.devices.emulator import Emulator
 from harness.targets.devices.fvp import Fvp
 from harness.targets.devices.host import Host
+from harness.targets.devices.portable_host import PortableHost
 from harness.targets.devices.qemu import Qemu
 from harness.targets.devices.tosa_reference import TosaReference
 from harness.targets.lab import read_boards, read_lab
@@ -52,6 +53,17 @@ def cpu(lab: Path | None) -> Target:
         "cpu",
         _backend("harness.interfaces.backend", "Backend"),
         [*_cpu_devices(lab), Qemu()],
+        lowered_by=(),
+    )
+
+
+def portable(lab: Path | None) -> Target:
+    """Return the target that runs the programs of `cpu` on ExecuTorch's portable kernels."""
+    return Target(
+        "portable",
+        _backend("harness.interfaces.backend", "Backend"),
+        [PortableHost(), Qemu()],
+        is_variant=True,
         lowered_by=(),
     )
 

@@ -24,8 +24,8 @@ class Target:
         settings: What was chosen for the compiler, such as a MAC count. Results record it.
         lacks: Returns the reason why the target cannot offer a feature, or None if it can. A case
             that needs such a feature is `unsupported`.
-        is_variant: Whether it differs from another target in precision alone. It then takes a
-            case in the full tier only, unless the case asks for variants.
+        is_variant: Whether it differs from another target in precision or kernels alone. It then
+            takes a case in the full tier only, unless the case asks for variants.
         missing: Returns which tools for lowering are absent and how to get them, or None.
         missing_compiler: The same for a vendor's compiler, which only `partition` needs.
         lowered_by: The importable packages that decide its programs, beside torch, ExecuTorch and

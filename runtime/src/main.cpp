@@ -5,6 +5,7 @@
 
 #include "linked.h"
 #include "modes.h"
+#include "portable.h"
 #include "session.h"
 
 namespace {
@@ -13,8 +14,8 @@ constexpr int kExitRefused = 1;
 constexpr int kExitUsage = 2;
 constexpr char kUsage[] =
     "usage: etconform_runner --program FILE.pte [--data FILE.ptd]... CALL [--then CALL]...\n"
-    "       etconform_runner --serve\n"
-    "       etconform_runner --kernels\n"
+    "       etconform_runner --serve [--portable]\n"
+    "       etconform_runner --kernels [--portable]\n"
     "CALL:  [--method NAME] [--input FILE [--shape N,N,...]]... --outputs DIR\n";
 
 int fail(const std::exception& error, int status) {
@@ -26,12 +27,18 @@ int fail(const std::exception& error, int status) {
 
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  const std::string only = arguments.size() == 1 ? arguments[0] : "";
+  const bool is_portable = arguments.size() == 2 && arguments[1] == "--portable";
+  const std::string only = arguments.size() == 1 || is_portable ? arguments[0] : "";
   if (only == "--help") {
     std::cout << kUsage;
     return 0;
   }
   executorch::runtime::runtime_init();
+  if (is_portable) etconform::prefer_portable_kernels();
+  if (only == "--kernels" && is_portable) {
+    for (const auto& kernel : etconform::preferred_kernels()) std::cout << kernel.name_ << '\n';
+    return 0;
+  }
   if (only == "--kernels") {
     for (const auto& name : etconform::linked_kernels()) std::cout << name << '\n';
     return 0;

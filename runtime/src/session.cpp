@@ -8,6 +8,7 @@
 #include "inputs.h"
 #include "linked.h"
 #include "plans.h"
+#include "portable.h"
 
 namespace etconform {
 namespace {
@@ -108,7 +109,9 @@ void Session::load(const std::string& method, std::vector<Arena> arenas) {
   }
   auto loaded = std::make_unique<LoadedMethod>(std::move(arenas));
   data_.last_request.clear();
-  auto result = program_->load_method(method.c_str(), &loaded->memory, nullptr, &data_);
+  const auto& kernels = preferred_kernels();
+  auto result = program_->load_method(method.c_str(), &loaded->memory, nullptr, &data_, nullptr,
+                                      {kernels.data(), kernels.size()});
   if (!result.ok()) {
     loaded->require_memory();
     explain(method, result.error());

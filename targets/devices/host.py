@@ -5,6 +5,7 @@ import platform
 import re
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from fvp.process import run_process
 from harness.core.isolation import Worker
@@ -58,19 +59,25 @@ class Host(Device):
 
     def linked_kernels(self) -> Sequence[str]:
         """Ask the runner for its kernels, without the runtime's built-in ones. Raises Failure."""
-        finished = run_process([runner_path(), "--kernels"], _LISTING_DEADLINE)
-        if finished.status != 0:
-            raise Failure(Verdict.INFRA_ERROR, "The runner did not list its kernels")
-        names = (line for line in finished.output.splitlines() if _KERNEL.fullmatch(line))
-        return [
-            name.replace("::", ".") + ("" if "." in name else ".default")
-            for name in names
-            if not name.startswith(BUILT_IN_KERNELS)
-        ]
+        return [operator_name(kernel) for kernel in kernels_of(runner_path())]
 
     def run(self, job: Job) -> Execution:
         """Run `job`, whose delegates must all be linked into the runner. Raises Failure."""
         return run_on_host(job, [None] * len(job.input_sets))
+
+
+def kernels_of(runner: Path, *options: str) -> list[str]:
+    """Return the kernels that `runner` lists, without the built-in ones. Raises Failure."""
+    finished = run_process([runner, "--kernels", *options], _LISTING_DEADLINE)
+    if finished.status != 0:
+        raise Failure(Verdict.INFRA_ERROR, "The runner did not list its kernels")
+    names = (line for line in finished.output.splitlines() if _KERNEL.fullmatch(line))
+    return [name for name in names if not name.startswith(BUILT_IN_KERNELS)]
+
+
+def operator_name(kernel: str) -> str:
+    """Return the name that a kernel such as `aten::add.out` has in a graph."""
+    return kernel.replace("::", ".") + ("" if "." in kernel else ".default")
 
 
 def run_with_worker(job: Job, worker: Worker[list[DelegateHandler]]) -> Execution:
@@ -82,9 +89,14 @@ def run_with_worker(job: Job, worker: Worker[list[DelegateHandler]]) -> Executio
     return run_on_host(job, [functools.partial(forward, n) for n in range(len(job.input_sets))])
 
 
-def run_on_host(job: Job, handlers: Sequence[DelegateHandler | None]) -> Execution:
-    """Run `job` in this thread's runner, with one of `handlers` for each input set."""
-    runner = _shared_runner()
+def run_on_host(
+    job: Job, handlers: Sequence[DelegateHandler | None], *, portable: bool = False
+) -> Execution:
+    """Run `job` in this thread's runner, with one of `handlers` for each input set.
+
+    With `portable`, the runner prefers a portable kernel wherever it has both kinds.
+    """
+    runner = _shared_runner(("--portable",) if portable else ())
     runner.load(job.program, job.deadline, job.data)
     output_sets = []
     for number, (inputs, handler) in enumerate(zip(job.input_sets, handlers, strict=True)):
@@ -97,10 +109,10 @@ def run_on_host(job: Job, handlers: Sequence[DelegateHandler | None]) -> Executi
     return Execution(tuple(output_sets), runner.log)
 
 
-def _shared_runner() -> Runner:
+def _shared_runner(options: tuple[str, ...] = ()) -> Runner:
     runner: Runner | None = getattr(_local, "runner", None)
-    if runner is None or not runner.usable:
-        runner = _local.runner = Runner(runner_path())
+    if runner is None or not runner.usable or runner.options != options:
+        runner = _local.runner = Runner(runner_path(), *options)
     return runner
 
 

@@ -46,7 +46,7 @@ def missing_tools() -> str | None:
             f"CXX names '{named}', which was not found" if named else "no C++ compiler was found"
         )
         return f"{cause}; install g++ or clang++, or name yours in CXX"
-    if _executorch_root() is None:
+    if executorch_root() is None:
         remedy = f"run `pip install executorch=={DEFAULT_EXECUTORCH}`"
         return f"ExecuTorch's C++ libraries were not found; {remedy}"
     return missing_cmake()
@@ -60,7 +60,7 @@ def missing_cmake() -> str | None:
 
 def runner_path() -> Path:
     """Return the runner for the installed ExecuTorch, building it if need be. Raises Failure."""
-    root, compiler = _executorch_root(), _compiler()
+    root, compiler = executorch_root(), _compiler()
     if root is None or compiler is None:
         raise Failure(Verdict.NOT_RUN, f"The runner cannot be built: {missing_tools()}")
     within = Path(_toolchain_key(root, compiler), BINARY)
@@ -89,7 +89,7 @@ def runner_path() -> Path:
     return spare
 
 
-def _build_once(binary: Path, executorch_root: Path) -> None:
+def _build_once(binary: Path, root: Path) -> None:
     from filelock import FileLock  # Slow to import, and needed once for each toolchain.
 
     if absent := missing_tools():
@@ -100,20 +100,20 @@ def _build_once(binary: Path, executorch_root: Path) -> None:
             return
         with tempfile.TemporaryDirectory(dir=binary.parent) as folder:
             # A rename is atomic, so nobody ever starts half a binary.
-            compile_runner(Path(folder), executorch_root).replace(binary)
+            compile_runner(Path(folder), root).replace(binary)
 
 
-def compile_runner(folder: Path, executorch_root: Path, *options: str) -> Path:
+def compile_runner(folder: Path, root: Path, *options: str) -> Path:
     """Build the runner in `folder` with further CMake `options`, and return it.
 
     Raises:
         BuildFailure: CMake or the compiler failed.
     """
-    logger.info("Building the runner in %s, against %s", folder, executorch_root)
+    logger.info("Building the runner in %s, against %s", folder, root)
     _cmake(
         *("-S", str(SOURCES), "-B", str(folder), "-G", "Ninja"),
         f"-DCMAKE_MAKE_PROGRAM={find_tool('ninja')}",
-        f"-DCMAKE_PREFIX_PATH={executorch_root}",
+        f"-DCMAKE_PREFIX_PATH={root}",
         "-DCMAKE_BUILD_TYPE=MinSizeRel",
         *options,
     )
@@ -121,9 +121,9 @@ def compile_runner(folder: Path, executorch_root: Path, *options: str) -> Path:
     return folder / BINARY
 
 
-def libraries_of(binary: Path, executorch_root: Path) -> list[Path]:
-    """Return the shared libraries under `executorch_root` that `binary` needs."""
-    return linked_libraries(binary, executorch_root.glob("lib*/*.so*"))
+def libraries_of(binary: Path, root: Path) -> list[Path]:
+    """Return the shared libraries of the ExecuTorch at `root` that `binary` needs."""
+    return linked_libraries(binary, root.glob("lib*/*.so*"))
 
 
 def linked_libraries(binary: Path, candidates: Iterable[Path]) -> list[Path]:
@@ -141,7 +141,7 @@ def linked_libraries(binary: Path, candidates: Iterable[Path]) -> list[Path]:
 @functools.cache
 def host_libraries(binary: Path) -> list[Path]:
     """Return the shared libraries of the installed ExecuTorch that `binary` needs."""
-    root = _executorch_root()
+    root = executorch_root()
     return [] if root is None else libraries_of(binary, root)
 
 
@@ -174,17 +174,18 @@ def _cmake(*arguments: str) -> None:
         raise BuildFailure(finished.output)
 
 
-def _toolchain_key(executorch_root: Path, compiler: Path) -> str:
+def _toolchain_key(root: Path, compiler: Path) -> str:
     digest = hashlib.sha256(sources_digest().encode())
     digest.update(repr([os.environ.get(name) for name in ("CXX", "CXXFLAGS", "LDFLAGS")]).encode())
     # The binary finds the libraries by path, so where they are counts as well as what they are.
-    for file in [compiler, *sorted((executorch_root / "lib").glob("libexecutorch*"))]:
+    for file in [compiler, *sorted((root / "lib").glob("libexecutorch*"))]:
         status = file.stat()
         digest.update(repr((str(file), status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()[:16]
 
 
-def _executorch_root() -> Path | None:
+def executorch_root() -> Path | None:
+    """Return the installed ExecuTorch's folder, or None if it has no C++ libraries."""
     spec = importlib.util.find_spec("executorch")
     folders = map(Path, spec.submodule_search_locations or []) if spec else ()
     return next((folder for folder in folders if (folder / "lib" / "cmake").is_dir()), None)

@@ -55,12 +55,13 @@ class Runner:
     process, since the program may have damaged it.
     """
 
-    def __init__(self, binary: Path) -> None:
+    def __init__(self, binary: Path, *options: str) -> None:
         logger.info("Starting the runner %s", binary)
         self.binary = binary
+        self.options = options
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives as long as the runner
         self._process = subprocess.Popen(
-            [binary, "--serve"],
+            [binary, "--serve", *options],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
