@@ -3,4 +3,6 @@
 from harness.core.heavy_imports import heavy_imports
 
 with heavy_imports():
-    import torch  # noqa: F401 - every suite needs it, and it loads faster here
+    # Every suite needs torch, and it loads faster here. The suite `upstream` imports this part,
+    # and a part that only some runs load would give those runs other keys in the lowering cache.
+    import torch.nn.quantizable.modules.rnn  # noqa: F401

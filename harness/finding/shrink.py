@@ -67,9 +67,11 @@ def shrink_case(found: SuiteCase, setup: TargetSetup, minutes: float, out: Path)
     require_folder(out)
     case = found.case
     original = found.run(setup.target, setup.settings)
-    setup = dataclasses.replace(
-        setup, per_channel=case.per_channel, rule=case.rule, on_cpu=tuple(case.on_cpu)
-    )
+    on_cpu = tuple(case.on_cpu)
+    if case.on_cpu == "any":
+        # Such a case is `not_delegated` only if nothing was delegated, which `any` would accept.
+        on_cpu = () if original.result.verdict is Verdict.NOT_DELEGATED else ("any",)
+    setup = dataclasses.replace(setup, per_channel=case.per_channel, rule=case.rule, on_cpu=on_cpu)
     # A case with stages of its own may be one that skips the quantizer.
     setups = [setup] if case.stages is None else [setup, dataclasses.replace(setup, quantize=False)]
     starts = ((model, choice) for choice in setups for model in found.models(setup.settings.seed))

@@ -7,6 +7,7 @@ from types import ModuleType
 
 import pytest
 
+from harness.core.errors import UsageError
 from harness.core.settings import RETRIES, TIERS
 from harness.plugin.options import RUN
 
@@ -35,7 +36,10 @@ def pytest_pycollect_makemodule(
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """Make a test for each of a suite's cases in the tier, on each target that it names."""
+    """Make a test for each of a suite's cases in the tier, on each target that it names.
+
+    A suite whose mark gives a `tier` has no case below it, and is listed only from that tier on.
+    """
     mark = metafunc.definition.get_closest_marker(SUITE_MARK)
     if mark is None:
         return
@@ -50,9 +54,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     ]
     # A certification keeps what its list names, and a profile takes no note of variants.
     variants = {target.name for target in targets if target.is_variant and not run.certifying}
+    try:
+        cases = list(mark.kwargs["cases"]) if mark.kwargs.get("tier", TIERS[0]) in tiers else []
+    except UsageError as error:
+        raise pytest.Collector.CollectError(str(error)) from None
     pairs = [
         (case, target.name)
-        for case in mark.kwargs["cases"]
+        for case in cases
         for target in targets
         if (TIERS[-1] if target.name in variants and not case.on_variants else case.tier) in tiers
     ]

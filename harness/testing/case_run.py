@@ -87,6 +87,8 @@ class CaseRun:
         )
         self.session = Session(target, new_state, settings)
         self.program: CompiledProgram | None = None
+        # What the back end says it takes, once the model is partitioned. Empty if that is unknown.
+        self.declared_operators: tuple[str, ...] = ()
         self.dataset: Dataset | None = None
         # Whether a mismatch is worth another lowering, to name its layer.
         self.locates = True
@@ -135,7 +137,7 @@ class CaseRun:
     def partition(self, step: Partition) -> None:
         """Run the stage, and end as `not_run` if the back end's compiler is absent."""
         outcome = self.run_stage(step)
-        self._edge_operators = outcome.edge_operators
+        self._edge_operators, self.declared_operators = outcome.edge_operators, outcome.declared
         if outcome.declared or outcome.declaration_error:
             declared = Declaration(operators=outcome.declared, error=outcome.declaration_error)
             self._recorder.note_declaration(self._target.name, lambda: declared)

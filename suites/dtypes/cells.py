@@ -162,7 +162,7 @@ class Cell(Case):
         if result.verdict is Verdict.NOT_DELEGATED:
             if decline := self._decline(result):
                 changes = _unsupported(decline.reason, result)
-        elif _zeros_would_pass(result):
+        elif zeros_would_pass(result):
             changes = self._set_aside("The right answer is all zeros, which shows nothing", result)
         elif forbidden and result.verdict in refused:
             changes = self._set_aside(
@@ -269,7 +269,7 @@ def _label(choice: Any) -> str:
     return "none" if choice is None else dtype_name(choice)
 
 
-def _zeros_would_pass(result: Result) -> bool:
+def zeros_would_pass(result: Result) -> bool:
     """Say whether the judge found the case invalid although every comparison held."""
     judged_invalid = result.verdict is Verdict.INVALID_CASE and result.stage is Stage.COMPARE
     return judged_invalid and result.link is None

@@ -13,6 +13,7 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from harness.core.errors import UsageError
 from harness.core.verdicts import Verdict
 from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.graph import Graph
@@ -82,10 +83,10 @@ def _matches_any_case(expectation: Expectation, result: Result) -> bool:
 
 
 def _named_cases(expectation: Expectation) -> list[SuiteCase]:
-    return [
-        named
-        for name in suite_files()
-        if any(fnmatchcase(name, pattern) for pattern in expectation.suite)
-        for named in installed_cases(name)
-        if expectation.names(name, named.case.id, None)
-    ]
+    cases = []
+    for name in suite_files():
+        if any(fnmatchcase(name, pattern) for pattern in expectation.suite):
+            # Where a suite cannot be listed, its defects only count as new.
+            with contextlib.suppress(UsageError):
+                cases += installed_cases(name)
+    return [named for named in cases if expectation.names(named.suite, named.case.id, None)]
