@@ -65,6 +65,7 @@ def portable(lab: Path | None) -> Target:
         [PortableHost(), Qemu()],
         is_variant=True,
         lowered_by=(),
+        lowered_as="cpu",
     )
 
 

@@ -72,6 +72,12 @@ jobs:
           name: report
           path: report
           overwrite: true
+      - name: Require each declared operator to be executed or explained
+        if: ${{ !cancelled() }}
+        run: |
+          ./run etconform coverage report --strict \
+            --target u55 --target u65 --target u85 --target tosa_fp --target tosa_int \
+            --target xnnpack --target xnnpack_int8 --target xnnpack_dynamic --target portable
       - name: Fetch the last report of a whole run
         if: ${{ !cancelled() }}
         env:

@@ -169,6 +169,13 @@ class Device(ABC):
         """
         return ()
 
+    def runs_like_python_runtime(self, program: bytes) -> bool:
+        """Say whether ExecuTorch's Python runtime runs `program` with the same kernels.
+
+        A reproducer then needs no etconform. It is asked only of a device of the kind `host`.
+        """
+        return True
+
     @property
     def memory(self) -> DeviceMemory:
         """The sizes of the device's memories, as far as they are known.

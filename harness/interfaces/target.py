@@ -33,6 +33,8 @@ class Target:
         run_by: The modules of those packages that its devices import, even for a cached case.
         quantized_only_fused: The operators that its quantizer takes only when they are fused into
             the one before.
+        lowered_as: Another target whose programs and references are always the same as this
+            one's. The two then share their entries in the lowering cache.
     """
 
     name: str
@@ -46,6 +48,7 @@ class Target:
     lowered_by: Sequence[str] | None = None
     run_by: Sequence[str] = ()
     quantized_only_fused: Sequence[str] = ()
+    lowered_as: str | None = None
 
     def cannot_quantize(self, operator: str) -> str | None:
         """Return the declared reason why the quantizer leaves `operator` alone, or None."""

@@ -8,12 +8,12 @@ from harness.core.errors import UsageError
 from harness.core.toolchain import describe_toolchain
 from harness.interfaces.registry import load_target, pick_devices
 from harness.plugin.options import RUN, runs_cases_here
-from harness.plugin.recorder import expectations_for
+from harness.plugin.recorder import expectations_for, obstacle_records
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
-    """Load the targets and the expectations, so that a bad file stops the run before any case."""
+    """Load the targets and the suites' TOML, so that a bad file stops the run before any case."""
     config = session.config
     run = config.stash[RUN]
     try:
@@ -22,6 +22,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         for argument in () if run.certifying else config.args:
             path = config.invocation_params.dir / argument.partition("::")[0]
             expectations_for(path.parent if path.is_file() else path)
+        if run.report is not None:
+            obstacle_records()
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
 

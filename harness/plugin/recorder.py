@@ -12,6 +12,7 @@ import pytest
 
 from harness.core.installed import in_site_packages
 from harness.core.settings import Settings
+from harness.core.toolchain import toolchain
 from harness.plugin.options import DEFAULT_TIER, Run
 from harness.plugin.remote import is_remote_worker
 from harness.plugin.result_files import ResultFiles
@@ -19,6 +20,7 @@ from harness.plugin.selection import suite_case
 from harness.results.recording import Evidence, Identity, Recorder
 
 if TYPE_CHECKING:
+    from harness.results.cannot_execute import ObstacleRecord
     from harness.results.declarations import Declaration
     from harness.results.expectations import Expectation
     from harness.results.result import Result
@@ -30,6 +32,15 @@ def expectations_for(folder: Path) -> list["Expectation"]:
     from harness.results.expectations import load_expectations
 
     return load_expectations(folder)
+
+
+@functools.cache
+def obstacle_records() -> list["ObstacleRecord"]:
+    """Return the installed suites' records of what cannot be executed. Raises UsageError."""
+    from harness.plugin.installed_suites import suite_folders
+    from harness.results.cannot_execute import load_records
+
+    return load_records(suite_folders())
 
 
 def item_identity(item: pytest.Item, suffix: str = "") -> Identity:
@@ -90,9 +101,12 @@ class ItemRecorder(Recorder):
         self._unfinished[unfinished.id] = unfinished
 
     def note_declaration(self, target: str, read: Callable[[], "Declaration"]) -> None:
-        """Keep the first declaration of each target, if the run has a report."""
+        """Keep the first declaration of each target with its records, if the run has a report."""
         if self._run.report is not None and target not in self._run.declared:
-            self._run.declared[target] = read().model_dump_json()
+            from harness.results.cannot_execute import obstacles
+
+            recorded = {"cannot_execute": obstacles(obstacle_records(), target, toolchain())}
+            self._run.declared[target] = read().model_copy(update=recorded).model_dump_json()
 
     def note_graph_check(self, result_id: str) -> None:
         """Note that the test looked at this module's graph."""

@@ -37,8 +37,20 @@ def _plainly_spaced(text: str) -> str:
     return text
 
 
+def _are_ranges(toolchain: dict[str, str]) -> dict[str, str]:
+    for package, versions in toolchain.items():
+        if package not in PACKAGES:
+            raise ValueError(f"'{package}' is unknown. {choices(package, PACKAGES)}")
+        try:
+            SpecifierSet(versions or "none")
+        except InvalidSpecifier:
+            raise ValueError(f"'{versions}' is no range; write one like '>=1.5,<1.7'") from None
+    return toolchain
+
+
+Ranges = Annotated[dict[str, str], AfterValidator(_are_ranges)]
 _Text = Annotated[str, AfterValidator(_plainly_spaced)]
-_Patterns = Annotated[tuple[_Text, ...], _ONE_OR_MANY, Field(min_length=1)]
+Patterns = Annotated[tuple[_Text, ...], _ONE_OR_MANY, Field(min_length=1)]
 
 
 def can_be_expected(verdict: Verdict) -> bool:
@@ -63,16 +75,16 @@ def in_ranges(versions: Mapping[str, str], ranges: Mapping[str, str]) -> bool:
 class Expectation(Record):
     """One known defect: where it shows, and how. docs/expectations.md describes the fields."""
 
-    suite: _Patterns
-    case: _Patterns
-    target: _Patterns
+    suite: Patterns
+    case: Patterns
+    target: Patterns
     verdict: Verdict
     stage: Stage
     message: _Text = Field(min_length=1)
-    toolchain: dict[str, str] = Field(min_length=1)
+    toolchain: Ranges = Field(min_length=1)
     reason: str = Field(min_length=1)
     # Narrows it to some of the target's settings, such as a MAC count.
-    settings: dict[str, _Patterns] = {}
+    settings: dict[str, Patterns] = {}
     # The limits of a mismatch. Format 1 has none, and without them no mismatch is excused.
     error: Annotated[tuple[ErrorLimit, ...], _ONE_OR_MANY] = ()
     # The most that a `not_delegated` may leave on the CPU, with a name for each call.
@@ -142,18 +154,6 @@ class Expectation(Record):
             raise ValueError(f"not a regular expression: {error}") from None
         return message
 
-    @field_validator("toolchain")
-    @classmethod
-    def _are_ranges(cls, toolchain: dict[str, str]) -> dict[str, str]:
-        for package, versions in toolchain.items():
-            if package not in PACKAGES:
-                raise ValueError(f"'{package}' is unknown. {choices(package, PACKAGES)}")
-            try:
-                SpecifierSet(versions or "none")
-            except InvalidSpecifier:
-                raise ValueError(f"'{versions}' is no range; write one like '>=1.5,<1.7'") from None
-        return toolchain
-
 
 class _ExpectationFile(Record):
     format: Literal[1, 2]
@@ -167,7 +167,12 @@ def load_expectations(test_folder: Path) -> list[Expectation]:
 
 def expectation_files(test_folder: Path) -> list[Path]:
     """List the expectation files beside a folder's tests, in whichever letter case."""
-    folders = test_folder.glob("".join(f"[{letter}{letter.upper()}]" for letter in FOLDER))
+    return toml_files(test_folder, FOLDER)
+
+
+def toml_files(parent: Path, name: str) -> list[Path]:
+    """List the TOML files in the folder `name` of `parent`, in whichever letter case."""
+    folders = parent.glob("".join(f"[{letter}{letter.upper()}]" for letter in name))
     paths = (path for folder in folders for path in folder.glob("*.[tT][oO][mM][lL]"))
     # Editors and macOS leave hidden files beside the ones that they save.
     return sorted(path for path in paths if not path.name.startswith("."))
@@ -186,16 +191,22 @@ def read_expectations(path: Path) -> tuple[Expectation, ...]:
     return expectations
 
 
-def _require_known_names(expectation: Expectation, where: str) -> None:
+def require_installed_targets(patterns: Sequence[str], where: str) -> None:
+    """Raise UsageError, which starts with `where`, if a pattern fits no installed target."""
     installed = target_names()
-    for pattern in expectation.target:
+    for pattern in patterns:
         if not any(fits(name, pattern) for name in installed):
             raise UsageError(
                 f"{where}.target: '{pattern}' fits no installed target. Correct it, or install "
                 f"the package that provides it. {choices(pattern, installed)}"
             )
+
+
+def _require_known_names(expectation: Expectation, where: str) -> None:
+    require_installed_targets(expectation.target, where)
     if not expectation.settings:
         return
+    installed = target_names()
     targets = [load_target(name, None) for name in installed if fits(name, *expectation.target)]
     known = {key for target in targets for key in target.settings}
     for key in expectation.settings:

@@ -101,7 +101,7 @@ def make_script(graph: Graph, failure: ModelAttempt, setup: TargetSetup) -> Scri
     steps, last = [], None
     if set_up is not None:
         samples = "calibration" if graph.sample_count > 1 else "[inputs]"
-        last = _last_steps(graph, failure, source, backend_runs="def run(" in set_up)
+        last = _last_steps(graph, failure, setup, source, backend_runs="def run(" in set_up)
         steps.append(_start(graph))
         if setup.quantize and "quantizer = " in set_up:
             steps.append(_QUANTIZE.format(samples=samples))
@@ -160,7 +160,7 @@ def reproduces(path: Path, result: Result, settings: Settings) -> bool:
 
 
 def _last_steps(
-    graph: Graph, failure: ModelAttempt, source: Source, backend_runs: bool
+    graph: Graph, failure: ModelAttempt, setup: TargetSetup, source: Source, backend_runs: bool
 ) -> list[str] | None:
     """Write what follows quantization, or return None if that needs one of etconform's devices."""
     result, bundle = failure.result, failure.evidence.bundle
@@ -172,7 +172,7 @@ def _last_steps(
     if result.link == Link.QUANTIZED_GRAPH:
         limit = min(rule_named(name).max_quantization_noise for name in result.rules)
         return [_TRACK.format(limit=limit)]
-    if bundle is None or not (backend_runs or result.device_kind is DeviceKind.HOST):
+    if bundle is None or not (backend_runs or _python_runtime_serves(setup, result, bundle)):
         return None
     # A sound program departs from eager PyTorch there, so only etconform's reference will do.
     if result.verdict is Verdict.MISMATCH and "torch.ops.torchao." in source.model_class:
@@ -192,6 +192,14 @@ def _last_steps(
         # They are computed from those values.
         text = f"{source.values('run_tolerances', torch.tensor(tolerances), False)}.tolist()"
     return [*steps, _COMPARE.format(tolerances=text)]
+
+
+def _python_runtime_serves(setup: TargetSetup, result: Result, bundle: Bundle) -> bool:
+    """Say whether ExecuTorch's Python runtime can stand in for the device of `result`."""
+    devices = (device for device in setup.load_target().devices if device.name == result.device)
+    return result.device_kind is DeviceKind.HOST and all(
+        device.runs_like_python_runtime(bundle.program) for device in devices
+    )
 
 
 def _tolerances(bundle: Bundle, number: int, failure: ModelAttempt) -> list[float]:
