@@ -1,0 +1,1 @@
+"""The models of ExecuTorch's own operator suite, as cases."""
