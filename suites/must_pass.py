@@ -1,6 +1,7 @@
 """Brings the must-pass list up to date with the suites: `python -m harness.suites.must_pass`.
 
 A case is quantized and exported only if it is new, or if its inputs or outputs have changed.
+A suite whose module sets `ON_MUST_PASS_LISTS = False` is left out.
 """
 
 import argparse
@@ -198,6 +199,8 @@ def _reviewed(case: Case, target: Target, verdict: Verdict, link: str | None = N
 def _cases() -> Iterator[tuple[str, str, Case, tuple[str, ...]]]:
     for path in sorted(Path(__file__).parent.glob("test_*.py")):
         module = importlib.import_module(f"harness.suites.{path.stem}")
+        if not getattr(module, "ON_MUST_PASS_LISTS", True):
+            continue
         for name, test in vars(module).items():
             for mark in getattr(test, "pytestmark", ()) if name.startswith("test") else ():
                 for case in mark.kwargs["cases"] if mark.name == "etconform_suite" else ():
