@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from harness.graphs.tensors import leaves, map_tensors, with_leaves
+from harness.graphs.tensors import filled_like, leaves, map_tensors, with_leaves
 from harness.judging.bundle import FORWARD
 
 # Positional arguments, or keyword arguments.
@@ -96,13 +96,9 @@ def derived_examples(
         yield Example("smaller", _smaller(given, program), False)
 
 
-def _like(tensor: torch.Tensor, flat: torch.Tensor) -> torch.Tensor:
-    return torch.empty_like(tensor).copy_(flat.reshape(tensor.shape))
-
-
 def _shuffled(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     order = torch.randperm(tensor.numel(), generator=generator)
-    return _like(tensor, _pick(tensor, order))
+    return filled_like(tensor, _pick(tensor, order))
 
 
 def _extremes(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -110,7 +106,7 @@ def _extremes(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         return tensor
     size = tensor.abs() if tensor.is_complex() else tensor.double()
     ends = torch.stack([size.argmin(), size.argmax()])
-    return _like(
+    return filled_like(
         tensor, _pick(tensor, ends[torch.randint(2, [tensor.numel()], generator=generator)])
     )
 

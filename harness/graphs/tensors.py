@@ -73,6 +73,54 @@ def with_leaves(tree: Any, new_leaves: list[Any]) -> Any:
     return pytree.tree_unflatten(new_leaves, pytree.tree_structure(tree))
 
 
-def cloned(tree: Any) -> Any:
-    """Return `tree` with detached copies of its tensors, which a module may then change."""
-    return map_tensors(lambda tensor: tensor.detach().clone(), tree)
+def cloned(tree: Any, *, keep_offset: bool = True) -> Any:
+    """Return `tree` with detached copies of its tensors, which a module may then change.
+
+    Each copy has the sizes, strides and storage offset of its original, since export reads them.
+    `Tensor.clone` would make a slice contiguous.
+
+    Args:
+        tree: Nested tuples, lists and dicts.
+        keep_offset: False starts each copy at offset 0. That suits the many rows of one data set,
+            each of which would otherwise pickle with room for all the rows before it.
+    """
+    return map_tensors(lambda tensor: _clone(tensor.detach(), keep_offset), tree)
+
+
+def filled_like(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Return `values` in the shape of `tensor`, and in its layout unless its elements overlap."""
+    keeps_layout = is_view(tensor) and not _may_overlap(tensor)
+    blank = _clone(tensor.detach(), True) if keeps_layout else torch.empty_like(tensor)
+    return blank.copy_(values.reshape(tensor.shape))
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    """Return whether a tensor is other than the whole of its storage, as a slice is."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu
+    if not is_plain or tensor.layout is not torch.strided or tensor.is_quantized:
+        return False
+    if tensor.is_nested or tensor.numel() == 0:
+        return False
+    return tensor.nbytes != tensor.untyped_storage().nbytes() or _may_overlap(tensor)
+
+
+def _may_overlap(tensor: torch.Tensor) -> bool:
+    """Return whether two elements may share their memory, as after `expand` or `unfold`."""
+    span = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < span:
+            return True
+        span += (size - 1) * stride
+    return False
+
+
+def _clone(tensor: torch.Tensor, keep_offset: bool) -> torch.Tensor:
+    if not is_view(tensor):
+        return tensor.clone()
+    offset = int(tensor.storage_offset()) if keep_offset else 0
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    span = 1 + sum((size - 1) * stride for size, stride in axes)
+    # NumPy's zeros take no memory until they are written, and the offset may be large.
+    memory = torch.from_numpy(np.zeros((offset + span) * tensor.itemsize, np.uint8))
+    memory.view(tensor.dtype)[offset:].copy_(tensor.as_strided((span,), (1,)))
+    return tensor.new_empty(0).set_(memory.untyped_storage(), offset, tensor.shape, tensor.stride())

@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from harness.graphs.fx import calls, operator_name
-from harness.graphs.tensors import memory_of
+from harness.graphs.tensors import is_view, leaves, memory_of
 
 # The toolchain's own operators. What any other does is in code that no digest covers.
 _NAMESPACES = {
@@ -61,7 +61,12 @@ def _parts(value: object, storages: dict[int, int]) -> Iterator[str | bytes | me
         yield from _tensor_parts(value, storages)
     elif isinstance(value, ExportedProgram):
         yield from _program_parts(value)
-        yield from _parts([value.state_dict, value.constants], storages)
+        weights = [value.state_dict, value.constants]
+        yield from _parts(weights, storages)
+        # A faulty back end may read the storage around a weight that is a slice.
+        views = (own for own in leaves(weights) if isinstance(own, torch.Tensor) and is_view(own))
+        for storage in {own.untyped_storage(): None for own in views}:
+            yield memory_of(torch.empty(0, dtype=torch.uint8).set_(storage))
     else:
         raise OpaqueError
 

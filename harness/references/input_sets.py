@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.model import Arguments, Example, ModelUnderTest, derived_examples
-from harness.graphs.tensors import leaves, to_value, to_values, with_leaves
+from harness.graphs.tensors import filled_like, leaves, to_value, to_values, with_leaves
 from harness.references.repeatability import repeatable_outputs, require_no_random_operator
 
 # Constant inputs are varied apart, since a closed gate can hide a mask. More than this share sets.
@@ -187,7 +187,7 @@ def _variants(constant: torch.Tensor, generator: torch.Generator) -> Iterator[to
                 continue
         pair = torch.tensor([value, other], dtype=constant.dtype)
         flat = pair.view(torch.uint8).reshape(2, -1)[changed.long()].reshape(-1).view(pair.dtype)
-        variant = torch.empty_like(constant).copy_(flat.reshape(constant.shape))
+        variant = filled_like(constant, flat)
         if to_value(variant) != to_value(constant):
             yield variant
 

@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 from harness.core.values import NO_DATA, Value
 from harness.graphs.fx import calls
 from harness.graphs.model import Arguments, Example, split_arguments
-from harness.graphs.tensors import cloned, leaves, to_value, to_values
+from harness.graphs.tensors import cloned, is_view, leaves, map_tensors, to_value, to_values
 from harness.judging.bundle import InputSet, OutputRule, Reference
 from harness.judging.rules import Bounded, DeepBounded, Rule, rule_named
 from harness.references import xnnpack_arithmetic
@@ -40,17 +40,23 @@ class ReferenceState:
 def copy_module(module: Module, *, share_parameters: bool = False) -> Module:
     """Return a deep copy of `module`, even if it holds tensors computed from its parameters.
 
-    `share_parameters` saves their memory, for a copy in which nothing will change them.
+    Its tensors keep their strides and storage offsets. `share_parameters` saves the parameters'
+    memory, for a copy in which nothing will change them.
     """
     # deepcopy refuses tensors that were computed from parameters, such as weight_norm's.
-    computed = {
-        id(value): value.detach().clone()
+    copies: dict[Any, Any] = {
+        id(value): cloned(value)
         for submodule in module.modules()
         for value in vars(submodule).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
-    shared = {id(own): own for own in module.parameters() if share_parameters}
-    return copy.deepcopy(module, computed | shared)
+    for own in module.parameters():
+        if share_parameters:
+            copies[id(own)] = own
+        elif is_view(own):
+            # deepcopy makes a parameter contiguous, but gives a plain tensor its whole storage.
+            copies[id(own)] = torch.nn.Parameter(copy.deepcopy(own.data, copies), own.requires_grad)
+    return copy.deepcopy(module, copies)
 
 
 def call_afresh(
@@ -78,8 +84,8 @@ def call_afresh(
         try:
             for path, _, _, buffer, _ in buffers:
                 if state and path in state:
-                    buffer.copy_(state[path])
-            outputs = cloned(module(*positional, **keywords))
+                    _overwrite(buffer, state[path])
+            outputs = map_tensors(lambda x: x.detach().clone(), module(*positional, **keywords))
             for path, owner, name, _, saved in buffers:
                 now = getattr(owner, name)
                 if state is not None and (path in state or not torch.equal(now, saved)):
@@ -87,8 +93,17 @@ def call_afresh(
         finally:
             for _, owner, name, buffer, saved in buffers:
                 # The module may have changed the tensor, or bound another to its name.
-                setattr(owner, name, buffer.copy_(saved))
+                setattr(owner, name, buffer)
+                _overwrite(buffer, saved)
     return leaves(inputs), leaves(outputs)
+
+
+def _overwrite(buffer: torch.Tensor, values: torch.Tensor) -> None:
+    # PyTorch refuses to write to an expanded tensor, in which one row stands for all.
+    for axis, stride in enumerate(buffer.stride() if is_view(buffer) else ()):
+        if stride == 0:
+            buffer, values = buffer.narrow(axis, 0, 1), values.narrow(axis, 0, 1)
+    buffer.copy_(values)
 
 
 def changed_buffers(exported: ExportedProgram) -> list[str]:

@@ -13,8 +13,10 @@ from harness.graphs.tensors import cloned
 from harness.judging.bundle import FORWARD
 
 
-def as_arguments(inputs: Any) -> Arguments:
+def as_arguments(inputs: Any, *, keep_offset: bool = True) -> Arguments:
     """Return a copy of `inputs`: a tuple of arguments, one tensor, or a dict of keyword arguments.
+
+    Its tensors keep their strides. Only the inputs that are exported need `keep_offset`.
 
     Raises:
         UsageError: It is none of those.
@@ -22,13 +24,13 @@ def as_arguments(inputs: Any) -> Arguments:
     if isinstance(inputs, torch.Tensor):
         inputs = (inputs,)
     if isinstance(inputs, Mapping) and all(isinstance(name, str) for name in inputs):
-        return dict(cloned(dict(inputs)))
+        return dict(cloned(dict(inputs), keep_offset=keep_offset))
     if not isinstance(inputs, tuple | list):
         raise UsageError(
             "The inputs must be a tuple of the module's arguments or a dict of keyword arguments, "
             f"not a {type(inputs).__name__}"
         )
-    return tuple(cloned(inputs))
+    return tuple(cloned(inputs, keep_offset=keep_offset))
 
 
 def as_patterns(operators: Iterable[Any]) -> list[str]:
@@ -84,7 +86,7 @@ class Methods:
                 f"The program has no method '{call.method}'. Name it in `methods`, with example "
                 f"inputs. {choices(str(call.method), self.first)}"
             )
-        arguments = self._like_first(call.method, as_arguments(call.inputs))
+        arguments = self._like_first(call.method, as_arguments(call.inputs, keep_offset=False))
         return Example(label, arguments, in_range, call.method)
 
     def scenario(self, calls: Any, *, in_range: bool) -> tuple[Example, ...]:

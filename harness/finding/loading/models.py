@@ -187,11 +187,11 @@ def _from_factory(name: str) -> Model:
     with _blaming(f"{name} gave a model or data that cannot be used"):
         samples = parts.get("calibration")
         calibration = spool(
-            sample if isinstance(sample, Call) else as_arguments(sample)
+            sample if isinstance(sample, Call) else as_arguments(sample, keep_offset=False)
             for sample in (() if samples is None else samples)
         )
         if (dataset := parts.get("dataset")) is not None:
-            parts = {**parts, "dataset": spool(map(cloned, dataset))}
+            parts = {**parts, "dataset": spool(cloned(own, keep_offset=False) for own in dataset)}
             if not parts["dataset"]:
                 raise UsageError(f"{name} gave a dataset with no sample")
         options = {key: parts[key] for key in _OPTIONS if parts.get(key)}
