@@ -20,7 +20,8 @@ COPIED_FIELDS = frozenset(
         *("rules", "errors", "error_map", "timings", "counters", "evidence", "delegated"),
         "operator_dtypes",
         *("layers", "first_departure", "accuracy", "memory", "estimates", "estimated_layer_cycles"),
-        *("memory_uses", "pools"),
+        *("memory_uses", "pools", "import_failed"),
+        *("revisions", "case_hashes", "data_hash", "references_hash"),
     }
 )
 WITHHELD_MESSAGE = "The message is left out, since a tool or a device may have written it"

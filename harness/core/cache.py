@@ -18,6 +18,7 @@ import platformdirs
 from harness.core.errors import UsageError
 
 _DEFAULT_MEGABYTES = "2000"
+_DIGEST_BYTES = 10**6
 _CHECKSUM_BYTES = 32
 _PARTIAL = re.compile(r"[0-9a-f]{32}\.partial")
 
@@ -195,7 +196,7 @@ _shared_store = functools.cache(Store)
 
 
 def lowering_store() -> Store | None:
-    """Return the lowering cache's store, or None if others could have written to its folder.
+    """Return the lowering cache's store, or None if its cap is 0 or others can write to it.
 
     Raises:
         UsageError: ETCONFORM_CACHE_MB is not a number.
@@ -205,5 +206,11 @@ def lowering_store() -> Store | None:
         raise UsageError(
             f"ETCONFORM_CACHE_MB is '{megabytes}'. Give a whole number of megabytes, such as 500"
         )
-    folder = cache_folder() / "lowering"
-    return _shared_store(folder, int(megabytes) * 10**6) if _is_safe(folder) else None
+    folder, limit = cache_folder() / "lowering", int(megabytes) * 10**6
+    return _shared_store(folder, limit) if limit and _is_safe(folder) else None
+
+
+def digest_store() -> Store | None:
+    """Return the store for the digests of packages' files, or None if others can write to it."""
+    folder = cache_folder() / "digests"
+    return _shared_store(folder, _DIGEST_BYTES) if _is_safe(folder) else None

@@ -52,8 +52,8 @@ class Package:
         self._finds_variables = name.partition(".")[0] not in (*_PYTHON_ONLY, *OURS)
         # A case's module is in its own key, so an edit to one suite need not empty the cache.
         self._leaves_out = "suites" if name == "harness" else None
-        self._roots = _roots(name)
-        self._stamps = {root: self._stamp(root) for root in self._roots}
+        self.roots = _roots(name)
+        self._stamps = {root: self._stamp(root) for root in self.roots}
 
     def contents(self, store: Store | None) -> Contents | None:
         """Return the files' digest, which is cached in `store` if there is one.

@@ -99,6 +99,8 @@ class Failure(Exception):
         self.stage = stage
         # What went wrong, where `message` wraps that in further text.
         self.cause: str | None = None
+        # Whether the error came from importing a module.
+        self.import_failed = False
         # The number of the input set on which a run failed.
         self.input_set = 0
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from harness.core.revisions import Revision
 from harness.core.values import Values
 from harness.interfaces.backend import Estimates, Tracer
 from harness.judging.compare import QParams
@@ -62,6 +63,21 @@ class OutputRule:
 
 
 @dataclass(frozen=True)
+class CaseHashes:
+    """Hashes of what a case consists of, which tell whether it is the same in two runs.
+
+    Attributes:
+        module: Of its exported operators, their arguments and its weights.
+        inputs: Of the inputs that the case gives.
+        options: Of its requirements, and then of the arguments of each stage that it reached.
+    """
+
+    module: str
+    inputs: str
+    options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Provenance:
     """The case, the target and the toolchain that a bundle was made from."""
 
@@ -72,6 +88,9 @@ class Provenance:
     seed: int
     settings: Mapping[str, str | int]
     toolchain: Mapping[str, str]
+    revisions: Mapping[str, Revision] = field(default_factory=dict)
+    # None where no module was exported.
+    case_hashes: CaseHashes | None = None
 
 
 @dataclass(frozen=True)

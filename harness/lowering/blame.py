@@ -4,6 +4,7 @@ import contextlib
 import errno
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 
 from harness.core.errors import UsageError
 from harness.core.verdicts import Failure, Stage, Verdict
@@ -48,8 +49,21 @@ def stage_failure(stage: Stage, error: BaseException) -> Failure:
             "Free some space, set TMPDIR, or raise the limit on the size of files (ulimit -f)"
         )
     failure = Failure(verdict, message, "".join(traceback.format_exception(error)), stage)
-    failure.cause = wrapped
+    failure.cause, failure.import_failed = wrapped, _is_from_import(cause)
     return failure
+
+
+def _is_from_import(error: BaseException) -> bool:
+    """Say whether a module was absent, did not compile, or raised `error` as it was loaded."""
+    # A graph's generated code is compiled and executed too, but has no file.
+    if isinstance(error, SyntaxError):
+        return Path(error.filename or "").is_file()
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, ImportError) or any(
+        frame.f_code.co_name == "<module>"
+        and frame.f_code.co_filename == frame.f_globals.get("__file__")
+        for frame in frames
+    )
 
 
 def _describe(error: BaseException) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.core.cache import Store
+from harness.core.cache import Store, digest_store
 from harness.core.toolchain import toolchain
 from harness.core.toolchain_files import package
 from harness.interfaces.target import Target
@@ -32,11 +32,11 @@ _TOOLCHAIN_VARIABLES = ("TORCH", "PYTORCH", "EXECUTORCH", "ET_", "FLATC", "TOSA"
 _ANSWERS_KEPT = 40
 
 
-def toolchain_key(target: Target, state: ToolchainState, store: Store) -> str | None:
+def toolchain_key(target: Target, state: ToolchainState) -> str | None:
     """Return a digest of all that decides a program but the module, or None if that is unknown."""
     if target.lowered_by is None or state.has_foreign_code:
         return None
-    contents = [package(name).contents(store) for name in lowering_packages(target)]
+    contents = [package(name).contents(digest_store()) for name in lowering_packages(target)]
     known = [found for found in contents if found is not None]
     if len(known) < len(contents):
         return None

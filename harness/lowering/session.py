@@ -12,7 +12,7 @@ from harness.lowering.fingerprint import digest
 from harness.lowering.preload import preload_devices, preload_toolchain
 from harness.lowering.process import LoweringProcess, run_here
 from harness.lowering.queries import ComputeReferences, DigestModel, GetArtifact
-from harness.lowering.stages import Answer, RunEager, Step
+from harness.lowering.stages import Answer, EagerOutcome, RunEager, Step
 from harness.lowering.state import LoweringState
 from harness.lowering.toolchain_state import ToolchainState, toolchain_state
 
@@ -51,23 +51,23 @@ class Session:
         # The savings behind the answers so far.
         self.shortcuts: set[str] = set()
 
-    def begin(self) -> tuple[str, ...]:
-        """Run and export the module, look it up, and return its operators. Raises Failure."""
+    def begin(self) -> EagerOutcome:
+        """Run and export the module, and look it up in the cache. Raises Failure."""
         settings = self._settings
         store = tools = None
         if settings.isolate:
             self._toolchain = toolchain_state(self._target.lowered_by or ())
             preload_devices(self._target)
             if settings.cache and (store := lowering_store()):
-                tools = toolchain_key(self._target, self._toolchain, store)
+                tools = toolchain_key(self._target, self._toolchain)
         if tools is None:
             self._preload()
-        operators = self._compute(RunEager(), is_stage=True)
+        outcome = self._compute(RunEager(), is_stage=True)
         self.history.append(RunEager())
         if store and tools and (model := self._compute(DigestModel(), is_stage=False)):
             key = digest([tools, model, settings.shortcuts])
             self._cache = LoweringCache(self._target, key, store)
-        return operators
+        return outcome
 
     def run_stage(self, step: Step[Answer]) -> Answer:
         """Run a stage, add it to the history, and return its answer. Raises Failure."""

@@ -21,6 +21,7 @@ from harness.core.errors import UsageError
 from harness.core.toolchain_files import is_released_wheel
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs import fx, reached
+from harness.graphs.case_hashes import module_hash, short_hash
 from harness.graphs.layers import without_observers
 from harness.graphs.model import Example, method_module
 from harness.graphs.tensors import to_values
@@ -57,15 +58,21 @@ class Step(ABC, Generic[Answer]):
 
 
 @dataclass(frozen=True)
-class RunEager(Step[tuple[str, ...]]):
-    """Builds the module, checks that PyTorch can run and export it, and settles its calls.
+class EagerOutcome:
+    """The names of a module's own operators, and the hashes of the module and of its inputs."""
 
-    It answers with the names of the module's own operators.
-    """
+    operators: tuple[str, ...]
+    module_hash: str
+    inputs_hash: str
+
+
+@dataclass(frozen=True)
+class RunEager(Step[EagerOutcome]):
+    """Builds the module, checks that PyTorch can run and export it, and settles its calls."""
 
     stage = Stage.EAGER
 
-    def _run(self, state: LoweringState) -> tuple[str, ...]:
+    def _run(self, state: LoweringState) -> EagerOutcome:
         torch.manual_seed(state.seed)
         model = state.make_model()
         module = copy_module(model.module, share_parameters=state.is_forked).eval()
@@ -93,7 +100,8 @@ class RunEager(Step[tuple[str, ...]]):
             own = (fx.own_operators(exported.graph_module) for exported in exports.values())
             state.own_operators = tuple(sorted({name for names in own for name in names}))
             state.scenarios = Scenarios(model, exports, state.state_buffers, state.seed)
-        return state.own_operators
+            hashes = module_hash(exports.values()), short_hash([model.examples, model.calls])
+        return EagerOutcome(state.own_operators, *hashes)
 
 
 def _state_buffers(exports: Iterable[ExportedProgram], strict: bool) -> list[str]:

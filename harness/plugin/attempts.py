@@ -110,6 +110,7 @@ class Attempts:
 
     def _stand_in(self, verdict: Verdict, message: str) -> "Result":
         """Make the result of an attempt that gave none."""
+        from harness.core.revisions import revisions
         from harness.core.toolchain import toolchain
         from harness.results.result import Result
 
@@ -128,4 +129,5 @@ class Attempts:
             message=message,
             seed=self._run.settings.seed,
             toolchain=toolchain(),
+            revisions=dict(revisions()),
         )

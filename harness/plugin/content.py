@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from harness.core.cache import lowering_store
+from harness.core.cache import digest_store
 from harness.core.installed import OURS, TOOLCHAIN, in_site_packages
 from harness.core.toolchain_files import package
 from harness.reports.run_file import PACKAGE_PREFIX, Content
@@ -33,7 +33,7 @@ def package_digests() -> Content:
     platform = f"{sysconfig.get_platform()}, {sys.implementation.cache_tag}"
     digests: Content = {}
     for name in sorted({*_PACKAGES, "harness.suites", *added}):
-        contents = package(name).contents(lowering_store())
+        contents = package(name).contents(digest_store())
         digests[f"{PACKAGE_PREFIX}{name} ({platform})"] = contents.digest if contents else None
     return digests
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from harness.core.revisions import describe_packages
 from harness.judging.bundle_files import MANIFEST, PROGRAM
 from harness.reports.circumstances import circumstances
 from harness.reports.coverage import CoverageTally
@@ -164,7 +165,8 @@ class Digest:
     def _row(self, result: Result) -> Row:
         if self.statement is not None and (result.expected or result.expectation):
             result = result.model_copy(update={"expected": False, "expectation": None})
-        self.toolchains[_pairs(tuple(result.toolchain.items()))] += 1
+        packages = describe_packages(result.toolchain, result.revisions)
+        self.toolchains[_pairs(tuple(packages.items()))] += 1
         self._tally.add(result)
         self.shortcuts.update(map(printable, result.shortcuts))
         id = printable(result.id)

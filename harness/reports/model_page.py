@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.core.ownership import require_replaceable
+from harness.core.revisions import describe_packages
 from harness.core.stored import write_atomically
 from harness.core.verdicts import Link, Verdict
 from harness.reports import meanings
@@ -71,6 +72,7 @@ def _page(stored: Result) -> Iterator[str]:
     result = Result.model_validate(_printable_throughout(stored.model_dump()))
     return template("model.html").generate(
         result=result,
+        packages=describe_packages(result.toolchain, result.revisions),
         word=outcome_word(result),
         standing=_standing(result),
         sentence=_sentence(result),

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime
 
 from harness.core import limits
+from harness.core.revisions import Revision
 from harness.core.stored import Record, parse_json, validated
 from harness.results.declarations import Declaration
 from harness.results.results_file import file_within, numbered_lines
@@ -34,6 +35,7 @@ class RunPart(Record):
     started: AwareDatetime | None = None
     ended: AwareDatetime | None = None
     declared: dict[str, Declaration] = {}
+    revisions: dict[str, Revision] = {}
 
 
 class RunFile(Record):
@@ -52,6 +54,8 @@ class RunFile(Record):
     # What is known to be missing, in sentences for the reports.
     gaps: tuple[str, ...] = ()
     content: Content = {}
+    # Those of the machine that wrote the run. A result has those that made its program.
+    revisions: dict[str, Revision] = {}
     # What the toolchain that lowered the cases declared for each target.
     declared: dict[str, Declaration] = {}
     # Empty unless this is a merge.

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from harness.core.errors import UsageError
+from harness.core.revisions import revisions
 from harness.core.stored import Record, write_atomically
 from harness.core.toolchain import toolchain
 from harness.reports import PAGE_FILE, REPORT_FILES, write_reports
@@ -125,7 +126,11 @@ class RunFolder:
         # The tests that had ended before `resume`, by their ids.
         self.finished_earlier: dict[str, EndedTest] = {}
         self._run = RunFile(
-            toolchain=toolchain(), options=dict(options), finished=False, started=_now()
+            toolchain=toolchain(),
+            revisions=dict(revisions()),
+            options=dict(options),
+            finished=False,
+            started=_now(),
         )
         self._content: Content = {}
         self._resumed = False

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.progress import Progress
+from harness.core.revisions import Revision
 from harness.reports.run_file import (
     JOURNAL_FILE,
     PACKAGE_PREFIX,
@@ -69,6 +70,7 @@ class RunReader:
         # Of single runs. No other run makes up for these, as one may for a missing shard.
         self._missing: list[str] = []
         self._toolchains: set[tuple[tuple[str, str], ...]] = set()
+        self._revisions: set[tuple[str, Revision]] = set()
         self._results = 0
 
     @property
@@ -88,6 +90,7 @@ class RunReader:
             count += 1
             seeds.add(result.seed)
             self._toolchains.add(tuple(result.toolchain.items()))
+            self._revisions.update(result.revisions.items())
             if result.device_kind:
                 kinds[result.target].add(str(result.device_kind))
             yield result
@@ -112,6 +115,7 @@ class RunReader:
                 started=stored.started,
                 ended=stored.ended,
                 declared=stored.declared,
+                revisions=stored.revisions,
             )
         ]
 
@@ -151,6 +155,7 @@ class RunReader:
         packages = [
             *_disagreements(map(dict, self._toolchains)),
             *_disagreements(part.toolchain for part in self.parts),
+            *self._at_several_commits(),
         ] or [
             name
             for name in _disagreements(part.content for part in self.parts)
@@ -159,6 +164,13 @@ class RunReader:
         if packages:
             names = some_of(sorted(set(packages)))
             yield f"These results come from different toolchains, which differ in {names}."
+
+    def _at_several_commits(self) -> set[str]:
+        """Name the packages whose commit and content both differ between two results."""
+        # A commit may leave a package's files alone, and one commit has other files elsewhere.
+        commits = _disagreements({name: own.commit} for name, own in self._revisions)
+        contents = _disagreements({name: own.content} for name, own in self._revisions)
+        return set(commits) & set(contents)
 
 
 def run_file_of(run: Path) -> RunFile | None:

@@ -5,9 +5,11 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from harness.core.revisions import Revision
 from harness.core.stored import Record
 from harness.core.verdicts import Stage, Verdict
 from harness.interfaces.device import DeviceKind
+from harness.judging.bundle import CaseHashes
 from harness.judging.error_map import ErrorMap
 from harness.judging.fit import MemoryUse
 
@@ -69,12 +71,18 @@ class Result(Record):
     message: str
     # The error beneath, where the message begins with a wrapper's, such as a pass manager's.
     cause: str | None = None
+    # Whether that error came from importing a module, during a stage.
+    import_failed: bool = False
     # Whether an expectation matched. It never changes the verdict.
     expected: bool = False
     expectation: str | None = None
     seed: int
     program_sha256: str | None = None
     program_bytes: int | None = None
+    # With the program's hash, these tell what changed between two runs.
+    case_hashes: CaseHashes | None = None
+    data_hash: str | None = None
+    references_hash: str | None = None
     # The module's own, such as `conv2d`, as export found them.
     operators: tuple[str, ...] = ()
     # The program's delegate calls, and the work that is outside them.
@@ -120,6 +128,7 @@ class Result(Record):
     counters: dict[str, int] = {}
     settings: dict[str, str | int] = {}
     toolchain: dict[str, str] = {}
+    revisions: dict[str, Revision] = {}
     # The command that runs this case again.
     repeat: str | None = None
     # The folder with a failure's bundle, outputs and log, relative to the report's.

@@ -18,6 +18,7 @@ from harness.core.values import Values
 from harness.core.verdicts import Failure, Link, Stage, Verdict
 from harness.interfaces.device import Device, DeviceKind
 from harness.judging.bundle import Bundle, Provenance
+from harness.judging.bundle_hashes import data_hash, references_hash
 from harness.judging.judge import ProblemKind, judge
 from harness.judging.layers import LayerCheck
 from harness.results.recording import Evidence
@@ -52,12 +53,14 @@ class Outcome:
             "message": self.message,
             "program_sha256": None if program is None else hashlib.sha256(program).hexdigest(),
             "program_bytes": None if program is None else len(program),
+            "data_hash": None if bundle is None else data_hash(bundle),
+            "references_hash": None if bundle is None else references_hash(bundle),
             "rules": () if bundle is None else tuple(rule.name for rule in bundle.all_rules),
             "timings": {stage: round(seconds, 4) for stage, seconds in self.timings.items()},
             **({} if program is None else memory_fields(program)),
             **estimate_fields(None if bundle is None else bundle.estimates),
         }
-        return Result(**dataclasses.asdict(provenance), **{**own, **self.details, **fields})
+        return Result(**vars(provenance), **{**own, **self.details, **fields})
 
 
 def run_bundle(

@@ -8,16 +8,18 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from harness.core.revisions import revisions
 from harness.core.settings import Settings, mixed_seed
 from harness.core.toolchain import toolchain
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs import reached
+from harness.graphs.case_hashes import short_hash
 from harness.graphs.model import ModelUnderTest
 from harness.interfaces.backend import TosaGraphs
 from harness.interfaces.device import Device
 from harness.interfaces.registry import pick_devices
 from harness.interfaces.target import Target
-from harness.judging.bundle import FORWARD, Bundle, Provenance
+from harness.judging.bundle import FORWARD, Bundle, CaseHashes, Provenance
 from harness.judging.requirements import Requirements, tally
 from harness.lowering.queries import ComputeReferences, GivenCalls
 from harness.lowering.session import Session
@@ -79,6 +81,7 @@ class CaseRun:
             seed=settings.seed,
             settings=target.settings,
             toolchain=toolchain(),
+            revisions=revisions(),
         )
         # The target is left out, so that every target gets the same weights and inputs.
         seed = mixed_seed(settings.seed, identity.suite, identity.case)
@@ -102,11 +105,15 @@ class CaseRun:
         self._notes: tuple[str, ...] = ()
         self._operators: tuple[str, ...] = ()
         self._edge_operators: tuple[str, ...] = ()
+        self._hashes: CaseHashes | None = None
         self._note_progress(Stage.EAGER)
 
     def run_stage(self, step: Step[Answer]) -> Answer:
         """Run a stage and return its answer. The first one also runs the module eagerly."""
-        self._begin()
+        hashes = self._begin()
+        options = (*hashes.options, short_hash([step.stage.value, step]))
+        self._hashes = dataclasses.replace(hashes, options=options)
+        self._note_hashes(None)
         with self._timed(step.stage):
             answer = self.session.run_stage(step)
         self._note_progress(step.stage)
@@ -178,6 +185,7 @@ class CaseRun:
 
     def _bundle(self, given: GivenCalls | None) -> Bundle:
         """Return the bundle for the `given` calls or the case's own, and set up its probing."""
+        self._note_hashes(given)
         with self._timed(Stage.REFERENCE):
             made = self.session.query(ComputeReferences(given), self._make_bundle)
         bundle, self._notes, has_layers = made
@@ -217,15 +225,27 @@ class CaseRun:
         assert failure.stage is not None
         self.session.release_worker()
         evidence = self._evidence(failure.log or self.session.log).with_cause(failure)
-        details = {"cause": failure.cause}
+        details = {"cause": failure.cause, "import_failed": failure.import_failed}
         outcome = Outcome(failure.verdict, failure.stage, failure.message, evidence, details)
         return self._record(outcome, "")
 
-    def _begin(self) -> None:
-        if not self.session.history:
+    def _begin(self) -> CaseHashes:
+        """Run the module eagerly unless that is done, and return the case's hashes so far."""
+        if self._hashes is None:
             with self._timed(Stage.EAGER):
                 self._require_target()
-                self._operators = self.session.begin()
+                eager = self.session.begin()
+            self._operators = eager.operators
+            options = (short_hash(self._requirements),)
+            self._hashes = CaseHashes(eager.module_hash, eager.inputs_hash, options)
+        return self._hashes
+
+    def _note_hashes(self, given: GivenCalls | None) -> None:
+        """Put the case's hashes in the provenance, with any `given` calls among its inputs."""
+        hashes = self._begin()
+        if given is not None:
+            hashes = dataclasses.replace(hashes, inputs=short_hash([hashes.inputs, given]))
+        self._provenance = dataclasses.replace(self._provenance, case_hashes=hashes)
 
     def _linked_kernels(self) -> Declaration:
         try:

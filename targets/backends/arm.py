@@ -1,6 +1,7 @@
 """Arm's back ends: TOSA, and Ethos-U, which is TOSA compiled on by Vela."""
 
 import contextlib
+import importlib
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -96,6 +97,10 @@ class EthosU(_ArmBackend):
         self._vela_inputs = VelaInputs()
         self._uses_own_spec = False
         self._maps: dict[bytes, DelegateMap] = {}
+
+    def warm_up(self) -> None:
+        """Import Vela. ExecuTorch would swallow its ImportError, and fail to lower instead."""
+        importlib.import_module("ethosu.vela.vela")
 
     def quantizer(self, per_channel: bool | None) -> Any:
         """Return the symmetric quantizer. Weights are per channel unless `per_channel` is False."""

@@ -80,7 +80,7 @@ def test_the_target_and_the_toolchain_are_in_the_key(monkeypatch):
     changes = ({}, {"settings": {"npu": "ethos-u85-256"}}, {"lowered_by": ()})
 
     def key_of(target, state="as loaded", foreign=False):
-        return toolchain_key(target, ToolchainState(state, foreign, False), lowering_store())
+        return toolchain_key(target, ToolchainState(state, foreign, False))
 
     keys = [key_of(dataclasses.replace(target, **change)) for change in changes]
     keys.append(key_of(target, "changed"))

@@ -4,6 +4,7 @@ import platform
 import re
 from dataclasses import replace
 
+from harness.core.revisions import describe_packages
 from harness.core.verdicts import Verdict
 from harness.finding.attempts import ModelAttempt
 from harness.finding.graph_form.graph import Graph
@@ -48,7 +49,7 @@ def bug_report(
     if result.device_kind in _NOT_HARDWARE:
         notes.append(f"The device was `{result.device}`: {result.device_kind}, not hardware.")
     facts = {
-        **result.toolchain,
+        **describe_packages(result.toolchain, result.revisions),
         "Python": platform.python_version(),
         "Host": f"{platform.system()} {platform.machine()}",
         "Target": result.target,

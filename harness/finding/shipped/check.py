@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.errors import UsageError
+from harness.core.revisions import revisions
 from harness.core.settings import Settings
 from harness.core.toolchain import toolchain
 from harness.core.verdicts import Stage
@@ -75,6 +76,7 @@ def prepare(
         seed=settings.seed,
         settings=placement.settings,
         toolchain=toolchain(),
+        revisions=revisions(),
     )
     if request.model is not None:
         return _from_module(file, request, request.model, provenance, settings, on_stage)
