@@ -89,7 +89,7 @@ def _delegate(delegate: Delegate) -> Description:
     return {
         "backend": delegate.backend,
         "bytes": delegate.blob_bytes,
-        "compile_specs": {key: _text(value) for key, value in delegate.compile_specs.items()},
+        "compile_specs": {key: spec_text(value) for key, value in delegate.compile_specs.items()},
         "settings": dict(delegate.settings),
         "arithmetic": sorted(delegate.arithmetic),
         "scratch": delegate.scratch_bytes,
@@ -98,7 +98,7 @@ def _delegate(delegate: Delegate) -> Description:
     }
 
 
-def _text(value: bytes) -> str:
+def spec_text(value: bytes) -> str:
     """Return a compile spec's value as text, or in hexadecimal if it is binary."""
     text = value.decode(errors="replace")
     return text if text.isprintable() and "\ufffd" not in text else f"0x{value.hex()}"

@@ -20,16 +20,22 @@ _QUANTIZED_VALUE, _PER_TENSOR, _PER_TOKEN = 2, 2, 3
 _CONVERT, _TRANSPOSE, _RESHAPE, _COPY = 18, 5, 20, 46
 _INPUT_FIELDS = {_CONVERT: 0, _TRANSPOSE: 2, _RESHAPE: 2, _COPY: 0}
 _MAX_MOVES = 8
+# All the members of XNodeUnion, in order.
+_NODE_NAMES = (
+    "Add FullyConnected Softmax Sigmoid StaticTranspose Clamp Conv2d Div StaticResizeBilinear2D "
+    "StaticConstantPad AvgPooling2d Minimum DepthwiseConv2d MaxPooling2d Multiply Subtract Floor "
+    "Convert GlobalAvgPooling2d StaticReshape ArgMaxPooling2d SquareRoot Ceiling Hardswish "
+    "LeakyReLU Maximum Negate Square ELU Abs PReLU Concatenate2 Concatenate3 Concatenate4 "
+    "StaticSlice ScaledDotProductAttention BatchMatrixMultiply Concatenate5 ConvTranspose2d "
+    "ReciprocalSquareRoot Log Gelu Tanh Exp Sin Copy Cos ApproxGelu "
+)
 # Members of XNNDatatype.
 _FLOAT16, _INTEGER_DTYPES = 2, {3: "int8", 4: "uint8"}
 
 
 def read_xnnpack(delegate: Delegate) -> Delegate:
     """Return `delegate` with what its graph says. Raises FormatError if that cannot be read."""
-    buffer = Flatbuffer(delegate.blob)
-    if delegate.blob[4:8] == _HEADER:
-        buffer = Flatbuffer(buffer.view(*buffer.integers("I", _GRAPH_EXTENT_POSITION, 2)))
-    graph = buffer.root("XN01")
+    graph = _graph(delegate)
     arithmetic, scales, externals = set(), {}, {}
     has_quantized = False
     for entry in graph.tables(_VALUES):
@@ -60,6 +66,20 @@ def read_xnnpack(delegate: Delegate) -> Delegate:
         data_keys=tuple(dict.fromkeys(filter(None, keys))),
         edges=_edges(graph, externals, scales) if scales else {},
     )
+
+
+def node_names(delegate: Delegate) -> list[str]:
+    """Name the kind of each node in the delegate's graph. Raises FormatError."""
+    known = dict(enumerate(_NODE_NAMES.split(), 1))
+    kinds = (node.integer(0, "B") for node in _graph(delegate).tables(_NODES))
+    return [known.get(kind, f"node of kind {kind}") for kind in kinds]
+
+
+def _graph(delegate: Delegate) -> FlatbufferTable:
+    buffer = Flatbuffer(delegate.blob)
+    if delegate.blob[4:8] == _HEADER:
+        buffer = Flatbuffer(buffer.view(*buffer.integers("I", _GRAPH_EXTENT_POSITION, 2)))
+    return buffer.root("XN01")
 
 
 def _edges(

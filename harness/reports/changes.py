@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import NamedTuple
 
+from harness.core.revisions import Revision, Revisions, revision_changes
 from harness.core.verdicts import Verdict
 from harness.judging.requirements import tally
+from harness.reports.bisecting import bisect_commands, verdict_to_seek
+from harness.reports.changes_causes import Ingredients, changed_case_parts, describe_cause
 from harness.reports.figures import cycles, differing_shares, largest_errors
 from harness.reports.standing import Standing, standing
 from harness.reports.text import counted, first_line
@@ -48,6 +51,10 @@ class Change(NamedTuple):
     growth: float = 0
     # The case, its target and its devices.
     name: str = ""
+    # Whether the case, the program or the device changed, and between which commits.
+    cause: str = ""
+    # The shell commands that find the commit, if a pass was lost between two known ones.
+    bisect: tuple[str, ...] = ()
 
     def is_regression(self, strict: bool, max_growth: float = math.inf) -> bool:
         """Say whether it is for the worse.
@@ -81,6 +88,9 @@ class _Compared(NamedTuple):
     cycles: int | None
     memory: dict[str, int]
     estimated_cycles: int | None
+    ingredients: Ingredients
+    # Of a failure that can be bisected: the verdict to seek, and the command that repeats it.
+    sought: tuple[Verdict, str] | None
 
     @property
     def passed(self) -> bool:
@@ -104,14 +114,18 @@ class ComparedRun:
         self.cases: dict[_Key, list[_Compared]] = defaultdict(list)
         # The values that each package's version, the seed and each target's settings took.
         self.conditions: dict[str, set[str]] = defaultdict(set)
+        # Each different set is kept once, for all the results that have it.
+        self.revisions: dict[tuple[tuple[str, Revision], ...], Revisions] = {}
         for result in results:
-            self.cases[result.suite, result.case, result.target].append(_compared(result))
+            shared = self.revisions.setdefault(tuple(result.revisions.items()), result.revisions)
+            self.cases[result.suite, result.case, result.target].append(_compared(result, shared))
             own = {f"{result.target} {name}": value for name, value in result.settings.items()}
             for name, value in (result.toolchain | {"seed": result.seed} | own).items():
                 self.conditions[name].add(str(value))
 
 
-def _compared(result: Result) -> _Compared:
+def _compared(result: Result, revisions: Revisions) -> _Compared:
+    verdict = verdict_to_seek(result)
     return _Compared(
         result.id,
         result.device,
@@ -129,16 +143,21 @@ def _compared(result: Result) -> _Compared:
         cycles(result),
         result.memory,
         int(result.estimates["cycles"]) if "cycles" in result.estimates else None,
+        Ingredients.of_result(result)._replace(revisions=revisions),
+        (verdict, result.repeat) if verdict is not None and result.repeat else None,
     )
 
 
 def changed_conditions(old: ComparedRun, new: ComparedRun) -> list[str]:
-    """Describe each version, seed or setting that differs between the runs."""
-    return [
+    """Describe each version, seed, setting or revision that differs between the runs."""
+    values = [
         f"{name} {', '.join(sorted(before))} -> {', '.join(sorted(after))}"
         for name, before in old.conditions.items()
         if (after := new.conditions.get(name, before)) != before
     ]
+    # A run with several is reported as mixed, and each change gives its own.
+    first_old, first_new = (next(filter(None, run.revisions.values()), {}) for run in (old, new))
+    return [*values, *revision_changes(first_old, first_new)]
 
 
 def why_incomparable(old: ComparedRun, new: ComparedRun) -> Iterator[str]:
@@ -186,8 +205,24 @@ def find_changes(
             if before and after:
                 costs = _cost_changes(before, after)
                 found += [c for c in costs if abs(c.growth) > drift or c.growth > max_growth]
+                found = [_with_cause(change, before, after) for change in found]
             changes += [change._replace(name=name) for change in found]
     return sorted(changes, key=lambda change: -change.growth)
+
+
+def _with_cause(change: Change, before: _Compared, after: _Compared) -> Change:
+    old, new = before.ingredients, after.ingredients
+    outcomes = {(side.verdict, side.stage, side.differs, side.why) for side in (before, after)}
+    same_outcome = (
+        change.kind is Kind.NEW_FAILURE
+        and len(outcomes) == 1
+        and (before.errors, old.program) == (after.errors, new.program)
+    )
+    commands: Iterable[str] = ()
+    if before.passed and after.sought and not changed_case_parts(old, new):
+        commands = bisect_commands(old.revisions, new.revisions, *after.sought)
+    cause = describe_cause(old, new, same_outcome=same_outcome)
+    return change._replace(cause=cause, bisect=tuple(commands))
 
 
 def _pairs(
