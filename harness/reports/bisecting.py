@@ -50,13 +50,13 @@ def verdict_to_seek(result: Result) -> Verdict | None:
 
 
 def judge_commit(
-    results: Sequence[Result], gaps: Sequence[str], exit_status: int, sought: SoughtFailure
+    results: Sequence[Result], is_whole: bool, exit_status: int, sought: SoughtFailure
 ) -> tuple[CommitStatus, str]:
     """Decide whether a commit is good, bad or to be skipped, and say why.
 
     Args:
         results: Those of one run at the commit.
-        gaps: What that run lacks, as `Gaps.missing` says it.
+        is_whole: Whether that run finished, and has a result for every test.
         exit_status: That of the command which made the run.
         sought: The failure that makes it bad.
     """
@@ -70,8 +70,9 @@ def judge_commit(
                 "This is not the failure sought" if verdict_to_seek(result) else "No test was made"
             )
             return CommitStatus.SKIP, f"{why}. {_summary(result)}"
-    if gaps or not results:
-        return CommitStatus.SKIP, " ".join(gaps) or "There are no results."
+    if not is_whole or not results:
+        lack = "left results out" if results else "gave no result"
+        return CommitStatus.SKIP, f"The command {lack}, and ended with the status {exit_status}."
     # A pass fails its test if an expectation says that it should not pass.
     if exit_status != 0 and not (exit_status == 1 and any(own.expectation for own in results)):
         return CommitStatus.SKIP, f"Every case passed, but the exit status was {exit_status}."
