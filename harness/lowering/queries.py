@@ -15,6 +15,7 @@ from harness.lowering.blame import blaming
 from harness.lowering.fingerprint import digest
 from harness.lowering.stages import Step
 from harness.lowering.state import LoweringState
+from harness.references.branches import methods_with_every_branch_taken
 from harness.references.expected import ExpectedOutputs, expected_outputs
 from harness.references.program_interface import MethodInterface
 
@@ -126,6 +127,18 @@ class ComputeReferences(Step[tuple[ExpectedOutputs, TosaGraphs | None]]):
             has_layers=fx.count_work(state.forward.float_export.graph_module) > 1,
         )
         return expected, state.backend.tosa_graphs(state.blobs)
+
+
+@dataclass(frozen=True)
+class FollowBranches(Step[frozenset[str]]):
+    """Names the methods whose every branch runs: on the `given` calls, or else on the case's."""
+
+    stage = Stage.REFERENCE
+    given: GivenCalls | None = None
+
+    def _run(self, state: LoweringState) -> frozenset[str]:
+        exports = {name: method.export_to_read() for name, method in state.methods.items()}
+        return methods_with_every_branch_taken(exports, examples_of(state, self.given))
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from harness.core.toolchain_files import is_released_wheel
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs import fx, reached
 from harness.graphs.case_hashes import module_hash, short_hash
+from harness.graphs.decomposed import decomposed_uses, source_calls
 from harness.graphs.layers import without_observers
 from harness.graphs.model import Example, method_module
 from harness.graphs.tensors import to_values
@@ -94,6 +95,7 @@ class RunEager(Step[EagerOutcome]):
         with blaming(Stage.EXPORT):
             for method in state.methods.values():
                 method.float_export = method.export()
+                method.source_calls = source_calls(method.float_export)
         exports = {name: method.float_export for name, method in state.methods.items()}
         state.state_buffers = _state_buffers(exports.values(), model.strict)
         with blaming(Stage.REFERENCE):
@@ -274,7 +276,7 @@ class CompiledProgram:
     notes: tuple[str, ...] = ()
     estimates: Estimates | None = None
     # For each method, what its delegates compute or, if the back end has none, its kernels.
-    operator_dtypes: Mapping[str, reached.OperatorDtypes] = field(default_factory=dict)
+    operator_uses: dict[str, set[reached.OperatorUse]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -295,7 +297,10 @@ class ToExecutorch(Step[CompiledProgram]):
         state.blobs = [bytes(delegate.processed_bytes) for delegate in delegates]
         backend = state.backend
         settings, estimates = backend.compiled_settings(delegates), backend.estimates(delegates)
-        operators = dict(zip(state.methods, map(reached.in_delegates, modules), strict=True))
+        operators = {
+            name: {*reached.in_delegates(module), *decomposed_uses(method.source_calls, module)}
+            for (name, method), module in zip(state.methods.items(), modules, strict=True)
+        }
         for method in state.methods.values():
             for io_pass in method.io_passes:
                 io_pass.store_scales(state.edge)

@@ -10,6 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from harness.graphs.decomposed import SourceCall
 from harness.graphs.layers import LayeredGraph, quantized_ends
 from harness.graphs.model import Arguments, ModelUnderTest, split_arguments
 from harness.graphs.tensors import cloned
@@ -34,6 +35,7 @@ class MethodState:
     strict: bool = False
     # Set by RunEager.
     float_export: ExportedProgram = field(init=False)
+    source_calls: Sequence[SourceCall] = ()
     quantized: GraphModule | None = None
     # The float model, with the nodes that the quantized graph has under the same names.
     float_graph: GraphModule | None = None

@@ -42,7 +42,7 @@ def load_records(suite_folders: Iterable[Path]) -> list[ObstacleRecord]:
     Raises:
         UsageError: A file is malformed, or names a target that does not exist.
     """
-    records = []
+    records: list[ObstacleRecord] = []
     for path in (path for folder in suite_folders for path in toml_files(folder, FOLDER)):
         entries = validated(_RecordFile, read_toml(path), path, FORMAT).record
         for number, entry in enumerate(entries):

@@ -21,7 +21,7 @@ from harness.interfaces.registry import pick_devices
 from harness.interfaces.target import Target
 from harness.judging.bundle import FORWARD, Bundle, CaseHashes, Provenance
 from harness.judging.requirements import Requirements, tally
-from harness.lowering.queries import ComputeReferences, GivenCalls
+from harness.lowering.queries import ComputeReferences, FollowBranches, GivenCalls
 from harness.lowering.session import Session
 from harness.lowering.stages import (
     Answer,
@@ -106,6 +106,7 @@ class CaseRun:
         self._operators: tuple[str, ...] = ()
         self._edge_operators: tuple[str, ...] = ()
         self._hashes: CaseHashes | None = None
+        self._took_every_branch: frozenset[str] = frozenset()
         self._note_progress(Stage.EAGER)
 
     def run_stage(self, step: Step[Answer]) -> Answer:
@@ -189,6 +190,9 @@ class CaseRun:
         with self._timed(Stage.REFERENCE):
             made = self.session.query(ComputeReferences(given), self._make_bundle)
         bundle, self._notes, has_layers = made
+        assert self.program is not None
+        if any(use.in_control_flow for own in self.program.operator_uses.values() for use in own):
+            self._took_every_branch = self.query(FollowBranches(given))
         bundle = self._prober.prepare(
             bundle, given, self._requirements, self.locates and has_layers
         )
@@ -257,8 +261,8 @@ class CaseRun:
         if self.program is None:
             return dict.fromkeys(self._edge_operators, ())
         called = () if bundle is None else bundle.methods
-        methods = self.program.operator_dtypes.items()
-        return reached.in_program((operators, name in called) for name, operators in methods)
+        uses = self.program.operator_uses
+        return reached.in_program(uses, called, self._took_every_branch, self.declared_operators)
 
     def _delegation_problem(self) -> str | None:
         if self.program is None or not self.program.must_delegate:

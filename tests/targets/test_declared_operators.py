@@ -10,6 +10,7 @@ from harness.lowering.toolchain_state import importing_toolchain
 from harness.reports.coverage import CoverageTally
 from harness.reports.run_file import RunPart
 from harness.results.recording import Recorder, recording
+from harness.suites.parts import Function
 from harness.targets.backends import samsung_operators
 from tests.support import ON_1_5
 
@@ -24,9 +25,9 @@ class Declarations(Recorder):
         self.declared.setdefault(target, read())
 
 
-def covered(module, target, **options):
+def covered(module, target, example=X, **options):
     with recording(recorder := Declarations()):
-        result = check(module, (X,), target, **options)
+        result = check(module, (example,), target, **options)
     assert result, result
     (tally := CoverageTally()).add(result)
     return tally.by_target([RunPart.model_construct(declared=recorder.declared)])[target]
@@ -50,19 +51,56 @@ def test_an_operator_that_the_toolchain_adds_is_a_new_gap(monkeypatch):
 
 
 class Branches(nn.Module):
+    def __init__(self, threshold):
+        super().__init__()
+        self.threshold = threshold
+
     def forward(self, x):
-        return torch.cond(x.max() > 0, lambda y: y.sin(), lambda y: y.cos(), (x.abs(),))
+        return torch.cond(x.sum() > self.threshold, lambda y: y.sin(), lambda y: y.cos(), (x,))
 
     def unused(self, x):
         return x.tanh()
 
 
-def test_a_kernel_in_a_branch_or_an_uncalled_method_is_only_lowered():
-    found = covered(Branches(), "cpu", methods={"unused": (X,)}, calls=[Call("forward", (X,))])
-    assert found.executed["aten.abs.out"] == {"float32": 1}
-    assert {"aten.cos.out", "aten.sin.out", "aten.tanh.out"} <= set(found.only_lowered)
+def test_kernels_in_branches_count_once_every_branch_has_run():
+    calls = [Call("forward", (X + 1,)), Call("forward", (X - 1,))]
+    found = covered(Branches(1), "cpu", methods={"unused": (X,)}, calls=calls)
+    assert {"aten.cos.out", "aten.sin.out"} <= found.executed.keys()
+    assert found.undeclared == {"higher_order.cond": {"float32": 1}}
+    assert found.only_lowered == ["aten.tanh.out"]
     assert "aten.exp.out" in found.no_case
+
+
+def test_kernels_in_branches_are_only_lowered_if_one_never_ran():
+    found = covered(Branches(1e30), "cpu")
+    assert found.executed["aten.gt.Scalar_out"] == {"float32": 1}
+    assert found.only_lowered == ["aten.cos.out", "aten.sin.out"]
+
+
+def test_delegates_in_branches_count_and_control_flow_on_the_cpu_does_not():
+    calls = [Call("forward", (X + 1,)), Call("forward", (X - 1,))]
+    found = covered(Branches(1), "tosa_fp", calls=calls, on_cpu="any")
+    assert {"aten.cos.default", "aten.sin.default"} <= found.executed.keys()
     assert not found.undeclared
+
+
+def test_an_operator_that_the_quantizer_decomposes_into_the_delegate_counts():
+    # Its parts do not say where they came from.
+    indices = torch.tensor([[1, 2, 8, 4]], dtype=torch.int32)
+    found = covered(nn.Embedding(9, 8), "tosa_int", indices)
+    assert found.executed["aten.embedding.default"] == {"int8": 1}
+    assert not found.undeclared
+
+
+def test_a_decomposed_operator_counts_only_if_all_of_it_ran_in_the_delegate():
+    def forward(x):
+        # `sign` is unused, and `eye` stays on the CPU in part.
+        x.sign()
+        return torch.selu(x), x + torch.eye(3, 4)
+
+    found = covered(Function(forward), "tosa_int", on_cpu="any")
+    assert found.executed["aten.selu.default"] == {"int8": 1}
+    assert {"aten.sign.default", "aten.eye.default"} <= set(found.no_case)
 
 
 def test_a_table_that_cannot_be_read_fails_no_case(monkeypatch):
