@@ -16,7 +16,7 @@ from harness.results.recording import current_recorder
 from harness.interfaces.registry import load_target
 from harness.results.result import Result
 
-def record(wrong=False):
+def record(wrong=False, **fields):
     bundle, recorder = load_bundle(Path({str(BUNDLE)!r})), current_recorder()
     if wrong:
         sets = [dataclasses.replace(each, inputs=bundle.sets[0].inputs) for each in bundle.sets]
@@ -24,7 +24,7 @@ def record(wrong=False):
     (outcome,) = run_bundle(bundle, load_target("cpu", None).devices[:1], 60)
     result = Result(
         **vars(recorder.identify("", "cpu")), **outcome.details, target="cpu", seed=0,
-        verdict=outcome.verdict, stage=outcome.stage, message=outcome.message,
+        verdict=outcome.verdict, stage=outcome.stage, message=outcome.message, **fields,
         program_sha256=bundle.program_sha256, facts={{"over_ssh": "SSH_CLIENT" in os.environ}},
     )
     require_pass([recorder.record(result, outcome.evidence)])

@@ -23,7 +23,7 @@ from test_stored import record
 
 def test_case():
     import tool
-    record(wrong=tool.WRONG)
+    record(wrong=tool.WRONG, toolchain={"executorch": "1.6.0"})
 """
 EXPECTATION = """
 format = 2
@@ -32,9 +32,10 @@ suite = "case"
 case = "*"
 target = "cpu"
 stage = "compare"
-message = "output"
+message = "departs"
 verdict = "mismatch"
 error = { link = "device", output = 0, relative_error = 100, share_wrong = 1 }
+toolchain = { executorch = ">=1" }
 reason = "Known"
 """
 
