@@ -6,13 +6,12 @@ import gc
 import hashlib
 import io
 import itertools
-import operator
 import re
 import sys
 import threading
 import types
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 from unittest.mock import NonCallableMock
@@ -20,6 +19,7 @@ from unittest.mock import NonCallableMock
 import numpy as np
 import torch
 
+from harness.core.changes import ChangeDetector, entries
 from harness.core.installed import OURS, in_site_packages
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -69,24 +69,22 @@ class Snapshot:
         """Walk `modules`, following the classes and objects that `packages` define."""
         self.has_foreign_code = False
         self._prefixes = tuple(f"{name}." for name in packages)
-        self._followed: list[object] = []
-        self._dicts: list[dict[Any, Any]] = []
+        self._mutable: list[object] = []
         self._arrays: list[Any] = []
+        # By its id, each dict that holds attributes, with the name of its module if it is one's.
+        self._namespaces: dict[int, str] = {}
+        # The ids of the dicts whose every entry counts.
+        self._tables: set[int] = set()
         text = "\0".join(self._walk(modules))
         self.digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
-        self._contents, self._array_bytes = self._read_contents()
+        self._detector = ChangeDetector(self._mutable)
+        self._array_bytes = [bytes(array.data) for array in self._arrays]
 
     def is_current(self) -> bool:
-        """Say whether nothing has changed since the walk, in a small part of the walk's time."""
-        contents, array_bytes = self._read_contents()
-        differs = map(operator.is_not, contents, self._contents)
-        replaced = itertools.compress(zip(contents, self._contents, strict=True), differs)
-        return (
-            len(contents) == len(self._contents)
-            # ExecuTorch makes a new lock in each fork, and to the digest all locks are alike.
-            and all(type(new) is type(old) is _LOCK for new, old in replaced)
-            and array_bytes == self._array_bytes
-        )
+        """Say whether another walk would find the same, in a small part of the walk's time."""
+        if self._detector.has_changed(self._is_harmless):
+            return False
+        return self._array_bytes == [bytes(array.data) for array in self._arrays]
 
     def is_foreign(self, value: Any) -> bool:
         """Say whether `value` is a mock, or comes from neither the toolchain nor its libraries."""
@@ -98,11 +96,16 @@ class Snapshot:
         home = f"{_home(value)}."
         return home.partition(".")[0] not in _LIBRARIES and not home.startswith(self._prefixes)
 
-    def _read_contents(self) -> tuple[list[object], list[bytes]]:
-        contents = gc.get_referents(*self._followed, *self._dicts)
-        # The collector leaves out keys that are text.
-        contents += itertools.chain.from_iterable(self._dicts)
-        return contents, [bytes(array.data) for array in self._arrays]
+    def _is_harmless(self, changed: object, before: list[object], now: list[object]) -> bool:
+        """Say whether an object has changed only in what the walk leaves out."""
+        module = self._namespaces.get(id(changed))
+        if module is not None and id(changed) not in self._tables:
+            before, now = (_counted(entries(held), module) for held in (before, now))
+        # ExecuTorch makes a new lock in each fork, and to the digest all locks are alike.
+        return len(before) == len(now) and all(
+            old is new or type(old) is type(new) is _LOCK
+            for old, new in zip(before, now, strict=True)
+        )
 
     def _walk(self, modules: Mapping[str, types.ModuleType]) -> list[str]:
         words: list[str] = []
@@ -139,7 +142,7 @@ class Snapshot:
             if sys.version_info < (3, 14):
                 # Python builds this dict at the first look, which would seem a change later.
                 _ = value.__annotations__
-            self._followed.append(value)
+            self._mutable.append(value)
             inner = (value.__defaults__, value.__kwdefaults__, *(value.__closure__ or ()))
             return _home(value), [value.__code__, *inner, *self._members(vars(value))]
         if kind is types.CodeType:
@@ -152,7 +155,7 @@ class Snapshot:
             label = f"{value.__module__}.{value.__qualname__}"
             if not self._follows(value):
                 return label, []
-            self._followed.append(value)
+            self._mutable.append(value)
             (namespace,) = gc.get_referents(vars(value))
             return label, [*value.__bases__, *self._members(namespace)]
         if issubclass(kind, _PRINTABLE):
@@ -163,32 +166,43 @@ class Snapshot:
         if kind is torch.Tensor:
             return repr(value.tolist()), []
         if issubclass(kind, dict):
-            self._dicts.append(value)
+            self._mutable.append(value)
+            self._tables.add(id(value))
             return "dict", [kind, *itertools.chain.from_iterable(dict.items(value))]
         if issubclass(kind, set | frozenset):
-            self._followed.append(value)
+            if kind is not frozenset:
+                self._mutable.append(value)
             return "set", sorted(value, key=_sort_key)
+        if kind is tuple:
+            return "tuple", list(value)
         if issubclass(kind, _HOLDERS) or self._follows(kind):
             # Makes the object keep its attributes in a dict, whose keys name them.
             with contextlib.suppress(AttributeError):
                 object.__getattribute__(value, "__dict__")
-            self._followed.append(value)
+            self._mutable.append(value)
             return "object", [kind, *gc.get_referents(value)]
         return "object", [kind]
 
     def _members(self, namespace: dict[str, Any], module: str = "") -> list[object]:
-        self._dicts.append(namespace)
-        return [
-            part
-            for name, value in namespace.items()
-            if name not in _BOOKKEEPING
-            and (module.partition(".")[0] != "torch" or _counts_in_torch(name, value))
-            and not (module and value is sys.modules.get(f"{module}.{name}", namespace))
-            for part in (name, value)
-        ]
+        self._mutable.append(namespace)
+        self._namespaces[id(namespace)] = module
+        return _counted(namespace.items(), module) if namespace else []
 
     def _follows(self, kind: type) -> bool:
         return f"{kind.__module__}.".startswith(self._prefixes)
+
+
+def _counted(members: Iterable[tuple[str, object]], module: str) -> list[object]:
+    """Return those names and values that count, of a class, a function or else `module`."""
+    is_torch = module.partition(".")[0] == "torch"
+    return [
+        part
+        for name, value in members
+        if name not in _BOOKKEEPING
+        and (not is_torch or _counts_in_torch(name, value))
+        and not (module and value is sys.modules.get(f"{module}.{name}", members))
+        for part in (name, value)
+    ]
 
 
 def _home(value: Any) -> str:

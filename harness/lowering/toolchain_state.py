@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import operator
 import sys
 import types
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
+from harness.core.changes import ChangeDetector, are_identical
 from harness.core.heavy_imports import heavy_imports
 from harness.core.installed import OURS, TOOLCHAIN
 from harness.lowering.snapshot import Snapshot
@@ -57,23 +57,35 @@ class _Watcher:
         self.modules: dict[str, types.ModuleType] = {}
         self.states: dict[str, ToolchainState] = {}
         self._snapshot: Snapshot | None = None
+        self._listed_packages: set[str] = set()
+        self._listing = ChangeDetector([])
 
     def snapshot(self) -> Snapshot:
+        current = self._snapshot if self._snapshot and self._snapshot.is_current() else None
+        if current and self.packages == self._listed_packages and not self._listing.has_changed():
+            return current
+        modules = self._list_modules()
+        if current and are_identical(list(modules.values()), list(self.modules.values())):
+            return current
+        # Freed first, so that the next one can have its memory.
+        self._snapshot = current = None
+        with heavy_imports():
+            self._snapshot, self.modules = Snapshot(modules, self.packages), modules
+        return self._snapshot
+
+    def _list_modules(self) -> dict[str, types.ModuleType]:
+        """Return the watched modules, and look out for whatever could add to them."""
         prefixes = tuple(f"{name}." for name in self.packages)
-        modules = {
+        watched = {
             name: module
             for name, module in list(sys.modules.items())
-            if (name == "torch" or f"{name}.".startswith(prefixes))
-            and name not in _UNWATCHED
-            and _has_code(module)
+            if (name == "torch" or f"{name}.".startswith(prefixes)) and name not in _UNWATCHED
         }
-        same_modules = len(modules) == len(self.modules) and all(
-            map(operator.is_, modules.values(), self.modules.values())
-        )
-        if self._snapshot is None or not same_modules or not self._snapshot.is_current():
-            with heavy_imports():
-                self._snapshot, self.modules = Snapshot(modules, self.packages), modules
-        return self._snapshot
+        modules = {name: module for name, module in watched.items() if _has_code(module)}
+        empty = (getattr(watched[name], "__dict__", {}) for name in watched.keys() - modules)
+        self._listing = ChangeDetector([sys.modules, *empty])
+        self._listed_packages = set(self.packages)
+        return modules
 
 
 _watcher = _Watcher()

@@ -192,6 +192,9 @@ DEFAULT = Config()
         "Config.depth = 2",
         "DEFAULT.width = 2",
         "del other",
+        "TABLE['__doc__'] = 1",
+        "scale.limit = 1",
+        "Config.__init__ = other",
     ],
 )
 def test_a_snapshot_notices_a_change(change):
@@ -206,3 +209,14 @@ def test_a_snapshot_notices_a_change(change):
     exec(change, vars(module))
     assert not before.is_current()
     assert Snapshot({"compiler": module}, ["compiler"]).digest != before.digest
+
+
+def test_a_snapshot_outlasts_what_its_walk_leaves_out():
+    module = types.ModuleType("compiler")
+    exec(SOURCE, vars(module))
+    snapshot = Snapshot({"compiler": module}, ["compiler"])
+    exec("Config.__slotnames__ = []; __warningregistry__ = {}", vars(module))
+    assert snapshot.is_current()
+    assert Snapshot({"compiler": module}, ["compiler"]).digest == snapshot.digest
+    module.Config.depth = 2
+    assert not snapshot.is_current()
