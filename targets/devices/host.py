@@ -1,6 +1,5 @@
 """Devices that run programs on this machine, through the C++ runner."""
 
-import functools
 import platform
 import re
 import threading
@@ -8,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fvp.process import run_process
-from harness.core.isolation import Worker
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Device, DeviceKind, Execution, Job
 from harness.programs.program import BUILT_IN_KERNELS
 from harness.targets.runner.build import file_sha256, missing_tools, runner_path
-from harness.targets.runner.client import DelegateCall, DelegateHandler, Runner
+from harness.targets.runner.client import DelegateHandler, Runner
 
 _LISTING_DEADLINE = 60.0
 # The runtime may log among the names.
@@ -80,15 +78,6 @@ def operator_name(kernel: str) -> str:
     return kernel.replace("::", ".") + ("" if "." in kernel else ".default")
 
 
-def run_with_worker(job: Job, worker: Worker[list[DelegateHandler]]) -> Execution:
-    """Run `job`, passing its delegate calls to `worker`, which has a handler for each input set."""
-
-    def forward(number: int, call: DelegateCall) -> Sequence[bytes]:
-        return worker.call(functools.partial(_handle, number, call), job.deadline)
-
-    return run_on_host(job, [functools.partial(forward, n) for n in range(len(job.input_sets))])
-
-
 def run_on_host(
     job: Job, handlers: Sequence[DelegateHandler | None], *, portable: bool = False
 ) -> Execution:
@@ -114,7 +103,3 @@ def _shared_runner(options: tuple[str, ...] = ()) -> Runner:
     if runner is None or not runner.usable or runner.options != options:
         runner = _local.runner = Runner(runner_path(), *options)
     return runner
-
-
-def _handle(number: int, call: DelegateCall, handlers: list[DelegateHandler]) -> Sequence[bytes]:
-    return handlers[number](call)

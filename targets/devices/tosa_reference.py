@@ -1,6 +1,5 @@
 """Arm's TOSA reference model as a device."""
 
-import contextlib
 import importlib
 import importlib.util
 import os
@@ -8,13 +7,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from harness.core.isolation import Worker
 from harness.core.toolchain import toolchain
 from harness.core.values import Array, Value
 from harness.core.verdicts import Failure, Link, Verdict
 from harness.interfaces.device import DeviceKind, Execution, Job
-from harness.targets.devices.host import Host, run_with_worker
-from harness.targets.runner.client import DelegateCall, DelegateHandler, foreign_delegate
+from harness.targets.devices.delegate_worker import DelegateWorker
+from harness.targets.devices.host import Host
+from harness.targets.runner.client import DelegateCall, foreign_delegate
+
+_child = DelegateWorker("The TOSA reference model", "tosa_reference_model")
 
 
 class TosaReference(Host):
@@ -46,12 +47,10 @@ class TosaReference(Host):
 
     def run(self, job: Job) -> Execution:
         """Run `job`, with the reference model in a child process. Raises Failure."""
-        # Here, so that the forked child inherits them and does not load them for each case.
+        # Here, so that the forked child inherits them and a patch to them is seen.
         for module in ("tosa_reference_model", "tosa.TosaGraph"):
             importlib.import_module(module)
-        handlers: list[DelegateHandler] = [self._evaluate for _ in job.input_sets]
-        with contextlib.closing(Worker("The TOSA reference model", handlers)) as worker:
-            return run_with_worker(job, worker)
+        return _child.run(job, [self._evaluate] * len(job.input_sets))
 
     def _evaluate(self, call: DelegateCall) -> Sequence[bytes]:
         from tosa.TosaGraph import TosaGraph

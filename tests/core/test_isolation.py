@@ -13,7 +13,7 @@ from harness import check
 from harness.core.isolation import Worker
 from harness.core.verdicts import Failure, Verdict
 from harness.lowering.process import LoweringProcess
-from harness.targets.devices import emulator, host
+from harness.targets.devices import emulator, host, tosa_reference
 from tests.modules import Call, depthwise, randn
 from tests.support import ends_soon, script
 
@@ -96,10 +96,11 @@ def test_a_wrong_emulator_is_caught(monkeypatch):
     assert (result.verdict, result.link, result.device) == ("mismatch", "device", "emulator")
 
 
-def test_the_emulators_child_is_kept_from_case_to_case_and_replaced_if_it_dies():
+@pytest.mark.parametrize(("target", "device"), [("u85", emulator), ("tosa_int", tosa_reference)])
+def test_a_devices_child_is_kept_from_case_to_case_and_replaced_if_it_dies(target, device):
     def child():
-        assert check(*depthwise(), "u85").verdict == "pass"
-        return emulator._local.worker._pid
+        assert check(*depthwise(), target).verdict == "pass"
+        return device._child._worker._pid
 
     # The first case may still load modules, which a child must not lack.
     child()
