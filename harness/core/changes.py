@@ -125,4 +125,5 @@ def _read_words(positions: Array) -> Array:
         return np.empty(0, np.uintp)
     first, last = int(positions[0]), int(positions[-1])
     memory = (ctypes.c_size_t * (last + 1 - first)).from_address(first * _WORD)
-    return np.frombuffer(memoryview(memory), np.uintp)[positions - first]
+    words: Array = np.frombuffer(memoryview(memory), np.uintp)[positions - first]
+    return words
