@@ -31,7 +31,7 @@ from harness.certification.fingerprint import (
     total_pytorch_error,
 )
 from harness.core.heavy_imports import heavy_imports
-from harness.core.settings import TIERS, mixed_seed
+from harness.core.settings import TIERS, Settings, mixed_seed
 from harness.core.toolchain import toolchain
 from harness.core.verdicts import Failure, Stage
 from harness.graphs.model import ModelUnderTest
@@ -46,14 +46,20 @@ from harness.lowering.stages import Export, Quantize, RunEager
 from harness.lowering.state import LoweringState
 from harness.references.expected import expected_outputs
 from harness.references.references import Buffers, call_afresh
+from harness.results.exceptions import VerdictError
+from harness.results.recording import Identity
 from harness.suites.dtypes.cells import Cell
 from harness.suites.dtypes.declines import find_decline
+from harness.testing.case_run import CaseRun
+from harness.testing.chain import Chain
 
 SEED = 0
 Entry = dict[str, Any]
 # The cases whose scratch is beyond the SRAM of their Corstone, with those targets. Making the
 # list compiles nothing, so they are named here. A run's results show them under `memory`.
 LARGE_CASES = {("depthwise_conv", "2d_2x8x198x198_k3_m2_s3"): ("u55_a16w8",)}
+# Their first device lacks some kernels, and only a program shows whether a case needs one.
+PARTIAL_TARGETS = ("portable",)
 
 
 class _Exports(Exception):
@@ -196,6 +202,24 @@ def _reviewed(case: Case, target: Target, verdict: Verdict, link: str | None = N
     ).verdict
 
 
+def _is_unsupported(suite: str, case: Case, target: Target) -> bool:
+    """Run the case on the target's first device, and say whether that turns the program away."""
+    identity = Identity(case.id, suite, case.id)
+    settings = Settings(seed=SEED, devices=(target.devices[0].name,))
+    run = CaseRun(target, case._subject, identity, case._requirements(), settings)
+    chain = Chain(run, case._methods(), data_file=case.data_file)
+    try:
+        with chain._verdicts():
+            case._take_stages(chain)
+        chain.to_executorch().run_method_and_compare_outputs()
+    except VerdictError as error:
+        # These say nothing of the case, so no list can be made from them.
+        if error.result.verdict in (Verdict.NOT_RUN, Verdict.INFRA_ERROR):
+            raise
+        return error.result.verdict is Verdict.UNSUPPORTED
+    return False
+
+
 def _cases() -> Iterator[tuple[str, str, Case, tuple[str, ...]]]:
     for path in sorted(Path(__file__).parent.glob("test_*.py")):
         module = importlib.import_module(f"harness.suites.{path.stem}")
@@ -237,8 +261,12 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
             earlier, entry["fingerprint"] = known["on"], known["fingerprint"]
     for target in targets:
         declines = isinstance(case, Cell) and find_decline(case.id, target.name, None) is not None
+        if (terms := earlier.get(target.name)) is None:
+            terms = survey.terms(target)
+            if target.name in PARTIAL_TARGETS and _is_unsupported(suite, case, target):
+                terms["proves_nothing"] = True
         entry["on"][target.name] = {
-            **(earlier.get(target.name) or survey.terms(target)),
+            **terms,
             "tier": TIERS[-1] if target.is_variant and not case.on_variants else case.tier,
             "may_decline": declines and _delegates(target.name),
             "may_not_fit": target.name in LARGE_CASES.get((suite, case.id), ()),
