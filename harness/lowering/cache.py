@@ -51,7 +51,7 @@ def toolchain_key(target: Target, state: ToolchainState) -> str | None:
     machine = (platform.machine(), torch.backends.cpu.get_cpu_capability(), sys.version)
     versions = (toolchain(), np.__version__)
     tools = (files, state.key, versions, variables, _torch_modes())
-    return digest([target.name, dict(target.settings), tools, machine])
+    return digest([target.lowered_as or target.name, dict(target.settings), tools, machine])
 
 
 def _torch_modes() -> list[object]:

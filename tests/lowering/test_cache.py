@@ -93,6 +93,7 @@ def test_the_target_and_the_toolchain_are_in_the_key(monkeypatch):
     assert len({*keys, None}) == 8
     assert key_of(dataclasses.replace(target, lowered_by=None)) is None
     assert key_of(target, foreign=True) is None
+    assert key_of(load_target("portable", None)) == key_of(load_target("cpu", None)) is not None
 
 
 class Silent(Host):
