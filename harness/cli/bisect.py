@@ -26,11 +26,7 @@ _PROGRAMS = {
 
 
 def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
-    """Test one commit for `git bisect run`; exits 0 if good, 1 if bad, 125 to skip
-
-    A commit is skipped if the toolchain does not import, the rig is at fault, nothing ran, or
-    another failure than the one sought occurs. Expectations and the lowering cache are left aside.
-    """
+    """Test one commit for `git bisect run`; exits 0 if good, 1 if bad, 125 to skip"""
     # git would take any other status for a bad commit, or for an order to stop.
     try:
         status, reason = _test_commit(_parse(parser, argv))
@@ -49,6 +45,10 @@ def command(parser: argparse.ArgumentParser, argv: list[str]) -> int:
 def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
     from harness.reports.bisecting import SEEKABLE
 
+    parser.epilog = (
+        "A commit is skipped if the toolchain does not import, the rig is at fault, nothing ran, "
+        "or the case fails in another way. An expected failure is bad too."
+    )
     add = parser.add_argument
     add("-C", dest="folder", metavar="DIR", type=Path, default=Path(), help="where to run COMMAND")
     add(

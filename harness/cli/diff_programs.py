@@ -35,11 +35,16 @@ def compare_programs(
     was, now = (len(file.program.work_on_cpu) for file in (before, after))
     if now > was and any(before.program.delegate_calls()):
         regressions.insert(0, f"the calls that compute on the CPU went from {was:,} to {now:,}")
-    outcome = "The programs are the same" if before.data == after.data else "The programs differ"
-    preamble = [f"{outcome} in {old} and {new}", *(f"Regression: {text}" for text in regressions)]
+    is_same, causes = before.data == after.data, []
     if made_before and made_after:
-        preamble.append(f"Cause: {describe_cause(made_before, made_after)}")
-    if before.data != after.data and not differences:
+        is_same = is_same and made_before.data == made_after.data
+        causes = [f"Cause: {describe_cause(made_before, made_after)}"]
+    preamble = [
+        f"{old} and {new} hold {'the same program' if is_same else 'different programs'}",
+        *(f"Regression: {text}" for text in regressions),
+        *causes,
+    ]
+    if not is_same and not differences:
         preamble.append(
             "Their operators, delegates and memory are alike. Weights, arguments or the order of "
             "the calls may differ."

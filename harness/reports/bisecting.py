@@ -66,9 +66,8 @@ def judge_commit(
         if result.import_failed:
             return CommitStatus.SKIP, f"A module does not import. {_summary(result)}"
         if not result.is_clean_pass:
-            why = (
-                "This is not the failure sought" if verdict_to_seek(result) else "No test was made"
-            )
+            is_untested = verdict_to_seek(result) is None
+            why = "The rig could not test it" if is_untested else "This is not the failure sought"
             return CommitStatus.SKIP, f"{why}. {_summary(result)}"
     if not is_whole or not results:
         lack = "left results out" if results else "gave no result"
@@ -85,19 +84,23 @@ def _summary(result: Result) -> str:
 
 
 def bisect_commands(old: Revisions, new: Revisions, verdict: Verdict, repeat: str) -> Iterator[str]:
-    """Yield the shell commands that seek `verdict`, for each package whose commit differs.
+    """Yield the shell commands that seek `verdict`, for each tool whose commit differs.
 
-    `repeat` is the failing result's command. Nothing is yielded if that is no command.
+    `repeat` is the failing result's command. Nothing is yielded if that is no command, or is a
+    replay, which lowers nothing.
     """
     try:
         words = shlex.split(repeat)
     except ValueError:
         return
     runner = "./run " if words[:1] == ["./run"] else ""
+    if words[:2] == ["etconform", "replay"]:
+        return
     case = shlex.join(words[1:] if runner else words)
     for name, before in old.items():
         after = new.get(name, before)
-        if before.commit and after.commit and before.commit != after.commit:
+        # The command cannot be relied on while its own source moves.
+        if name != "etconform" and before.commit and after.commit and before.commit != after.commit:
             git = f"git -C {shlex.quote(f'path/to/{name}')} bisect"
             yield f"{git} start {after.commit:.12} {before.commit:.12}"
             yield f'{runner}{git} run etconform bisect -C "$PWD" --verdict={verdict} {case}'

@@ -103,7 +103,7 @@ class _Compared(NamedTuple):
     def __str__(self) -> str:
         if self.differs and self.verdict is Verdict.PASS:
             return "devices differ"
-        return f"{self.verdict} (expected)" if self.standing is Standing.EXPECTED else self.verdict
+        return f"{self.verdict}{' (expected)' if self.standing is Standing.EXPECTED else ''}"
 
 
 class ComparedRun:
@@ -157,7 +157,12 @@ def changed_conditions(old: ComparedRun, new: ComparedRun) -> list[str]:
     ]
     # A run with several is reported as mixed, and each change gives its own.
     first_old, first_new = (next(filter(None, run.revisions.values()), {}) for run in (old, new))
-    return [*values, *revision_changes(first_old, first_new)]
+    unrecorded = [
+        f"The {side} run recorded no commits or content hashes, only versions"
+        for side, run in (("old", old), ("new", new))
+        if run.cases and not any(run.revisions)
+    ]
+    return [*values, *revision_changes(first_old, first_new), *unrecorded]
 
 
 def why_incomparable(old: ComparedRun, new: ComparedRun) -> Iterator[str]:
@@ -212,17 +217,24 @@ def find_changes(
 
 def _with_cause(change: Change, before: _Compared, after: _Compared) -> Change:
     old, new = before.ingredients, after.ingredients
-    outcomes = {(side.verdict, side.stage, side.differs, side.why) for side in (before, after)}
-    same_outcome = (
-        change.kind is Kind.NEW_FAILURE
-        and len(outcomes) == 1
-        and (before.errors, old.program) == (after.errors, new.program)
-    )
     commands: Iterable[str] = ()
     if before.passed and after.sought and not changed_case_parts(old, new):
         commands = bisect_commands(old.revisions, new.revisions, *after.sought)
-    cause = describe_cause(old, new, same_outcome=same_outcome)
+    cause = describe_cause(old, new, instead=_cause_outside(change, before, after))
     return change._replace(cause=cause, bisect=tuple(commands))
+
+
+def _cause_outside(change: Change, before: _Compared, after: _Compared) -> str | None:
+    """Name a cause that is none of the case, the program and the device, if there is one."""
+    for name, side in (("new", after), ("old", before)):
+        if side.verdict in (Verdict.NOT_RUN, Verdict.INFRA_ERROR) and not side.ingredients.program:
+            return f"the {name} run's rig did not get as far as a program"
+    was, now = (
+        (side.verdict, side.stage, side.differs, side.why, side.errors, side.ingredients.program)
+        for side in (before, after)
+    )
+    is_same = change.kind is Kind.NEW_FAILURE and was == now
+    return "only the expectation changed" if is_same else None
 
 
 def _pairs(

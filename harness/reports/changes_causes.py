@@ -52,16 +52,15 @@ def changed_case_parts(old: Ingredients, new: Ingredients) -> list[str]:
     return [part for part, changed in differs.items() if changed]
 
 
-def describe_cause(old: Ingredients, new: Ingredients, *, same_outcome: bool = False) -> str:
+def describe_cause(old: Ingredients, new: Ingredients, *, instead: str | None = None) -> str:
     """Say what changed, and between which commits.
 
     Args:
         old: The ingredients before.
         new: Those after.
-        same_outcome: Whether the results differ only in what was expected of them.
+        instead: A cause that is known already, and which the ingredients do not show.
     """
-    cause = "only the expectation changed" if same_outcome else _cause(old, new)
-    return "; ".join([cause, *revision_changes(old.revisions, new.revisions)])
+    return "; ".join([instead or _cause(old, new), *revision_changes(old.revisions, new.revisions)])
 
 
 def _cause(old: Ingredients, new: Ingredients) -> str:

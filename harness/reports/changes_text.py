@@ -56,7 +56,7 @@ def bisect_advice(change: Change, *, markdown: bool) -> Iterator[str]:
     """Yield the commands that bisect `change`, indented, which also makes them Markdown code."""
     name = markdown_text(change.name) if markdown else printable(change.name)
     yield f"\nTo find the commit that broke {name}, go to where the new run was started.\n"
-    yield "Put in the path of the package's editable checkout, and run:\n\n"
+    yield "Put in the path of the package's editable checkout, and run its two commands:\n\n"
     yield from (f"    {columns.printable(command)}\n" for command in change.bisect)
 
 

@@ -69,6 +69,13 @@ def test_results_give_a_status(results, exit_status, sought, status):
     assert judge_commit(results, True, exit_status, sought)[0] is status
 
 
+@pytest.mark.parametrize(
+    ("verdict", "said"), [("crash", "not the failure"), ("not_run", "The rig")]
+)
+def test_a_skip_says_why(verdict, said):
+    assert said in judge_commit([result(verdict=verdict)], True, 1, MISMATCH)[1]
+
+
 def test_passes_in_an_incomplete_run_are_not_good():
     assert judge_commit([result()], False, 0, ANY)[0] is SKIP
 

@@ -55,6 +55,10 @@ def diff(tmp_path, capsys):
             "the program changed: only the old run made one",
         ),
         (
+            {"verdict": "not_run", "case_hashes": None},
+            "the new run's rig did not get as far as a program",
+        ),
+        (
             {"case_hashes": None, "references_hash": None, **OTHER_PROGRAM},
             "the program changed, and whether the case changed is not recorded",
         ),
@@ -91,9 +95,28 @@ def test_the_command_to_bisect_keeps_a_case_as_text(diff):
     assert step.split()[:2] == ["./run", "git"]
 
 
-@pytest.mark.parametrize("new", [hashed("infra_error", NEW), hashed("mismatch", NEW, seed=1)])
+@pytest.mark.parametrize(
+    "new",
+    [
+        hashed("infra_error", NEW),
+        hashed("lowering_error", NEW, import_failed=True),
+        hashed("mismatch", NEW, seed=1),
+        hashed("mismatch", NEW, repeat="etconform replay bundles"),
+    ],
+)
 def test_no_command_is_given_where_no_commit_is_to_blame(diff, new):
     assert "bisect" not in diff(hashed(), new)
+
+
+def test_a_format_1_run_is_compared_and_says_what_it_lacks(tmp_path, capsys):
+    stored = FORMATS / "v1/results.jsonl"
+    passed, _ = RunReader().read(stored)
+    now = hashed("mismatch", suite=passed.suite, case=passed.case, target=passed.target)
+    assert main(["diff", str(stored), saved(tmp_path, now)]) == 1
+    text = capsys.readouterr().out
+    assert "The old run recorded no commits" in text and "The new run recorded no" not in text
+    assert "the program changed, and whether the case changed is not recorded\n" in text
+    assert text.endswith("(tosa_reference)\n      mismatch\n")
 
 
 def test_replays_name_the_packages_that_ran_them(tmp_path, capsys):
@@ -152,9 +175,9 @@ def test_programs_that_differ_only_in_weights_are_not_called_the_same(tmp_path, 
     data = (FILES / "cpu.pte").read_bytes()
     (tmp_path / "other.pte").write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
     text = programs(capsys, FILES / "cpu.pte", tmp_path / "other.pte")[1]
-    assert text.startswith("The programs differ") and "Weights" in text
+    assert "hold different programs" in text and "Weights" in text
     same = programs(capsys, FILES / "counter.pte", FILES / "counter.bpte")[1]
-    assert same.startswith("The programs are the same")
+    assert "hold the same program" in same
 
 
 def test_format_1_bundles_are_compared_without_torch():
