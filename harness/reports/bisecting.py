@@ -67,7 +67,7 @@ def judge_commit(
             return CommitStatus.SKIP, f"A module does not import. {_summary(result)}"
         if not result.is_clean_pass:
             is_untested = verdict_to_seek(result) is None
-            why = "The rig could not test it" if is_untested else "This is not the failure sought"
+            why = "The case was not tested" if is_untested else "This is not the failure sought"
             return CommitStatus.SKIP, f"{why}. {_summary(result)}"
     if not is_whole or not results:
         lack = "left results out" if results else "gave no result"

@@ -70,7 +70,7 @@ def test_results_give_a_status(results, exit_status, sought, status):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "said"), [("crash", "not the failure"), ("not_run", "The rig")]
+    ("verdict", "said"), [("crash", "not the failure"), ("not_run", "not tested")]
 )
 def test_a_skip_says_why(verdict, said):
     assert said in judge_commit([result(verdict=verdict)], True, 1, MISMATCH)[1]

@@ -7,8 +7,10 @@ import time
 import pytest
 from pydantic import ValidationError
 
+from harness.certification.disclosure import disclosed
 from harness.core.revisions import Revision, revisions
 from tests.repositories import commit, write
+from tests.sample_results import result
 from tests.support import run
 
 STATED = "5" * 40
@@ -105,6 +107,13 @@ def test_the_installed_wheel_gives_the_commit_that_it_states():
 
     assert revisions()["executorch"].commit == git_version
     assert all(found.content for name, found in revisions().items() if name != "etconform")
+
+
+def test_a_package_discloses_revisions_but_no_place(tmp_path):
+    head = commit(tmp_path / "checkout", {"executorch/exir/__init__.py": ""})
+    found = revision(tmp_path / "checkout", install(tmp_path / "site", {"data/flatc": ""}))
+    text = disclosed(result(revisions={"executorch": found}), "smoke", "emulator").model_dump_json()
+    assert head in text and tmp_path.name not in text
 
 
 @pytest.mark.parametrize("field", ["commit", "content"])

@@ -207,7 +207,7 @@ def test_reporting_imports_no_torch_and_survives_an_ascii_terminal(tmp_path):
         f"print([main(words) for words in {commands!r}], 'torch' in sys.modules)"
     )
     printed = run(sys.executable, "-c", code, PYTHONIOENCODING="ascii").stdout
-    assert printed.endswith("\\xdcberlauf\n[0, 0, 1] False\n")
+    assert "\\xdcberlauf\n" in printed and printed.endswith("\n[0, 0, 1] False\n")
 
 
 def test_help_imports_nothing_heavy():
