@@ -33,7 +33,7 @@ def test_a_case_shrinks_to_a_script_a_case_and_a_report(etconform):
     script = (folder / "reproduce.py").read_text()
     assert "aten.remainder" in script and "harness" not in script
     report = (folder / "report.md").read_text()
-    assert script in report and f"| executorch | {toolchain()['executorch']} |" in report
+    assert script in report and f"| executorch | {toolchain()['executorch']} (commit " in report
     assert len(list(folder.glob("test_remainder*.py"))) == 1
     status, printed = etconform(*shlex.split(printed.rpartition("model.py etconform ")[2]))
     assert status == 1 and "cpu: mismatch" in printed
