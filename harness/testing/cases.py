@@ -44,7 +44,7 @@ class Case:
         delegates: The exact number of delegate calls. By default there must be at least one.
         on_cpu: Operators that may stay on the CPU of a delegating target, or `any`.
         needs: Features without which a target is `unsupported`.
-        on_variants: Whether targets that differ only in precision take it below the full tier.
+        on_variants: Whether targets that differ only in precision or kernels take it below `full`.
         stages: Takes the stages up to `to_executorch`, in place of the usual ones.
     """
 
