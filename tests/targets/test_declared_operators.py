@@ -1,5 +1,7 @@
 """What each back end declares, and which operators a real result records."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -25,10 +27,10 @@ class Declarations(Recorder):
         self.declared.setdefault(target, read())
 
 
-def covered(module, target, example=X, **options):
+def covered(module, target, inputs=(X,), **options):
     with recording(recorder := Declarations()):
-        result = check(module, (example,), target, **options)
-    assert result, result
+        result = check(module, inputs, target, **options)
+    assert result, str(result)
     (tally := CoverageTally()).add(result)
     return tally.by_target([RunPart.model_construct(declared=recorder.declared)])[target]
 
@@ -84,10 +86,30 @@ def test_delegates_in_branches_count_and_control_flow_on_the_cpu_does_not():
     assert not found.undeclared
 
 
+def branch(low, high, x):
+    return torch.cond(low < high, lambda y: y + y, lambda y: y - y * y, (x,))
+
+
+def loop(low, high, x):
+    carried = (low, high, x)
+    return torch.while_loop(lambda n, m, y: n < m, lambda n, m, y: (n + n, m - n, y * y), carried)
+
+
+@pytest.mark.parametrize(("forward", "name"), [(branch, "cond"), (loop, "while_loop")])
+def test_control_flow_within_a_delegate_counts(forward, name):
+    # In integers, since `prepare_pt2e` quantizes no branch, and Arm then leaves it on the CPU.
+    int32 = functools.partial(torch.tensor, dtype=torch.int32)
+    inputs = [(*map(int32, ends), X.int()) for ends in ((1, 5), (5, 1))]
+    calls = [Call("forward", own) for own in inputs]
+    found = covered(Function(forward), "u85", inputs[0], calls=calls)
+    inner = {"aten.add.Tensor", "aten.mul.Tensor", "aten.sub.Tensor"}
+    assert {f"higher_order.{name}", *inner} <= found.executed.keys()
+
+
 def test_an_operator_that_the_quantizer_decomposes_into_the_delegate_counts():
     # Its parts do not say where they came from.
     indices = torch.tensor([[1, 2, 8, 4]], dtype=torch.int32)
-    found = covered(nn.Embedding(9, 8), "tosa_int", indices)
+    found = covered(nn.Embedding(9, 8), "tosa_int", (indices,))
     assert found.executed["aten.embedding.default"] == {"int8": 1}
     assert not found.undeclared
 
