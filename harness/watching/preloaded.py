@@ -15,11 +15,14 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.core.heavy_imports import heavy_imports
 from harness.core.installed import OURS, TOOLCHAIN
 from harness.watching.journal import JournalWriter
+
+if TYPE_CHECKING:
+    from harness.watching.patches import GlobalNames
 
 # The kinds of thing that a run can ask for.
 PLUGIN, PACKAGE, TARGET = "plugin", "package", "target"
@@ -47,7 +50,7 @@ class Preloaded:
         self._packages: list[Any] = []
         self._variables: set[str] = set()
         self._locations: dict[str, set[object]] = {}
-        self._globals: dict[str, dict[str, object]] = {}
+        self._globals: GlobalNames | None = None
 
     def load(self, wanted: str | None) -> bool:
         """Load what the file `wanted` lists, as lines of a kind and a name. Say if that worked."""
@@ -74,8 +77,8 @@ class Preloaded:
     def start_run(self) -> None:
         """In a new fork, undo what a fresh process would not inherit, and look out for patches."""
         importlib.invalidate_caches()
-        # Only now, since ExecuTorch replaces some of them in each fork.
-        self._globals = _toolchain_globals()
+        if self._globals is not None:
+            self._globals.start_run()
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()
         if self._threads is not None:
@@ -98,12 +101,7 @@ class Preloaded:
 
     def patched_name(self) -> str | None:
         """Return a global name of the toolchain's that has been given another value, or None."""
-        for module, before in self._globals.items():
-            now = getattr(sys.modules.get(module), "__dict__", {})
-            for name, value in before.items():
-                if now.get(name) is not value:
-                    return f"{module}.{name}"
-        return None
+        return None if self._globals is None else self._globals.patched_name()
 
     def _load(self, kind: str, name: str) -> None:
         if kind == PLUGIN:
@@ -126,14 +124,18 @@ class Preloaded:
         self._threads = torch.get_num_threads()
         # OpenMP's threads do not survive a fork, so none may start here.
         torch.set_num_threads(1)
+        import harness.judging.bundle_files
         import harness.plugin
+        import harness.results.expectations
         import harness.testing.cases
         import harness.testing.tester  # noqa: F401
+        from harness.core.toolchain import toolchain
         from harness.lowering.toolchain_state import toolchain_state
 
         # Its first call changes torch in memory, after which a run would walk the toolchain again.
         torch.manual_seed(torch.initial_seed())
         toolchain_state()
+        toolchain()
 
     def _load_target(self, name: str) -> None:
         """Take the steps of a case's `Session`, so that the cache's keys are a fresh process's."""
@@ -156,6 +158,12 @@ class Preloaded:
                 self._journal.add_files(files.paths())
 
     def _record_conditions(self) -> None:
+        watched = (*TOOLCHAIN, "torch")
+        if names := [name for name in sys.modules if name.partition(".")[0] in watched]:
+            # It imports NumPy, which only a project that uses torch should find loaded.
+            from harness.watching.patches import GlobalNames
+
+            self._globals = GlobalNames(names)
         loaded = {
             name: module for name, module in sys.modules.items() if name not in self._at_start
         }
@@ -177,20 +185,6 @@ def _location(name: str) -> object:
     if spec.origin is None:
         return tuple(dict.fromkeys(spec.submodule_search_locations or ()))
     return Path(spec.origin).resolve()
-
-
-def _toolchain_globals() -> dict[str, dict[str, object]]:
-    """Return the global names of each loaded module of the toolchain, with their values."""
-    return {
-        name: {
-            key: value
-            for key, value in getattr(module, "__dict__", {}).items()
-            # torch's other globals are counters and caches, which any use of it changes.
-            if not key.startswith("__") and (top != "torch" or callable(value))
-        }
-        for name, module in sys.modules.items()
-        if (top := name.partition(".")[0]) in (*TOOLCHAIN, "torch")
-    }
 
 
 def _plugin_packages() -> set[str]:

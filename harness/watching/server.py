@@ -21,7 +21,8 @@ from harness.watching.messages import Ending, Request
 if TYPE_CHECKING:
     from harness.watching.preloaded import Preloaded
 
-_POLL_SECONDS = 0.02
+# How often the server looks at a run that is under way, and at one that has sent its ending.
+_POLL_SECONDS, _EXIT_POLL_SECONDS = 0.25, 0.02
 
 
 class _Server:
@@ -57,7 +58,8 @@ class _Server:
             while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
                 # Loading beside the run makes the very next save quick.
                 is_sound = is_sound and self._loaded.load(request.wanted)
-                time.sleep(_POLL_SECONDS)
+                if ours.poll(_POLL_SECONDS):
+                    time.sleep(_EXIT_POLL_SECONDS)
             self._run = None
             with ours, theirs:
                 ending = Ending(*ours.recv()) if ours.poll() else Ending()
