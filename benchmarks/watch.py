@@ -17,9 +17,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
-from harness.targets.runner.build import runner_path
+from measuring import cpu_seconds, empty_cache
 
 BIN = Path(sys.executable).parent
 DEADLINE = 3600
@@ -54,7 +52,7 @@ def test_it():
 def started(folder: Path, *command: str | Path) -> Iterator["subprocess.Popen[str]"]:
     # As on a developer's machine, both sides keep their bytecode.
     variables = {key: text for key, text in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-    variables |= {"ETCONFORM_CACHE": str(folder / "cache"), "PYTHONUNBUFFERED": "1"}
+    variables |= {"PYTHONUNBUFFERED": "1"}
     limited = ["timeout", str(DEADLINE), *command]
     with subprocess.Popen(
         limited, cwd=folder / "project", env=variables, stdout=subprocess.PIPE, text=True
@@ -63,15 +61,6 @@ def started(folder: Path, *command: str | Path) -> Iterator["subprocess.Popen[st
             yield process
         finally:
             process.terminate()
-
-
-def cpu_seconds(process: "subprocess.Popen[str]") -> float:
-    """Return the CPU time of `process` and all its descendants, living or reaped."""
-    root, total = psutil.Process(process.pid), 0.0
-    for member in (root, *root.children(recursive=True)):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            total += sum(member.cpu_times()[:4])
-    return total
 
 
 def read_until(process: "subprocess.Popen[str]", pattern: str | re.Pattern[str]) -> str:
@@ -86,7 +75,7 @@ def read_until(process: "subprocess.Popen[str]", pattern: str | re.Pattern[str])
 def to_verdict(process: "subprocess.Popen[str]", wall: float, cpu: float) -> tuple[float, float]:
     """Wait for a pass, and return the wall and CPU time since the readings `wall` and `cpu`."""
     output = read_until(process, CLOSING_LINE)
-    times = time.perf_counter() - wall, cpu_seconds(process) - cpu
+    times = time.perf_counter() - wall, cpu_seconds(process.pid) - cpu
     assert output.splitlines()[-1].startswith("1 passed"), output
     return times
 
@@ -101,7 +90,7 @@ def measure(folder: Path, rounds: int) -> Iterator[tuple[float, ...]]:
         for channels in range(8, 8 + rounds):
             read_until(watch, "Waiting for a change")
             time.sleep(2)
-            cpu, wall = cpu_seconds(watch), time.perf_counter()
+            cpu, wall = cpu_seconds(watch.pid), time.perf_counter()
             model.write_text(MODEL.format(channels=channels))
             ours = to_verdict(watch, wall, cpu)
             time.sleep(2)
@@ -115,13 +104,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
-    with tempfile.TemporaryDirectory() as name:
+    with empty_cache(), tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "project").mkdir()
         (folder / "project/test_ours.py").write_text(OURS)
         (folder / "project/test_theirs.py").write_text(THEIRS)
-        os.environ["ETCONFORM_CACHE"] = str(folder / "cache")
-        runner_path()
         times = []
         for row in measure(folder, rounds):
             line = "fresh: {:.2f} s, {:.2f} s of CPU; watch: {:.2f} s, {:.2f} s of CPU"
