@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from harness.core.errors import UsageError
 from harness.interfaces.backend import Backend
 from harness.interfaces.device import Device
 from harness.interfaces.target import Target
@@ -18,7 +19,7 @@ from harness.targets.devices.host import Host
 from harness.targets.devices.portable_host import PortableHost
 from harness.targets.devices.qemu import Qemu
 from harness.targets.devices.tosa_reference import TosaReference
-from harness.targets.lab import read_boards, read_lab
+from harness.targets.lab import NpuConfig, read_boards, read_lab
 
 _ARM_TOOLS = (
     *("ethosu", "ethosu.vela", "serializer"),
@@ -93,10 +94,16 @@ def _tosa(name: str, lab: Path | None, *, integer: bool) -> Target:
 
 
 def _ethos_u(
-    name: str, family: str, lacks: capabilities.Lacks, lab: Path | None, *, wide: bool = False
+    name: str,
+    family: str,
+    lacks: capabilities.Lacks,
+    lab: Path | None,
+    *,
+    wide: bool = False,
+    npu: NpuConfig | None = None,
 ) -> Target:
     configured = read_lab(lab)[family]
-    npu = configured.npu
+    npu = npu or configured.npu
     devices = [Fvp(npu, configured.fvp), Emulator(), *([Qemu()] if family == "u55" else [])]
     for device in devices:
         device.budget = configured.budget
@@ -150,3 +157,20 @@ u55_a16w8 = functools.partial(_ethos_u, "u55_a16w8", "u55", capabilities.U55_A16
 u85_a16w8 = functools.partial(_ethos_u, "u85_a16w8", "u85", capabilities.U85, wide=True)
 exynos_fp16 = functools.partial(_exynos, "exynos_fp16", quantized=False)
 exynos_int8 = functools.partial(_exynos, "exynos_int8", quantized=True)
+
+
+def ethos_u_for(npu: NpuConfig, lab: Path | None, *, wide: bool) -> Target:
+    """Return the target for `npu`, in place of the lab's NPU of that family.
+
+    Args:
+        npu: What a program has been compiled for.
+        lab: The lab file, for the simulators and the budget.
+        wide: Whether activations have 16 bits.
+
+    Raises:
+        UsageError: No target has that family.
+    """
+    families = {"u55": (u55, u55_a16w8), "u65": (u65, u65), "u85": (u85, u85_a16w8)}
+    if npu.family not in families:
+        raise UsageError(f"etconform has no target for {npu.accelerator}")
+    return families[npu.family][wide](lab, npu=npu)

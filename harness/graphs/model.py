@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 
 from harness.graphs.tensors import filled_like, leaves, map_tensors, with_leaves
 from harness.judging.bundle import FORWARD
+from harness.judging.stated_tolerance import StatedTolerance
 
 # Positional arguments, or keyword arguments.
 Arguments = tuple[Any, ...] | dict[str, Any]
@@ -39,6 +40,8 @@ class Example:
     method: str = FORWARD
     # Whether it finds the state that the example before it left, or the module's initial state.
     continues: bool = False
+    # A test's own, which the outputs must meet as well as their rule.
+    tolerance: StatedTolerance | None = None
 
 
 @dataclass(frozen=True)

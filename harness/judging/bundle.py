@@ -10,6 +10,7 @@ from harness.core.values import Values
 from harness.interfaces.backend import Estimates, Tracer
 from harness.judging.compare import QParams
 from harness.judging.rules import Rule, rule_named
+from harness.judging.stated_tolerance import StatedTolerance
 
 FORWARD = "forward"
 
@@ -49,6 +50,8 @@ class InputSet:
     method: str = FORWARD
     # Whether the call finds the state that the set before it left, or a freshly loaded program.
     continues: bool = False
+    # A test's own, which the outputs must meet as well as their rule.
+    tolerance: StatedTolerance | None = None
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,7 @@ def bundle_files(bundle: Bundle) -> Files:
             },
             method=input_set.method,
             continues=input_set.continues,
+            tolerance=input_set.tolerance,
         )
         for number, input_set in enumerate(bundle.sets)
     )
@@ -270,6 +271,7 @@ def _with_data(manifest: BundleManifest, read: Callable[[str], bytes], folder: P
             },
             input_set.method,
             input_set.continues,
+            input_set.tolerance,
         )
         for number, input_set in enumerate(manifest.sets)
     )

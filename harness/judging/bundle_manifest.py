@@ -16,6 +16,7 @@ from harness.judging.bundle import (
     Reference,
 )
 from harness.judging.rules import Bounded, DeepBounded, QuantizedRule, rule_named
+from harness.judging.stated_tolerance import StatedTolerance
 
 
 class StoredValue(Record):
@@ -35,6 +36,7 @@ class StoredInputSet(Record):
     references: dict[Reference, Items[StoredValue]]
     method: str = FORWARD
     continues: bool = False
+    tolerance: StatedTolerance | None = None
 
 
 class StoredDataFile(Record):

@@ -13,11 +13,13 @@ from harness.judging.compare import (
     QParams,
     Sample,
     compare,
+    is_well_formed,
     is_wrong_at_the_start,
     widened,
 )
 from harness.judging.repeats import has_few_values
 from harness.judging.rules import EXACT, Bounded, Rule
+from harness.judging.stated_tolerance import STATED_TOLERANCE, compare_stated
 from harness.judging.tracking import is_beyond_noise, track
 
 
@@ -59,6 +61,13 @@ class OutputCheck:
     def output_rule(self) -> OutputRule:
         """The output's rule as the bundle stores it, with its scale."""
         return self.calls.rules[self.output]
+
+    @property
+    def step(self) -> float | None:
+        """The size of one step in the compared values, if they are quantized."""
+        if (grid := self.output_rule.grid) is None:
+            return None
+        return grid.scale if is_inexact(self.samples[0].reference.spec.dtype) else 1.0
 
 
 def misses_by_more_than_noise(check: OutputCheck) -> bool:
@@ -148,7 +157,22 @@ def _against_graph(
             samples = _samples(calls, number, outputs, floats)
             samples = [_dequantized(sample, output.grid) for sample in samples]
         comparison = compare(rule, output.grid, samples)
-        yield OutputCheck(calls, link, against, number, rule, comparison, samples)
+        yield (check := OutputCheck(calls, link, against, number, rule, comparison, samples))
+        if any(given.tolerance for given in calls.sets) and comparison.malformed is None:
+            yield _against_stated_tolerance(check)
+
+
+def _against_stated_tolerance(check: OutputCheck) -> OutputCheck:
+    """Compare the samples of `check` again, in the input sets that state a tolerance."""
+    stated = [
+        (sample, given.tolerance)
+        for sample, given in zip(check.samples, check.calls.sets, strict=True)
+        # An earlier sample's problem may have kept the rule from seeing this one's shape.
+        if given.tolerance and is_well_formed(sample)
+    ]
+    comparison = compare_stated(stated, check.step or 0.0)
+    samples = [sample for sample, _ in stated]
+    return replace(check, against=STATED_TOLERANCE, comparison=comparison, samples=samples)
 
 
 def reference_checks(calls: MethodCalls) -> Iterator[OutputCheck]:

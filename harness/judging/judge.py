@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from harness.core.values import Values, is_inexact
+from harness.core.values import Values
 from harness.core.verdicts import Link, Verdict
 from harness.judging.bundle import Bundle
 from harness.judging.checks import (
@@ -26,6 +26,7 @@ from harness.judging.error_map import ErrorMap, map_errors
 from harness.judging.error_size import error_size
 from harness.judging.layers import LayerCheck, LayerFindings, describe_noise, judge_layers
 from harness.judging.rules import QUANTIZED
+from harness.judging.stated_tolerance import STATED_TOLERANCE
 from harness.judging.tracking import track
 
 
@@ -105,11 +106,11 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
     for check in checks:
         figures = check.comparison.figures
         if check in failed and _is_next(check, bundle):
-            figures = figures | error_size(check.samples, _step(check))
+            figures = figures | error_size(check.samples, check.step)
         errors.setdefault(check.name, []).append(figures)
     if layers.accuses and not any(check.link is probed_link for check in failed):
         failed.append(check := _layer_check(by_method[0], probed_link, layers))
-        errors[check.name] = [check.comparison.figures | error_size(check.samples, _step(check))]
+        errors[check.name] = [check.comparison.figures | error_size(check.samples, check.step)]
 
     if failed:
         judgement = _failure(failed, errors)
@@ -188,6 +189,9 @@ def _inconclusive(
 
 
 def _headline(check: OutputCheck) -> str:
+    if check.against == STATED_TOLERANCE:
+        graph = graph_link(check.calls)
+        return f"The {check.link} departs from the {graph} by more than the {check.against}."
     return f"The {check.link} departs from the {check.against} (rule '{check.rule.name}')."
 
 
@@ -225,14 +229,6 @@ def _noise_notes(bundle: Bundle, checks: Sequence[OutputCheck]) -> list[str]:
     )
     worst = describe_noise(bundle.probes.layers) if is_noisy and bundle.probes else None
     return [f"{worst}."] if worst else []
-
-
-def _step(check: OutputCheck) -> float | None:
-    """Return the size of one step in the compared values, if they are quantized."""
-    grid = check.calls.rules[check.output].grid
-    if grid is None:
-        return None
-    return grid.scale if is_inexact(check.samples[0].reference.spec.dtype) else 1.0
 
 
 def _earliest(failed: Sequence[OutputCheck]) -> tuple[OutputCheck, int | None]:
@@ -307,4 +303,6 @@ def _summary(bundle: Bundle, layers: LayerFindings, is_by_layer_alone: bool) -> 
     if bundle.tosa_rule is not None:
         joint = ". The outputs met" if is_by_layer_alone else ", and"
         summary += f"{joint} the rule '{bundle.tosa_rule}' against the TOSA reference model"
+    if stated := [given.tolerance for given in bundle.sets if given.tolerance]:
+        summary += f". {len(stated)} of the {unit} also met the {STATED_TOLERANCE} ({stated[0]})"
     return f"{summary}. {by_layer}" if layers.clears and not is_by_layer_alone else summary

@@ -4,7 +4,7 @@ They need only the stages before `export`, and leave those of the shipped progra
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from harness.core.values import Values
@@ -13,7 +13,7 @@ from harness.graphs.tensors import to_values
 from harness.interfaces.device import Device
 from harness.judging.bundle import FORWARD, InputSet, OutputRule, ProbedLayer
 from harness.lowering.queries import GivenCalls, examples_of
-from harness.lowering.stages import Partition, Step
+from harness.lowering.stages import Step
 from harness.lowering.state import LoweringState
 from harness.references.layer_references import LayerReferences, described_layers
 from harness.references.program_interface import MethodInterface
@@ -47,10 +47,7 @@ class LowerProbed(Step[ProbedProgram]):
         probed = state.with_graph(state.layered_graph.probed())
         backend = probed.backend
         for step in self.stages:
-            if isinstance(step, Partition):
-                own = step.partitioners(backend)
-                step = replace(step, partitioner=list(map(backend.partitioner_for_probes, own)))
-            program: Any = step(probed)
+            program: Any = step.for_probes(backend)(probed)
         return ProbedProgram(
             program.data,
             program.data_files,

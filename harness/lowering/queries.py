@@ -32,6 +32,10 @@ class GivenCalls:
         with blaming(Stage.EAGER):
             return state.scenarios.given_at_run_time(self.calls, repeat=self.repeat)
 
+    def notes(self, state: LoweringState) -> list[str]:
+        """Return sentences that say what the calls leave untested."""
+        return []
+
 
 @dataclass(frozen=True)
 class DigestModel(Step[str | None]):
@@ -122,7 +126,7 @@ class ComputeReferences(Step[tuple[ExpectedOutputs, TosaGraphs | None]]):
         )
         expected = replace(
             expected,
-            notes=tuple(notes) if self.given is None else (),
+            notes=tuple(notes if self.given is None else self.given.notes(state)),
             why_unprobed=_why_unprobed(state),
             has_layers=fx.count_work(state.forward.float_export.graph_module) > 1,
         )

@@ -10,7 +10,7 @@ import dataclasses
 import io
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -22,7 +22,7 @@ from harness.core.toolchain_files import is_released_wheel
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs import fx, reached
 from harness.graphs.case_hashes import module_hash, short_hash
-from harness.graphs.decomposed import decomposed_uses, source_calls
+from harness.graphs.decomposed import SourceCall, decomposed_uses, source_calls
 from harness.graphs.layers import without_observers
 from harness.graphs.model import Example, method_module
 from harness.graphs.tensors import to_values
@@ -49,6 +49,10 @@ class Step(ABC, Generic[Answer]):
     @abstractmethod
     def _run(self, state: LoweringState) -> Answer:
         """Do the work. The answer must pickle."""
+
+    def for_probes(self, backend: Backend) -> "Step[Answer]":
+        """Return the step that takes this one's place when the probed graph is lowered."""
+        return self
 
     def __call__(self, state: LoweringState) -> Answer:
         """Do the work on `state`, and return the answer. Raises Failure or UsageError."""
@@ -231,6 +235,11 @@ class Partition(Step[PartitionOutcome]):
         chosen = backend.partitioner() if self.partitioner is None else self.partitioner
         return [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
 
+    def for_probes(self, backend: Backend) -> "Partition":
+        """Return the same step, with the back end's partitioners for probes."""
+        own = map(backend.partitioner_for_probes, self.partitioners(backend))
+        return dataclasses.replace(self, partitioner=list(own))
+
     def _run(self, state: LoweringState) -> PartitionOutcome:
         outcome = self._partition(state)
         try:
@@ -280,6 +289,47 @@ class CompiledProgram:
 
 
 @dataclass(frozen=True)
+class DelegateFacts:
+    """What is read from a partitioned edge program, before `to_executorch` rewrites it."""
+
+    delegation: fx.Delegation
+    blobs: list[bytes]
+    settings: Mapping[str, str | int]
+    estimates: Estimates | None
+    operators: Mapping[str, set[reached.OperatorUse]]
+
+    @classmethod
+    def read(
+        cls, backend: Backend, edge: Any, methods: Mapping[str, Sequence[SourceCall]]
+    ) -> "DelegateFacts":
+        """Read ExecuTorch's program manager `edge`. Each of `methods` has its module's calls."""
+        modules = {name: edge.exported_program(name).graph_module for name in methods}
+        delegates = [own for module in modules.values() for own in fx.lowered_modules(module)]
+        return cls(
+            fx.delegation(*modules.values(), rejections=backend.rejections()),
+            [bytes(delegate.processed_bytes) for delegate in delegates],
+            backend.compiled_settings(delegates),
+            backend.estimates(delegates),
+            {
+                name: {*reached.in_delegates(module), *decomposed_uses(methods[name], module)}
+                for name, module in modules.items()
+            },
+        )
+
+    def compiled(
+        self, state: LoweringState, data: bytes, files: Mapping[str, bytes], notes: tuple[str, ...]
+    ) -> CompiledProgram:
+        """Describe `state.program`, which is the .pte `data` with the .ptd `files`."""
+        state.blobs, delegates = self.blobs, state.backend.delegates
+        operators = dict(self.operators)
+        for name in () if delegates else state.methods:
+            operators[name] = reached.as_kernels(state.program.exported_program(name).graph_module)
+        return CompiledProgram(
+            data, self.delegation, delegates, self.settings, files, notes, self.estimates, operators
+        )
+
+
+@dataclass(frozen=True)
 class ToExecutorch(Step[CompiledProgram]):
     """Plans the memory and serializes the program."""
 
@@ -291,16 +341,8 @@ class ToExecutorch(Step[CompiledProgram]):
         if state.edge is None:
             with blaming(Stage.TO_EDGE):
                 state.edge = state.lower([])
-        modules = [state.edge.exported_program(name).graph_module for name in state.methods]
-        delegation = fx.delegation(*modules, rejections=state.backend.rejections())
-        delegates = [delegate for module in modules for delegate in fx.lowered_modules(module)]
-        state.blobs = [bytes(delegate.processed_bytes) for delegate in delegates]
-        backend = state.backend
-        settings, estimates = backend.compiled_settings(delegates), backend.estimates(delegates)
-        operators = {
-            name: {*reached.in_delegates(module), *decomposed_uses(method.source_calls, module)}
-            for (name, method), module in zip(state.methods.items(), modules, strict=True)
-        }
+        sources = {name: method.source_calls for name, method in state.methods.items()}
+        facts = DelegateFacts.read(state.backend, state.edge, sources)
         for method in state.methods.values():
             for io_pass in method.io_passes:
                 io_pass.store_scales(state.edge)
@@ -311,11 +353,7 @@ class ToExecutorch(Step[CompiledProgram]):
         data, files = file.getvalue(), data_files(state.program)
         if self.data_file and not files:
             raise Failure(Verdict.LOWERING_ERROR, "No weight was put in a data file, as was asked")
-        for name in () if backend.delegates else state.methods:
-            operators[name] = reached.as_kernels(state.program.exported_program(name).graph_module)
-        return CompiledProgram(
-            data, delegation, backend.delegates, settings, files, notes, estimates, operators
-        )
+        return facts.compiled(state, data, files, notes)
 
 
 def _spare_quantized_layers(module: torch.fx.GraphModule) -> None:

@@ -76,7 +76,7 @@ class Outcomes:
 def _show(
     report: pytest.TestReport, results: list["Result"], error: BaseException | None, *, brief: bool
 ) -> None:
-    from harness.results.exceptions import VerdictError
+    from harness.results.exceptions import verdict_of
 
     refuted = [result for result in results if result.expectation and not result.expected]
     if refuted:
@@ -87,7 +87,7 @@ def _show(
             f"Repeat with: {result.repeat}"
             for result in refuted
         )
-    elif isinstance(error, VerdictError) and report.failed:
+    elif (error := verdict_of(error)) is not None and report.failed:
         findings = [
             found for found in error.results if found.verdict.is_failure or found.differs_from
         ]

@@ -87,7 +87,7 @@ class LayerReferences:
         arguments = (*own, *(observed[number] for number in self._graph.cut_inputs))
         references = self._references(arguments)
         self.rules = references.rules
-        input_set = references.input_set(replace(example, arguments=arguments))
+        input_set = references.input_set(replace(example, arguments=arguments, tolerance=None))
         results = {
             layer.output: layer.result
             for layer in self._graph.layers

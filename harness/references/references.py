@@ -262,6 +262,7 @@ class References:
             references,
             example.method,
             example.continues,
+            example.tolerance,
         )
 
     def _outputs(

@@ -7,6 +7,8 @@ from enum import IntEnum
 from harness.core.verdicts import Verdict
 from harness.results.result import Result
 
+_ATTACHED = "etconform_verdict"
+
 
 class VerdictError(AssertionError):
     """Raised for any verdict but a pass. `result` is the most severe of the devices' `results`."""
@@ -55,6 +57,16 @@ def _severity(result: Result) -> _Severity:
     if result.differs_from:
         return _Severity.DISAGREEMENT
     return _Severity.SKIP if verdict.is_skip else _Severity.PASS
+
+
+def attach_verdict(error: BaseException, results: Sequence[Result]) -> None:
+    """Mark `error` as recorded in `results`, for code that must raise it as it is."""
+    vars(error)[_ATTACHED] = VerdictError(results)
+
+
+def verdict_of(error: BaseException | None) -> VerdictError | None:
+    """Return `error` if it is a VerdictError, or else the one attached to it, if there is one."""
+    return error if isinstance(error, VerdictError) else getattr(error, _ATTACHED, None)
 
 
 def require_pass(results: Sequence[Result]) -> None:

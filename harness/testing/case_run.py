@@ -107,7 +107,7 @@ class CaseRun:
         self._edge_operators: tuple[str, ...] = ()
         self._hashes: CaseHashes | None = None
         self._took_every_branch: frozenset[str] = frozenset()
-        self._note_progress(Stage.EAGER)
+        self.note_progress(Stage.EAGER)
 
     def run_stage(self, step: Step[Answer]) -> Answer:
         """Run a stage and return its answer. The first one also runs the module eagerly."""
@@ -117,7 +117,7 @@ class CaseRun:
         self._note_hashes(None)
         with self._timed(step.stage):
             answer = self.session.run_stage(step)
-        self._note_progress(step.stage)
+        self.note_progress(step.stage)
         return answer
 
     def query(self, step: Step[Answer]) -> Answer:
@@ -165,7 +165,7 @@ class CaseRun:
         compiled = {**asked, **self.program.settings}
         self._provenance = dataclasses.replace(self._provenance, settings=compiled)
         self.session.save_cache()
-        self._note_progress(step.stage)
+        self.note_progress(step.stage)
         is_targets_own = all(partition.partitioner is None for partition in partitions)
         if is_targets_own and any(compiled[name] != asked[name] for name in asked):
             message = f"The program was compiled for {compiled}, not for {dict(asked)} as asked"
@@ -350,7 +350,7 @@ class CaseRun:
         finally:
             self._timings[stage] = self._timings.get(stage, 0.0) + time.monotonic() - started
 
-    def _note_progress(self, stage: Stage) -> None:
+    def note_progress(self, stage: Stage) -> None:
         """Tell the recorder which result stands if the test goes no further than `stage`."""
         message = f"The test stopped after {stage}, so no program was run"
         unfinished = Outcome(Verdict.NOT_RUN, stage, message, self._evidence(""))

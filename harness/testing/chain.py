@@ -133,6 +133,12 @@ class Chain:
         self._quantize_io(Stage.TO_EDGE)
         return self._advance(self._case_run.partition, Partition(partitioner, legacy_to_backend))
 
+    def to_edge_transform_and_lower(self, partitioner: Any = None, *, config: Any = None) -> Self:
+        """Run `to_edge(config)` and then `partition(partitioner)`."""
+        __tracebackhide__ = True
+        self._require("to_edge_transform_and_lower", Stage.EXPORT)
+        return self.to_edge(config).partition(partitioner)
+
     def to_executorch(self, config: Any = None) -> Self:
         """Make the program, with an `ExecutorchBackendConfig`. A repeated call does nothing."""
         __tracebackhide__ = True

@@ -1,10 +1,10 @@
 """Samsung's ENN back end, in float16 and in int8. It has never met the real compiler."""
 
+import importlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from executorch.backends.samsung._passes.enn_pass_manager import EnnPassManager
 from executorch.backends.samsung.quantizer import EnnQuantizer, Precision
 from executorch.backends.samsung.serialization import compile_options
 from executorch.exir import EdgeCompileConfig
@@ -36,8 +36,15 @@ class Exynos(Backend):
 
     def before_edge(self, exported: Any) -> Any:
         """Return `exported` after the passes that Samsung runs ahead of to_edge."""
+        from executorch.backends.samsung._passes.enn_pass_manager import EnnPassManager
+
         # A pass manager keeps the passes that it has run, so each transform gets a new one.
         return EnnPassManager().transform_for_export_pass(exported)
+
+    def warm_up(self) -> None:
+        """Import Samsung's passes, which ExecuTorch 1.5 lacks and its own tester does without."""
+        if not samsung_sdk.missing_passes():
+            importlib.import_module("executorch.backends.samsung._passes.enn_pass_manager")
 
     def missing_compiler(self) -> str | None:
         """Return why Samsung's compiler cannot be used, with the remedy, or None if it can."""

@@ -19,6 +19,15 @@ def latest(out):
     return {record["id"]: record for record in map(json.loads, lines)}
 
 
+def selected(out):
+    """The ids of the tests that the run is to cover."""
+    return (out / "selected.txt").read_text().splitlines()
+
+
+def is_failure(record):
+    return record["outcome"] in ("failed", "started")
+
+
 def artifact_folder(out, test_id):
     """Where a test's TOSA graph, program, inputs and outputs are kept."""
     name = re.sub(r"[^\w.-]+", "_", test_id.split("::")[-1])[:100]

@@ -1,13 +1,14 @@
 """Sums up a run of Arm's tests."""
 
 from tests.arm_operators import records
+from tests.arm_operators.records import is_failure
 
 REQUIRED_SHARE = 0.99
 
 
 def summarize(out, shard, shards):
     """Print the figures. True if every selected test ran and enough of them passed."""
-    selected = (out / "selected.txt").read_text().splitlines()[shard - 1 :: shards]
+    selected = records.selected(out)[shard - 1 :: shards]
     latest = records.latest(out)
     results = [latest[test] for test in selected if test in latest]
     # A pass that never reached the simulator says nothing about it. Any failure counts.
@@ -37,7 +38,3 @@ def summarize(out, shard, shards):
     share = 1 - len(failures) / len(should_pass) if should_pass else 0
     print(f"Share of expected passes: {share:.2%}; required: {REQUIRED_SHARE:.0%}.")
     return len(results) == len(selected) and share >= REQUIRED_SHARE
-
-
-def is_failure(record):
-    return record["outcome"] in ("failed", "started")

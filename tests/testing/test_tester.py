@@ -92,6 +92,8 @@ def test_the_program_is_what_the_plain_calls_make_for_xnnpack():
     plain = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
     tester = Tester(module, inputs, target="xnnpack").export().to_edge().check("aten.convolution")
     assert tester.partition().to_executorch().program == plain.to_executorch().buffer
+    in_one_call = Tester(module, inputs, target="xnnpack").export().to_edge_transform_and_lower()
+    assert in_one_call.to_executorch().program == tester.program
 
 
 def test_the_program_is_what_the_plain_calls_make_for_u85_and_the_older_route_differs():
@@ -123,6 +125,7 @@ def test_the_older_route_runs():
         lambda tester: tester.export().quantize(),
         lambda tester: tester.export().export(),
         lambda tester: tester.export().partition(),
+        lambda tester: tester.export().to_edge().to_edge_transform_and_lower(),
         lambda tester: tester.export().to_edge().run_method_and_compare_outputs(),
         lambda tester: tester.export().program,
         lambda tester: tester.export().artifact("partition"),

@@ -4,7 +4,7 @@
 Each check asks whether a figure is within its limit, never whether it is beyond, so NaN fails.
 """
 
-from harness.judging.compare.dispatch import compare, is_wrong_at_the_start
+from harness.judging.compare.dispatch import compare, is_well_formed, is_wrong_at_the_start
 from harness.judging.compare.samples import Comparison, Figures, QParams, Sample, widened
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "QParams",
     "Sample",
     "compare",
+    "is_well_formed",
     "is_wrong_at_the_start",
     "widened",
 ]

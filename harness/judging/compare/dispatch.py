@@ -64,6 +64,11 @@ def is_wrong_at_the_start(rule: Rule, qparams: QParams | None, sample: Sample) -
     return isinstance(rule, Exact) and not equal(*first).all()
 
 
+def is_well_formed(sample: Sample) -> bool:
+    """Say whether a sample has the kind, dtype, shape and size of its reference."""
+    return _structure_problem(sample) is None
+
+
 def _structure_problem(sample: Sample) -> str | None:
     actual, reference = sample.actual.spec, sample.reference.spec
     # The order in memory is left out, since it changes no value.
