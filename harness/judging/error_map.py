@@ -46,22 +46,23 @@ class ErrorMap(Record):
 
 def map_errors(spread: Spread, output: int) -> ErrorMap | None:
     """Draw the errors of the output numbered `output`. Return None if it has no elements."""
-    error = np.abs(np.asarray(spread.error, np.float64))
+    shape = np.shape(spread.error)
+    error = np.abs(np.asarray(spread.error, np.float64).ravel())
     if error.size == 0:
         return None
+    largest = float(error.max(initial=0, where=np.isfinite(error)))
+    error = error.reshape(-1, *(1, 1, *shape)[-2:])
+    cell = _cell(error.shape)
+    for axis, step in reversed(list(enumerate(cell))):
+        error = np.maximum.reduceat(error, np.arange(0, error.shape[axis], step), axis)
     finite = np.isfinite(error)
-    largest = float(error[finite].max(initial=0))
     # Rounded up, so that no error is too small to show.
     shades = np.ceil(np.where(finite, error, 0) / (largest or 1) * _DARKEST).clip(error > 0)
     shades = np.where(finite, shades, _DARKEST).astype(np.uint8)
-    shades = shades.reshape(-1, *(1, 1, *error.shape)[-2:])
-    cell = _cell(shades.shape)
-    for axis, step in enumerate(cell):
-        shades = np.maximum.reduceat(shades, np.arange(0, shades.shape[axis], step), axis)
     return ErrorMap(
         output=output,
         label=spread.label,
-        shape=error.shape,
+        shape=shape,
         unit=spread.unit,
         largest=largest,
         cell=cell,

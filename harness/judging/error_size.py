@@ -1,12 +1,14 @@
 """Sizes the error of a wrong output, alike under every rule. Expectations limit these figures."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from harness.core.values import Array, Value
 from harness.judging.compare import Figures, Sample, widened
+from harness.judging.totals import pieces
 
 
 def error_size(samples: Sequence[Sample], step: float | None) -> Figures:
@@ -25,21 +27,22 @@ def error_size(samples: Sequence[Sample], step: float | None) -> Figures:
     """
     if not samples or not all(map(_is_comparable, samples)):
         return {"relative_error": math.inf, "share_wrong": 1.0, "constant": 0}
-    got = _joined([sample.actual for sample in samples])
-    wanted = _joined([sample.reference for sample in samples])
-    bounds = [sample.bound for sample in samples if sample.bound is not None]
-    allowed = _joined(bounds) if len(bounds) == len(samples) else (step or 0) / 2
+    peaks = [_peak(sample.reference) for sample in samples]
+    relative, wrong = 0.0, 0
     with np.errstate(all="ignore"):
-        equal = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-        error = np.where(equal, 0, np.abs(got - wanted))
-        error[np.isnan(error)] = math.inf
-        relative = np.where(equal, 0, error / _scales(samples)).max(initial=0)
+        for sample, peak in zip(samples, peaks, strict=True):
+            for error, allowed in _errors(sample, step):
+                wrong += int(np.count_nonzero((error > allowed) | np.isinf(error)))
+                # Each set has its own scale, so that a set of extremes hides no other's error.
+                if largest := error.max(initial=0):
+                    relative = max(relative, largest / (peak or max(peaks)))
     # A few one-valued answers may all be wrong alike by chance.
-    varies = not all(_is_uniform(sample.reference.array.ravel()) for sample in samples)
-    constant = _is_uniform(got) and (varies or not got.any())
+    varies = not all(_is_uniform([sample.reference]) for sample in samples)
+    got = [sample.actual for sample in samples]
+    constant = _is_uniform(got) and (varies or not any(value.array.any() for value in got))
     return {
         "relative_error": float(relative),
-        "share_wrong": np.count_nonzero((error > allowed) | np.isinf(error)) / max(error.size, 1),
+        "share_wrong": wrong / max(sum(value.array.size for value in got), 1),
         "constant": int(constant and relative > 0),
     }
 
@@ -50,16 +53,32 @@ def _is_comparable(sample: Sample) -> bool:
     return same_shape and len(actual.data) == actual.spec.nbytes
 
 
-def _scales(samples: Sequence[Sample]) -> Array:
-    """Each element gets its own set's scale, so that a set of extremes hides no other's error."""
-    references = [widened(sample.reference) for sample in samples]
-    peaks = [np.abs(values[np.isfinite(values)]).max(initial=0) for values in references]
-    return np.repeat([peak or max(peaks) for peak in peaks], [values.size for values in references])
+def _errors(sample: Sample, step: float | None) -> Iterator[tuple[Array, Array | float]]:
+    """Yield each piece's errors, and how large they may be."""
+    bounds: Iterable[Array | float] = itertools.repeat((step or 0) / 2)
+    # An exact output beside a bounded one has a bound without data.
+    if sample.bound is not None and sample.bound.data:
+        bounds = _pieces(sample.bound)
+    pairs = zip(_pieces(sample.actual), _pieces(sample.reference), strict=True)
+    for (got, wanted), allowed in zip(pairs, bounds, strict=False):
+        equal = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+        error = np.where(equal, 0, np.abs(got - wanted))
+        error[np.isnan(error)] = math.inf
+        yield error, allowed
 
 
-def _joined(values: Sequence[Value]) -> Array:
-    return np.concatenate([widened(value).ravel() for value in values])
+def _peak(value: Value) -> float:
+    return float(max(np.abs(x[np.isfinite(x)]).max(initial=0) for x in _pieces(value)))
 
 
-def _is_uniform(array: Array) -> bool:
-    return np.array_equal(array[1:], array[:-1], equal_nan=True)
+def _pieces(value: Value) -> Iterator[Array]:
+    return map(widened, pieces(value))
+
+
+def _is_uniform(values: Sequence[Value]) -> bool:
+    previous = np.empty(0)
+    for piece in itertools.chain.from_iterable(map(_pieces, values)):
+        previous = np.concatenate([previous[-1:], piece])
+        if not np.array_equal(previous[1:], previous[:-1], equal_nan=True):
+            return False
+    return True

@@ -13,6 +13,8 @@ from harness.core.values import Array, Values
 
 # An input with no more distinct values than this makes equal outputs likely to be repeats.
 _FEW_VALUES = 8
+# 2**64 over the golden ratio, as in Fibonacci hashing.
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
 def has_few_values(inputs: Values) -> bool:
@@ -20,8 +22,8 @@ def has_few_values(inputs: Values) -> bool:
     return all(np.unique(value.array).size <= _FEW_VALUES for value in inputs)
 
 
-def without_clamped(unrounded: Sequence[Array]) -> list[Array]:
-    """Replace by NaN the values at which the output is clamped, given one array for each set.
+def clamp_bounds(unrounded: Sequence[Array]) -> list[float]:
+    """Return the values at which the output is clamped, given one array for each set.
 
     Different computations meet at zero and at a clamp's bounds, and none of them rounds there, so
     a wrong bound must count once for every element. A bound is an extreme that every set repeats.
@@ -31,23 +33,47 @@ def without_clamped(unrounded: Sequence[Array]) -> list[Array]:
         for extreme in (unrounded[0].min(), unrounded[0].max()):
             if all(np.count_nonzero(values == extreme) > 1 for values in unrounded):
                 bounds.append(extreme)
-    return [np.where(np.isin(values, bounds), np.nan, values) for values in unrounded]
+    return bounds
+
+
+def without_clamped(unrounded: Array, bounds: Sequence[float]) -> Array:
+    """Replace by NaN the values that are among the `clamp_bounds`."""
+    return np.where(np.isin(unrounded, bounds), np.nan, unrounded)
+
+
+def part_numbers(unrounded: Array, count: int) -> Array:
+    """Deal flat values out to `count` parts, at most 256, so that equal ones share a part."""
+    bits = (unrounded.real + 0.0).view(np.uint64)
+    hashed = (bits ^ (bits >> np.uint64(32))) * _HASH_FACTOR >> np.uint64(40)
+    # No NaN repeats another, so they need not stay together.
+    numbers = np.where(np.isnan(unrounded), np.arange(bits.size, dtype=np.uint64), hashed)
+    return np.asarray(numbers % np.uint64(count), np.uint8)
 
 
 def first_occurrences(unrounded: Array, actual: Array, reference: Array) -> Array:
-    """Return a mask of the elements to count: one of those that agree in all three flat arrays.
+    """Return a mask of the elements to count: the first of those that agree in all three arrays.
 
     Args:
         unrounded: Each element's value in a finer precision, which tells computations apart.
-            An element with NaN here always counts.
+            An element with NaN here always counts. It is flat, as the others are.
         actual: The values under test.
         reference: The values that they are compared with.
     """
-    _, group, sizes = np.unique(unrounded, return_inverse=True, return_counts=True, equal_nan=False)
-    shared = np.flatnonzero(sizes[group] > 1)
-    keys = [array[shared] for array in (unrounded, actual, reference)]
+    counted = np.isnan(unrounded)
+    places = np.flatnonzero(~counted)
+    if not places.size:
+        return counted
+    places = places[np.argsort(unrounded[places])]
+    ordered = unrounded[places]
+    starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+    firsts = np.minimum.reduceat(places, starts)
+    first = np.repeat(firsts, np.diff(starts, append=places.size))
+    differs = (actual[places] != actual[first]) | (reference[places] != reference[first])
+    # Sorting by three keys is slow, and only the few that differ from their first need it.
+    others = np.sort(places[differs])
+    keys = [array[others] for array in (unrounded, actual, reference)]
     order = np.lexsort(keys)
     same = np.logical_and.reduce([key[order][1:] == key[order][:-1] for key in keys])
-    counted = np.ones(unrounded.size, bool)
-    counted[shared[order][1:][same]] = False
+    counted[firsts] = counted[others] = True
+    counted[others[order][1:][same]] = False
     return counted

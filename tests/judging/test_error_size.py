@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.core.values import Value
+from harness.core.values import NO_DATA, Value
 from harness.judging.compare import Sample
 from harness.judging.error_size import error_size
 
@@ -56,3 +56,9 @@ def test_a_set_of_extremes_does_not_hide_the_error_in_another():
 def test_zeros_are_told_from_any_other_answer(wanted):
     assert size([0.0] * len(wanted), wanted)[2] == 1
     assert size(wanted, wanted) == (0, 0, 0)
+
+
+def test_an_exact_output_beside_a_bounded_one_has_no_bound():
+    got, wanted = (Value.of(np.array(own)) for own in ([1, 2, 3], [1, 2, 4]))
+    figures = error_size([Sample("set", got, wanted, bound=NO_DATA)], None)
+    assert figures["share_wrong"] == pytest.approx(1 / 3)

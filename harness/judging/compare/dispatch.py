@@ -6,10 +6,11 @@ import ml_dtypes
 import numpy as np
 
 from harness.core.values import is_inexact
-from harness.judging.compare.floats import compare_bounded, error_totals, sample_pieces
+from harness.judging.compare.floats import compare_bounded
 from harness.judging.compare.graph_free import compare_close, compare_noisy
 from harness.judging.compare.quantized import compare_exact, compare_quantized
 from harness.judging.compare.samples import Comparison, QParams, Sample, equal, widened
+from harness.judging.compare.shares import error_totals, sample_pieces
 from harness.judging.error_map import Spread
 from harness.judging.rules import (
     Bounded,

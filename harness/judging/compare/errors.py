@@ -1,15 +1,16 @@
 """The errors of each element, and the statistics that the quantized and the float rules share."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
 from harness.core.values import Array, Value
 from harness.judging.compare.samples import widened
 from harness.judging.error_map import Spread
-from harness.judging.repeats import first_occurrences, without_clamped
+from harness.judging.repeats import clamp_bounds, first_occurrences, without_clamped
 
 # Limits on shares and means are widened by this many standard deviations of a small sample.
 SIGMAS = 3.0
@@ -48,30 +49,50 @@ def with_unrounded(sets: Sequence[SetErrors], values: Sequence[Value | None]) ->
         else np.full(errors.error.shape, np.nan)
         for errors, value in zip(sets, values, strict=True)
     ]
+    bounds = clamp_bounds(arrays)
     return [
-        replace(errors, unrounded=array)
-        for errors, array in zip(sets, without_clamped(arrays), strict=True)
+        replace(errors, unrounded=without_clamped(array, bounds))
+        for errors, array in zip(sets, arrays, strict=True)
     ]
 
 
 def without_repeats(errors: SetErrors) -> SetErrors:
     """Keep one element for each computation, as the limits that allow for chance need."""
     assert errors.unrounded is not None
-    actual, reference, error = (a.ravel() for a in (errors.actual, errors.reference, errors.error))
-    counted = first_occurrences(errors.unrounded.ravel(), actual, reference)
-    return SetErrors(errors.label, actual[counted], reference[counted], error[counted])
+    arrays = [a.ravel() for a in (errors.actual, errors.reference, errors.error, errors.unrounded)]
+    counted = first_occurrences(arrays[3], arrays[0], arrays[1])
+    return SetErrors(errors.label, *(array[counted] for array in arrays))
 
 
-def gain_problems(limit: float, error: Array, signal: Array, least_noise: float) -> Iterator[str]:
-    """Fit the error to the signal, and allow for what the rest of the error could feign."""
-    usable = np.isfinite(signal) & np.isfinite(error)
-    error, signal = error[usable], signal[usable]
-    if not 0 < (energy := float(np.square(signal).sum())) < math.inf:
-        return
-    gain = float((error * signal).sum()) / energy
-    noise = max(least_noise, math.sqrt(np.square(error - gain * signal).mean()))
-    if not abs(gain) <= limit + SIGMAS * noise / math.sqrt(energy):
-        yield f"the gain is off by {gain:+.2%}, where the limit is {limit:.1%}"
+@dataclass(frozen=True)
+class GainFit:
+    """The sums that fit an error to its signal. Those of several pieces add up."""
+
+    count: int = 0
+    signal_energy: float = 0.0
+    error_energy: float = 0.0
+    product: float = 0.0
+
+    @classmethod
+    def of(cls, error: Array, signal: Array) -> "GainFit":
+        """Sum up the elements at which both are finite."""
+        usable = np.isfinite(signal) & np.isfinite(error)
+        error, signal = error[usable], signal[usable]
+        pairs = ((signal, signal), (error, error), (error, signal))
+        return cls(error.size, *(float((left * right).sum()) for left, right in pairs))
+
+    def __add__(self, other: "GainFit") -> "GainFit":
+        return GainFit(*map(operator.add, astuple(self), astuple(other)))
+
+    def problems(self, limit: float, least_noise: float) -> Iterator[str]:
+        """Hold the gain to `limit`, and allow for what the rest of the error could feign."""
+        if not 0 < self.signal_energy < math.inf:
+            return
+        gain = self.product / self.signal_energy
+        rest = self.error_energy - gain * self.product
+        noise = max(least_noise, math.sqrt(rest / self.count) if rest > 0 else 0.0)
+        if not abs(gain) <= limit + SIGMAS * noise / math.sqrt(self.signal_energy):
+            yield f"the gain is off by {gain:+.2%}, where the limit is {limit:.1%}"
 
 
 def worst_spread(sets: Sequence[SetErrors], unit: str | None) -> Spread:

@@ -8,8 +8,8 @@ import numpy as np
 from harness.core.values import Array, Value, is_inexact
 from harness.judging.compare.errors import (
     SIGMAS,
+    GainFit,
     SetErrors,
-    gain_problems,
     pool,
     with_unrounded,
     without_repeats,
@@ -131,7 +131,7 @@ def _step_problems(rule: QuantizedRule, qparams: QParams, errors: SetErrors) -> 
         yield f"{differing / count:.1%} of the elements differ, where the limit is {limit}"
     if rule.max_gain_error is not None:
         signal = errors.reference - qparams.zero_point
-        yield from gain_problems(rule.max_gain_error, error, signal, least_noise=1.0)
+        yield from GainFit.of(error, signal).problems(rule.max_gain_error, least_noise=1.0)
 
 
 def _locate(errors: SetErrors) -> str:
