@@ -50,7 +50,11 @@ class Symptom:
             left = tuple(_work_left(result))
             detail = ", ".join(left) or "nothing was delegated"
         else:
-            detail = _gist(failure.evidence.cause or result.message)
+            lines = (failure.evidence.cause or result.message).strip().splitlines()
+            if result.verdict is Verdict.CRASH:
+                # How the process died is followed by the end of its log, whose last line says why.
+                del lines[1:-1]
+            detail = _gist("\n".join(lines))
         return cls(result.verdict, result.stage, result.link, detail, left)
 
     def shown_by(self, trial: ModelAttempt) -> bool:

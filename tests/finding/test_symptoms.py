@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
+from harness.core.isolation import died
 from harness.core.verdicts import Failure, Link, Stage, Verdict
 from harness.finding.attempts import ModelAttempt
 from harness.finding.symptoms import Symptom
@@ -59,6 +60,18 @@ def test_an_error_has_one_symptom_on_any_input_set(number):
 
     failure = attempt_with(run, bundle_of("quantized", [RIGHT] * 3))
     assert (Symptom.of(failure).detail, failure.evidence.input_set) == ("No kernel", number)
+
+
+def test_crashes_are_told_apart_by_the_last_line_that_the_runner_printed():
+    def symptom(log):
+        def run():
+            raise Failure(Verdict.CRASH, died("The runner", -6, log), log)
+
+        return Symptom.of(attempt_with(run, bundle_of("quantized", [RIGHT])))
+
+    first = symptom("Loaded\nRunning\nassert failed: dim 3 is out of range\n")
+    assert first == symptom("assert failed: dim 2 is out of range\n")
+    assert first != symptom("Loaded\nRunning\nassert failed: unhandled dtype\n")
 
 
 def test_the_cause_of_a_wrapped_error_reaches_the_parent_process():
