@@ -4,6 +4,7 @@ import contextlib
 import functools
 import grp
 import hashlib
+import io
 import logging
 import os
 import pwd
@@ -11,11 +12,15 @@ import re
 import stat
 import tempfile
 import uuid
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO, TypeVar
 
 import platformdirs
 
 from harness.core.errors import UsageError
+
+Parsed = TypeVar("Parsed")
 
 _DEFAULT_MEGABYTES = "2000"
 _DIGEST_BYTES = 10**6
@@ -125,20 +130,23 @@ class Store:
 
     def read(self, key: str) -> bytes | None:
         """Return what was written under `key`, or None if it is absent, damaged or not private."""
+        return self.load(key, lambda file: file.read())
+
+    def load(self, key: str, parse: Callable[[IO[bytes]], Parsed]) -> Parsed | None:
+        """Return what `parse` reads from the entry `key` as a stream, or None as `read` does."""
         try:
             with (self._folder / key).open("rb") as file:
-                if _others_can_write(os.fstat(file.fileno())):
+                if _others_can_write(os.fstat(file.fileno())) or not _is_whole(file, key):
                     return None
-                checksum, data = file.read(_CHECKSUM_BYTES), file.read()
+                file.seek(_CHECKSUM_BYTES)
+                parsed = parse(file)
         except OSError:
-            return None
-        if checksum != _checksum(key, data):
             return None
         with contextlib.suppress(OSError):
             os.utime(self._folder / key)
-        return data
+        return parsed
 
-    def write(self, key: str, *parts: bytes) -> None:
+    def write(self, key: str, *parts: bytes | memoryview) -> None:
         """Keep the joined `parts` under `key`. Only the owner may read the weights in them."""
         size = _CHECKSUM_BYTES + sum(map(len, parts))
         if size > self._limit:
@@ -179,12 +187,15 @@ def _is_entry(path: Path) -> bool:
     if _PARTIAL.fullmatch(path.name):
         return True
     with path.open("rb") as file:
-        checksum = file.read(_CHECKSUM_BYTES)
-        hashed = hashlib.file_digest(file, lambda: hashlib.sha256(os.fsencode(path.name)))
-    return checksum == hashed.digest()
+        return _is_whole(file, path.name)
 
 
-def _checksum(key: str, *parts: bytes) -> bytes:
+def _is_whole(file: io.BufferedReader, key: str) -> bool:
+    checksum = file.read(_CHECKSUM_BYTES)
+    return checksum == hashlib.file_digest(file, lambda: hashlib.sha256(os.fsencode(key))).digest()
+
+
+def _checksum(key: str, *parts: bytes | memoryview) -> bytes:
     """Hash an entry with its key, so that an entry under another's name counts as damaged."""
     hashed = hashlib.sha256(key.encode())
     for part in parts:

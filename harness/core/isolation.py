@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import IO, Any, Generic, NoReturn, TypeVar
 
 from harness.core.errors import OUT_OF_MEMORY, UsageError
+from harness.core.large_data import pickled, unpickled
 from harness.core.logs import TooMuchOutputError, read_log, wait_for_child
 from harness.core.verdicts import Failure, Verdict
 
@@ -86,7 +87,7 @@ class Worker(Generic[State]):
             self._pipe.send(action)
             self._wait(deadline)
             with open(self._pipe.fileno(), "rb", closefd=False) as stream:
-                error, answer = pickle.load(stream)
+                error, answer = unpickled(stream)
         except (EOFError, ConnectionError, pickle.UnpicklingError):
             log = self.log
             raise Failure(Verdict.CRASH, died(self._name, self._stop(), log), log) from None
@@ -178,7 +179,7 @@ def _serve(
 def _answer(pipe: Connection, answer: object) -> None:
     # As a stream, since `send` and `recv` would each hold one more copy of a large program.
     with open(pipe.fileno(), "wb", closefd=False) as stream:
-        ForkingPickler(stream).dump(answer)
+        stream.writelines(pickled(answer, ForkingPickler))
 
 
 def _attempt(action: Callable[[Any], object], state: object) -> tuple[Exception | None, object]:

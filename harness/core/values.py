@@ -1,14 +1,16 @@
 """Inputs and outputs as plain data: raw little-endian memory, and what it means."""
 
 import math
+import pickle
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, SupportsIndex, cast
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.errors import UsageError
+from harness.core.large_data import in_file
 from harness.core.limits import MAX_RANK, TENSOR
 
 Array = NDArray[Any]
@@ -100,6 +102,7 @@ class Value:
         spec: Its dtype, shape and dim order.
         data: Its elements, little-endian and without padding, in the order of `spec.dim_order`.
             The length is not checked here: an output of the wrong length is judged a `mismatch`.
+            In a bundle, large data is a read-only view of a file. A device always gets bytes.
     """
 
     spec: Spec
@@ -123,6 +126,22 @@ class Value:
         """Return this value stored in `dim_order`, or as it is if that order is of another rank."""
         unchanged = dim_order == self.spec.dim_order or len(dim_order) != len(self.spec.shape)
         return self if unchanged else Value.of(self.array, dim_order)
+
+    def in_file(self) -> "Value":
+        """Return this value with its data in a temporary file, if it is large."""
+        return Value(self.spec, cast(bytes, in_file(self.data)))
+
+    def in_memory(self) -> "Value":
+        """Return this value with its data as bytes."""
+        return Value(self.spec, bytes(self.data))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        # A view of a file does not pickle. The newest protocol can send it on without a copy.
+        is_sent_on = isinstance(self.data, memoryview) and int(protocol) >= 5
+        return Value, (
+            self.spec,
+            pickle.PickleBuffer(self.data) if is_sent_on else bytes(self.data),
+        )
 
 
 NO_DATA = Value(Spec("uint8", (0,), (0,), "other"), b"")

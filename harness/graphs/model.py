@@ -107,11 +107,13 @@ def _shuffled(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 def _extremes(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     if tensor.numel() == 0:
         return tensor
+    ends = _pick(tensor, _places_of_extremes(tensor))
+    return filled_like(tensor, _pick(ends, torch.randint(2, [tensor.numel()], generator=generator)))
+
+
+def _places_of_extremes(tensor: torch.Tensor) -> torch.Tensor:
     size = tensor.abs() if tensor.is_complex() else tensor.double()
-    ends = torch.stack([size.argmin(), size.argmax()])
-    return filled_like(
-        tensor, _pick(tensor, ends[torch.randint(2, [tensor.numel()], generator=generator)])
-    )
+    return torch.stack([size.argmin(), size.argmax()])
 
 
 def _pick(tensor: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:

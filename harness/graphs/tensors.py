@@ -1,6 +1,6 @@
 """Converts between torch's tensors and the harness's plain values."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -25,8 +25,10 @@ def memory_of(tensor: torch.Tensor) -> memoryview:
     return flat.view(torch.uint8).numpy().data
 
 
-def to_value(leaf: object) -> Value:
+def to_value(leaf: object, *, in_file: bool = False) -> Value:
     """Convert a tensor or a number to a contiguous Value, and anything else to `NO_DATA`.
+
+    With `in_file`, a large tensor is written to a temporary file, and not copied in memory.
 
     Raises:
         TypeError: ExecuTorch has no tensors of this dtype.
@@ -35,7 +37,8 @@ def to_value(leaf: object) -> Value:
         if dtype_name(leaf.dtype) not in DTYPE_NAMES.values():
             raise TypeError(f"ExecuTorch has no tensors of {leaf.dtype}")
         spec = Spec(dtype_name(leaf.dtype), tuple(leaf.shape), tuple(range(leaf.dim())))
-        return Value(spec, bytes(memory_of(leaf)))
+        view = Value(spec, cast(bytes, memory_of(leaf)))
+        return view.in_file() if in_file else view.in_memory()
     if type(leaf) in _SCALAR_DTYPES:
         dtype = _SCALAR_DTYPES[type(leaf)]
         return Value(Spec(dtype, (), (), "scalar"), np.array(leaf, dtype).tobytes())

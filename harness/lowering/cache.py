@@ -4,17 +4,16 @@ It holds programs and references. A step that failed is not kept, and nor is any
 """
 
 import os
-import pickle
 import platform
 import sys
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from harness.core.cache import Store, digest_store
+from harness.core.large_data import pickled, unpickled
 from harness.core.toolchain import toolchain
 from harness.core.toolchain_files import package
 from harness.interfaces.target import Target
@@ -82,8 +81,7 @@ class LoweringCache:
         self._target = target
         self._key = key
         self._store = store
-        stored = self._store.read(key)
-        self._answers: dict[str, Any] = {} if stored is None else pickle.loads(stored)
+        self._answers: dict[str, Any] = self._store.load(key, unpickled) or {}
         self._changed = False
 
     def get(self, key: str) -> Any | None:
@@ -101,8 +99,5 @@ class LoweringCache:
         packages = map(package, lowering_packages(self._target))
         if self._changed and all(files.unchanged() for files in packages):
             newest = dict(list(self._answers.items())[-_ANSWERS_KEPT:])
-            # In parts, of which the large ones are the programs and tensors themselves, uncopied.
-            parts: list[bytes] = []
-            pickle.dump(newest, SimpleNamespace(write=parts.append))
-            self._store.write(self._key, *parts)
+            self._store.write(self._key, *pickled(newest))
         self._changed = False

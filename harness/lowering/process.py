@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from harness.core.isolation import Worker
+from harness.core.large_data import release_large_blocks_when_freed
 from harness.core.settings import Settings
 from harness.lowering.cache import steps_key
 from harness.lowering.stages import Answer, Step
@@ -82,6 +83,7 @@ def _tune(inherited: _Inherited) -> None:
     inherited[0].is_forked = True
     # OpenMP's threads do not survive a fork, and a second thread would wait for them for ever.
     torch.set_num_threads(1)
+    release_large_blocks_when_freed()
     # Tracing makes many short-lived objects, and each full collection would walk all of torch.
     gc.freeze()
     gc.set_threshold(100_000, 20, 100)

@@ -57,7 +57,10 @@ class MethodState:
 
     def export_to_read(self) -> ExportedProgram:
         """Export the method for the references. It shares the weights, so no pass may see it."""
-        return self._exported(copy_module(self.module, share_parameters=True))
+        exported = self._exported(copy_module(self.module, share_parameters=True))
+        # In place of the copies that it was traced with, which may be large.
+        exported.example_inputs = split_arguments(self.arguments)
+        return exported
 
     def _exported(self, module: torch.nn.Module) -> ExportedProgram:
         positional, keywords = split_arguments(cloned(self.arguments))

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from harness.core.values import Spec, Value
+import numpy as np
+
+from harness.core.values import Array, Spec, Value
 from harness.programs.flatbuffer import Bytes
 
 
@@ -18,6 +20,15 @@ class Quantization:
     dtype: str
     low: int
     high: int
+
+    def quantize(self, floats: Array) -> tuple[Value, int]:
+        """Return the integers for `floats`, and how many of them had to be clipped."""
+        # In float32 and by the reciprocal, as PyTorch's quantize step does.
+        with np.errstate(all="ignore"):
+            steps = np.rint(floats.astype(np.float32) * np.float32(1 / self.scale))
+            steps = (steps + self.zero_point).astype(np.float64)
+        clipped = steps.clip(self.low, self.high)
+        return Value.of(np.asarray(clipped, self.dtype)), int(np.count_nonzero(clipped != steps))
 
 
 @dataclass(frozen=True)

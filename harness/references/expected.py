@@ -50,7 +50,7 @@ def expected_outputs(
     rules = {method: own.rules for method, own in called.items()}
     named = None if rule is None else rule_named(rule)
     require_named_rule(named, (output for own in references.values() for output in own.rules))
-    sets = tuple(_input_sets(called, examples, has_state))
+    sets = _input_sets(called, examples, has_state)
     own = {method: interfaces.get(method, MethodInterface()) for method in called}
     return ExpectedOutputs(
         tuple(own[input_set.method].adapt(input_set) for input_set in sets),

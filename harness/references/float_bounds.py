@@ -17,7 +17,7 @@ from torch.fx import Interpreter, Node
 
 from harness.graphs import operator_classes
 from harness.graphs.fx import family
-from harness.graphs.tensors import cloned, leaves, map_tensors, with_leaves
+from harness.graphs.tensors import leaves, map_tensors, with_leaves
 from harness.judging import rules
 from harness.references import operator_errors
 from harness.references.decomposition import decompose
@@ -69,7 +69,7 @@ class FloatBounds(Interpreter):
         state = {} if state is None else state
         signature = self._program.graph_signature
         stored = {**self._program.state_dict, **self._program.constants, **state}
-        given = iter(leaves(cloned(arguments)))
+        given = iter(leaves(map_tensors(torch.Tensor.detach, arguments)))
         inputs = [
             next(given) if spec.target is None else stored[spec.target]
             for spec in signature.input_specs

@@ -163,7 +163,8 @@ class InputSets:
 def is_finite(outputs: Sequence[Any]) -> bool:
     """Return whether no tensor among `outputs` holds NaN or infinity."""
     floats = [leaf for leaf in outputs if torch.is_tensor(leaf) and leaf.is_floating_point()]
-    return all(leaf.double().isfinite().all() for leaf in floats)
+    # The 8-bit floats have no `isfinite`.
+    return all((leaf.float() if leaf.itemsize == 1 else leaf).isfinite().all() for leaf in floats)
 
 
 def _is_constant(leaf: object) -> bool:

@@ -106,7 +106,7 @@ def terms_summed(call: OperatorCall, name: str, result: torch.Tensor) -> float:
         return 0.0
     if name in ("_softmax", "cumsum"):
         return float(source.shape[call.args[1]])
-    return source.numel() / max(result.numel(), 1) - 1 if source.numel() > result.numel() else 0.0
+    return max((call.inputs_per_result or source.numel() / max(result.numel(), 1)) - 1, 0.0)
 
 
 def contraction_error(

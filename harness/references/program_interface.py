@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from harness.core.values import Value, Values
 from harness.graphs.tensors import dtype_name, from_value
 from harness.judging.bundle import InputSet, OutputRule
 from harness.judging.compare import QParams
+from harness.programs.program import Quantization
 
 DimOrders = tuple[tuple[int, ...], ...]
 
@@ -29,9 +29,9 @@ class IntegerForm:
 
     def of(self, value: Value) -> Value:
         """Quantize `value` as the quantized graph's own first step does."""
-        floats = value.array.astype(np.float32)
-        steps = np.rint(floats * np.float32(1.0 / self.scale)) + self.zero_point
-        return Value.of(np.asarray(steps.clip(self.lowest, self.highest), dtype_name(self.dtype)))
+        dtype = dtype_name(self.dtype)
+        step = Quantization(self.scale, self.zero_point, dtype, self.lowest, self.highest)
+        return step.quantize(value.array)[0]
 
     def floats(self, integers: torch.Tensor) -> torch.Tensor:
         """Return the floats that `integers` stand for."""
@@ -123,4 +123,5 @@ def _adapted(values: Values, forms: Mapping[int, IntegerForm], orders: DimOrders
     # A program with the wrong number of them is for the runner and the judge to report.
     if len(values) != len(orders):
         return values
-    return tuple(value.stored_as(order) for value, order in zip(values, orders, strict=True))
+    pairs = zip(values, orders, strict=True)
+    return tuple(value.stored_as(order).in_file() for value, order in pairs)

@@ -10,10 +10,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from harness.core.values import NO_DATA, Value
+from harness.core.values import NO_DATA, Value, Values
 from harness.graphs.fx import calls
 from harness.graphs.model import Arguments, Example, split_arguments
-from harness.graphs.tensors import cloned, is_view, leaves, map_tensors, to_value, to_values
+from harness.graphs.tensors import cloned, is_view, leaves, map_tensors, to_value
 from harness.judging.bundle import InputSet, OutputRule, Reference
 from harness.judging.rules import Bounded, DeepBounded, Rule, rule_named
 from harness.references import xnnpack_arithmetic
@@ -223,7 +223,7 @@ class References:
         references = dict(input_set.references)
         if self._parts is not None:
             parts = call_afresh(self._parts, arguments)[1]
-            references[Reference.PARTS] = to_values([None] * len(self.changed_inputs) + parts)
+            references[Reference.PARTS] = _in_files([None] * len(self.changed_inputs) + parts)
         if self.is_bounded or with_bounds:
             bounds = None if state is None else state.bounds
             deep = self._held_to(DeepBounded)
@@ -249,15 +249,15 @@ class References:
     def _with_outputs(self, example: Example, state: ReferenceState | None) -> InputSet:
         arguments, references = example.arguments, {}
         graph, model = (None, None) if state is None else (state.graph, state.float_model)
-        expected = to_values(self._outputs(self._graph, arguments, graph))
+        expected = _in_files(self._outputs(self._graph, arguments, graph))
         # A module that came quantized is the float model of the graph that follows XNNPACK.
         if self._graph is not self._float_model:
             floats = self._outputs(self._float_model, arguments, model)
-            references[Reference.FLOAT_MODEL] = to_values(floats)
+            references[Reference.FLOAT_MODEL] = _in_files(floats)
         return InputSet(
             example.label,
             example.in_range,
-            to_values(arguments),
+            _in_files(arguments),
             expected,
             references,
             example.method,
@@ -277,7 +277,11 @@ def functional(exported: ExportedProgram) -> ExportedProgram:
     return exported.run_decompositions({}) if works_in_place(exported) else exported
 
 
+def _in_files(tree: object) -> Values:
+    return tuple(to_value(leaf, in_file=True) for leaf in leaves(tree))
+
+
 def _float64_and_bound(traced: Traced) -> tuple[Value, Value]:
     exact = torch.as_tensor(traced.wide, dtype=getattr(traced.wide, "dtype", torch.float64))
     bound = torch.zeros(exact.shape, dtype=torch.float64) if traced.error is None else traced.error
-    return to_value(exact), to_value(bound.expand(exact.shape))
+    return to_value(exact, in_file=True), to_value(bound.expand(exact.shape), in_file=True)

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.fx import calls, operator_name
 from harness.graphs.model import Arguments
-from harness.graphs.tensors import to_values
+from harness.graphs.tensors import leaves, to_value
 from harness.references.references import Buffers, call_afresh
 from harness.references.traced import named_arguments
 
@@ -40,9 +40,8 @@ def repeatable_outputs(
         first = call_afresh(module, arguments, state)
         # Drawing is no fault in itself: some models draw a number that only training uses.
         runs = 2 if _generator_states() == before else _RUNS_IF_IT_DRAWS
-        values = to_values(first)
         again = (call_afresh(module, arguments, dict(initial) or None) for _ in range(runs - 1))
-        if any(to_values(outputs) != values for outputs in again):
+        if not all(_is_same(first, outputs) for outputs in again):
             message = (
                 "Two eager runs of the module on the same inputs differ, so no program can be "
                 f"compared with it. {_REMEDY}. Keep any state in registered buffers"
@@ -66,6 +65,14 @@ def require_no_random_operator(exported: ExportedProgram) -> None:
                     f"device would draw others. {_REMEDY}"
                 )
                 raise Failure(Verdict.INVALID_CASE, message, stage=Stage.EAGER)
+
+
+def _is_same(first: object, second: object) -> bool:
+    """Compare bit for bit, with copies of only one pair of tensors at a time."""
+    left, right = leaves(first), leaves(second)
+    return len(left) == len(right) and all(
+        to_value(one) == to_value(other) for one, other in zip(left, right, strict=True)
+    )
 
 
 def _generator_states() -> tuple[object, ...]:

@@ -70,6 +70,8 @@ class OperatorCall:
         self.node = node
         self.args = arguments[0]
         self._arguments = arguments
+        # Of a slice that reads more than its share of the input: the ratio in the whole call.
+        self.inputs_per_result: float | None = None
         found: dict[int, Traced] = {}
         self._map(lambda operand: found.setdefault(id(operand), operand), lambda constant: constant)
         self.operands = list(found.values())

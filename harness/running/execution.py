@@ -5,7 +5,7 @@ import traceback
 
 from harness.core.logs import shortened
 from harness.core.settings import mixed_seed
-from harness.core.values import Values
+from harness.core.values import Value, Values
 from harness.core.verdicts import Failure, Verdict
 from harness.interfaces.device import Device, Execution, Job, JobCall
 from harness.judging.bundle import Bundle, Reference
@@ -18,7 +18,7 @@ def job_of(bundle: Bundle, deadline: float) -> Job:
     calls = tuple(JobCall(input_set.method, input_set.continues) for input_set in bundle.sets)
     return Job(
         bundle.program,
-        tuple(input_set.inputs for input_set in bundle.sets),
+        tuple(tuple(map(Value.in_memory, input_set.inputs)) for input_set in bundle.sets),
         tuple(tuple(value.spec for value in input_set.expected) for input_set in bundle.sets),
         mixed_seed(bundle.provenance.seed, bundle.program_sha256),
         deadline,

@@ -1,6 +1,7 @@
 """Drives one runner process over its pipe."""
 
 import contextlib
+import io
 import logging
 import os
 import select
@@ -191,14 +192,13 @@ class Runner:
             rest = rest[os.write(self._requests, rest[:_CHUNK_BYTES]) :]
 
     def _read(self, size: int) -> bytes:
-        received = bytearray()
-        while len(received) < size:
+        # Unlike a bytearray, it gives up its bytes without a copy.
+        received = io.BytesIO()
+        while (left := size - received.tell()) > 0:
             self._wait(self._answers, select.POLLIN)
-            chunk = os.read(self._answers, min(size - len(received), _CHUNK_BYTES))
-            if not chunk:
+            if not received.write(os.read(self._answers, min(left, _CHUNK_BYTES))):
                 raise EOFError
-            received += chunk
-        return bytes(received)
+        return received.getvalue()
 
 
 def foreign_delegate(device: str, backend: str) -> Failure:

@@ -28,16 +28,18 @@ def pack_bytes(data: bytes) -> bytes:
     return struct.pack("<Q", len(data)) + data
 
 
-def pack_values(values: Sequence[Value]) -> bytes:
-    """Return the count of `values`, then the kind, dtype, shape, dim order and data of each."""
-    parts = [struct.pack("<I", len(values))]
+def pack_values(values: Sequence[Value], start: bytes = b"") -> bytes:
+    """Return `start`, the count of `values`, then each one's kind, dtype, shape, order and data."""
+    # One join, since each concatenation would copy a large tensor again.
+    parts = [start, struct.pack("<I", len(values))]
     for value in values:
         spec = value.spec
         parts += [
             bytes([_KINDS.index(spec.kind), _DTYPE_NUMBERS[spec.dtype]]),
             pack_bytes(struct.pack(f"<{len(spec.shape)}i", *spec.shape)),
             pack_bytes(bytes(spec.dim_order)),
-            pack_bytes(value.data),
+            struct.pack("<Q", len(value.data)),
+            value.data,
         ]
     return b"".join(parts)
 
@@ -53,7 +55,7 @@ def pack_load(program: bytes, data: Mapping[str, bytes]) -> bytes:
 
 def pack_run(method: str, continues: bool, inputs: Sequence[Value]) -> bytes:
     """Return the request to call `method` on `inputs`. An empty name means the default method."""
-    return Message.RUN + pack_bytes(method.encode()) + bytes([continues]) + pack_values(inputs)
+    return pack_values(inputs, Message.RUN + pack_bytes(method.encode()) + bytes([continues]))
 
 
 class Reader:

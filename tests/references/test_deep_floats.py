@@ -1,6 +1,7 @@
 """The rule float_deep, which holds a deep output to a multiple of PyTorch's own error."""
 
 import copy
+import random
 
 import numpy as np
 import pytest
@@ -192,6 +193,41 @@ def test_bounds_are_the_same_in_slices_as_whole(monkeypatch):
     (sliced,) = bounds.evaluate((x,))
     torch.testing.assert_close(sliced.wide, whole.wide, rtol=1e-12, atol=1e-14)
     torch.testing.assert_close(sliced.error, whole.error, rtol=1e-6, atol=0)
+
+
+def windowed(seed):
+    """Return a convolution or an average pool of random geometry, with an input."""
+    pick = random.Random(seed).choice
+    kernel, stride = (pick([1, 2, 3, 5]), pick([1, 3])), (pick([1, 2, 3]), pick([1, 4]))
+    x = randn(*pick([(1, 2, 37, 7), (1, 2, 11, 40), (23, 2, 9, 5)]))
+    if seed % 2:
+        padding = (pick([0, kernel[0] // 2]), kernel[1] // 2)
+        return nn.AvgPool2d(kernel, stride, padding, pick([True, False]), pick([True, False])), x
+    return nn.Conv2d(2, 4, kernel, stride, pick([0, 1, 7]), pick([1, 2]), pick([1, 2])), x
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_a_window_has_the_same_bound_at_a_cut(monkeypatch, seed):
+    module, x = windowed(seed)
+    # Random nudges fall otherwise in slices, and never reach beyond the two even ones here.
+    bounds = FloatBounds(torch.export.export(module, (x,)), Arithmetic())
+    (whole,) = bounds.evaluate((x,))
+    monkeypatch.setattr(slicing, "_ELEMENTS_IN_A_SLICE", 40)
+    (sliced,) = bounds.evaluate((x,))
+    torch.testing.assert_close(sliced.wide, whole.wide, rtol=1e-12, atol=1e-14)
+    torch.testing.assert_close(sliced.error, whole.error, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_softmax_is_not_sliced_along_its_own_axis(monkeypatch, axis):
+    x = randn(30, 4, 25)
+    bounds = FloatBounds(torch.export.export(nn.Softmax(axis), (x,)), Arithmetic())
+    (whole,) = bounds.evaluate((x,))
+    monkeypatch.setattr(slicing, "_ELEMENTS_IN_A_SLICE", 400)
+    (sliced,) = bounds.evaluate((x,))
+    torch.testing.assert_close(sliced.wide, whole.wide, rtol=1e-12, atol=0)
+    # Its random nudges fall otherwise in slices.
+    assert (sliced.error / whole.error).mean() == pytest.approx(1, abs=0.02)
 
 
 def test_a_softmax_passes_on_the_error_of_two_logits_that_dominate_a_row():

@@ -78,14 +78,11 @@ class Fitter:
         return value.stored_as(own.dim_order)
 
     def _quantize(self, given: GivenValue, quantization: Quantization, name: str) -> Value:
-        floats = given.value.array.astype(np.float32)
+        floats = given.value.array
         if np.isnan(floats).any():
             raise UsageError(f"{given.where} holds NaN, which {name} cannot hold. Remove that")
-        # In float32 and by the reciprocal, as PyTorch's quantize step does.
-        with np.errstate(all="ignore"):
-            steps = np.rint(floats * np.float32(1 / quantization.scale)) + quantization.zero_point
-        clipped = np.clip(steps.astype(np.float64), quantization.low, quantization.high)
+        integers, clipped = quantization.quantize(floats)
         tally = self._quantized.setdefault(name, _Tally(quantization))
-        tally.elements += steps.size
-        tally.clipped += int(np.count_nonzero(clipped != steps))
-        return Value.of(np.asarray(clipped, quantization.dtype))
+        tally.elements += floats.size
+        tally.clipped += clipped
+        return integers
