@@ -13,6 +13,7 @@ from harness.graphs.tensors import to_values
 from harness.references.input_sets import InputSets, is_finite
 from harness.references.references import Buffers, call_afresh
 from harness.references.repeatability import repeatable_outputs
+from harness.references.state_writes import require_recorded_writes, unread_state_notes
 
 
 class Scenarios:
@@ -46,7 +47,6 @@ class Scenarios:
     ) -> None:
         self._module = model.module
         self.state = state
-        _require_recorded_writes(model, self.state)
         self._input_sets = {
             method: InputSets(_one_method(model, method), exported, seed)
             for method, exported in exports.items()
@@ -54,11 +54,14 @@ class Scenarios:
         self.notes: list[str] = []
         if model.calls:
             self.examples = self._checked(model.calls)
+            require_recorded_writes(model.module, [*model.examples, *self.examples], state)
             self.notes += [
                 f"No call runs the method '{method}'."
                 for method in exports
                 if all(call.method != method for call in model.calls)
             ]
+            called = {call.method for call in model.calls}
+            self.notes += unread_state_notes([exports[method] for method in called], state)
             return
         by_method = [
             [replace(example, method=method) for example in sets.examples]
@@ -67,8 +70,10 @@ class Scenarios:
         for method, sets in self._input_sets.items():
             self.notes += [f"{method}: {note}" if by_method[1:] else note for note in sets.notes]
         self.examples = list(itertools.chain(*by_method))
+        require_recorded_writes(model.module, self.examples, state)
         if self.state:
             self.examples = self._admitted(_in_turns(by_method), self.notes)
+            self.notes += unread_state_notes(list(exports.values()), state)
 
     def given_at_run_time(self, calls: Sequence[Example], *, repeat: bool) -> list[Example]:
         """Return `calls` as they are to be run, having checked them.
@@ -81,6 +86,7 @@ class Scenarios:
             Failure: An `invalid_case` that names the call which the module or program cannot take.
         """
         examples = self._checked(calls)
+        require_recorded_writes(self._module, examples, self.state)
         if repeat and self.state:
             examples = self._admitted(examples * 3, [])
         # As far as they repeat calls that were calibrated on, quantizing them should lose little.
@@ -145,29 +151,6 @@ class Scenarios:
     def _outputs(self, call: Example, buffers: Buffers) -> list[Any]:
         module = method_module(self._module, call.method)
         return repeatable_outputs(module, call.arguments, buffers if self.state else None)
-
-
-def _require_recorded_writes(model: ModelUnderTest, recorded: Sequence[str]) -> None:
-    """Export drops some writes without a word, and the program's first call is still right."""
-    if next(model.module.buffers(), None) is None:
-        return
-    for method, arguments in model.first_arguments.items():
-        changed: Buffers = {}
-        call_afresh(method_module(model.module, method), arguments, changed)
-        # A buffer may have several names, and a NaN never equals itself.
-        kept = {id(model.module.get_buffer(name)) for name in recorded}
-        lost = [
-            name
-            for name, value in changed.items()
-            if id(before := model.module.get_buffer(name)) not in kept
-            and to_values(value) != to_values(before)
-        ]
-        if lost:
-            message = (
-                f"{method} changes {', '.join(lost)}, but its export does not, so the program "
-                "would keep no state. Write to the buffer with copy_(), and do not assign to it"
-            )
-            raise Failure(Verdict.LOWERING_ERROR, message, stage=Stage.EXPORT)
 
 
 def _one_method(model: ModelUnderTest, method: str) -> ModelUnderTest:

@@ -174,6 +174,34 @@ def test_a_buffer_that_is_assigned_to_is_never_judged_on_one_call(nested):
     assert lost or (result and "calls met" in result.message)
 
 
+def test_a_lost_write_is_found_even_if_the_first_input_changes_nothing():
+    module = nn.Sequential(Assigning())
+    result = check(module, module[0].last * 2, calls=[Call("forward", X)])
+    assert result.verdict == "lowering_error" and "its export does not" in result.message
+
+
+class Delayed(nn.Module):
+    """`first` reaches the output by way of `second`. `latest` and `count` never do."""
+
+    def __init__(self):
+        super().__init__()
+        for name in ("first", "second", "latest", "count"):
+            self.register_buffer(name, torch.zeros(4, 8))
+
+    def forward(self, x):
+        self.latest.copy_(x * 3)
+        self.count.add_(1)
+        y = self.second - self.latest
+        self.second.copy_(self.first * 2)
+        self.first.copy_(x * 3)
+        return y
+
+
+def test_the_result_names_the_state_that_no_output_reads():
+    result = check(Delayed(), X)
+    assert result and "an earlier call wrote to count, latest, so" in result.message
+
+
 class Cached(nn.Module):
     def __init__(self):
         super().__init__()
