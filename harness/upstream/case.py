@@ -21,7 +21,7 @@ from harness.interfaces.target import Target
 from harness.judging.bundle import FORWARD
 from harness.judging.requirements import Requirements
 from harness.judging.stated_tolerance import StatedTolerance
-from harness.lowering.blame import stage_failure
+from harness.lowering.blame import blaming, stage_failure
 from harness.lowering.stages import DelegateFacts
 from harness.references.references import copy_module
 from harness.results.exceptions import attach_verdict, require_pass, verdict_of
@@ -95,7 +95,8 @@ class FollowedCase:
                 scope.enter_context(self._loaded_backend().partitioning())
             elif kind is StageType.TO_EXECUTORCH:
                 # Read now, since `to_executorch` rewrites the edge program in place.
-                facts = DelegateFacts.read(self._loaded_backend(), source, {FORWARD: ()})
+                with blaming(Stage.REFERENCE):
+                    facts = DelegateFacts.read(self._loaded_backend(), source, {FORWARD: ()})
             yield
         if kind is StageType.EXPORT:
             self._retarget(precision_of(stage.graph_module))
@@ -121,11 +122,13 @@ class FollowedCase:
         """Tell the recorder that the test has looked at what a stage made."""
         self._run.note_graph_check()
 
-    def end_without_compiler(self, stage: Stage) -> None:
-        """Record `not_run` at `stage` and raise NotRunError, if the target's compiler is absent."""
+    def require_compiler(self) -> Backend:
+        """Return the back end. If its compiler is absent, record that and raise NotRunError."""
         __tracebackhide__ = True
-        if absent := self._target.missing_compiler():
-            self._conclude([self._run.record_failure(Failure(Verdict.NOT_RUN, absent, "", stage))])
+        if absent := self._loaded_backend().missing_compiler():
+            failure = Failure(Verdict.NOT_RUN, absent, stage=Stage.PARTITION)
+            self._conclude([self._run.record_failure(failure)])
+        return self._loaded_backend()
 
     def run(
         self,
@@ -257,6 +260,10 @@ class FollowedCase:
             yield
         except UsageError:
             raise
+        except Failure as own:
+            # etconform's own work has failed, which no test can expect.
+            own.stage = own.stage or stage
+            self._conclude([self._run.record_failure(own)])
         # Vela reports some errors by exiting.
         except (Exception, SystemExit) as error:
             # A check may be made of other checks.

@@ -12,6 +12,7 @@ from executorch.exir import EdgeCompileConfig
 from harness.interfaces.backend import Backend, joined_settings
 from harness.targets import samsung_sdk
 from harness.targets.backends import samsung_operators
+from harness.targets.boards.chipsets import compiled_for
 
 
 class Exynos(Backend):
@@ -69,7 +70,7 @@ class Exynos(Backend):
     def compiled_settings(self, delegates: Sequence[Any]) -> Mapping[str, str | int]:
         """Return the chipset that `delegates` were compiled for."""
         return joined_settings(
-            {"chipset": compile_options.deserialize_compile_options(spec.value).chipset.name}
+            {"chipset": compiled_for(spec.value) or "unknown"}
             for delegate in delegates
             for spec in delegate.compile_specs
             if spec.key == compile_options.ENN_COMPILE_OPTION_TITLE

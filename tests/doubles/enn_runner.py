@@ -64,6 +64,7 @@ _OPERATIONS = {
     **dict.fromkeys(("QUANTIZE", "RESHAPE"), lambda params, x: x),
     "RELU": lambda params, x: np.maximum(x, 0),
     "ELTSUM": lambda params, x, y: x + y,
+    "SUB": lambda params, x, y: x - y,
     "GATHER": lambda params, table, indices: table[indices],
     "FC": lambda params, x, weights, bias=0: x @ weights.T + bias,
 }

@@ -1,6 +1,7 @@
 """Small modules and faults for the tests of ExecuTorch's testers."""
 
 import torch
+from executorch.exir.dialects._ops import ops as exir_ops
 
 DELEGATE = "torch.ops.higher_order.executorch_call_delegate"
 
@@ -32,10 +33,11 @@ def lowered(tester, run_passes=None):
     return tester.partition().to_executorch()
 
 
-def adding_too_much(program):
-    """A faulty pass: each addition takes its first operand twice."""
+def subtracting(program):
+    """A faulty pass that turns each addition into a subtraction, in either dialect."""
     for node in program.graph.nodes:
-        if node.name == "aten_add_tensor":
-            node.args = (node.args[0], node.args[0])
+        for aten in (torch.ops.aten, exir_ops.edge.aten):
+            if node.target is aten.add.Tensor:
+                node.target = aten.sub.Tensor
     program.graph_module.recompile()
     return program

@@ -19,7 +19,7 @@ from harness.upstream import (
     ToExecutorch,
     XnnpackTester,
 )
-from tests.upstream.support import DELEGATE, Add, Function, adding_too_much, inputs, lowered
+from tests.upstream.support import DELEGATE, Add, Function, inputs, lowered, subtracting
 
 ADD = torch.ops.aten.add.Tensor
 
@@ -52,7 +52,7 @@ def test_a_whole_chain_runs_the_serialized_program(recorded, tmp_path):
 
 def test_a_loose_tolerance_does_not_replace_the_rule():
     tester = XnnpackTester(Add(), inputs()).export()
-    lowered(tester, RunPasses(pass_functions=[adding_too_much]))
+    lowered(tester, RunPasses(pass_functions=[subtracting]))
     with pytest.raises(VerdictError, match="rule 'float'") as raised:
         tester.run_method_and_compare_outputs(atol=10, rtol=10, qtol=10)
     assert raised.value.result.verdict == "mismatch"
@@ -124,7 +124,7 @@ def test_a_wrong_layer_is_named():
             return self.second(self.first(x, y))
 
     tester = XnnpackTester(Two(), inputs()).export()
-    lowered(tester, RunPasses(pass_functions=[adding_too_much]))
+    lowered(tester, RunPasses(pass_functions=[subtracting]))
     with pytest.raises(VerdictError) as raised:
         tester.run_method_and_compare_outputs()
     assert raised.value.result.first_departure == "first"
@@ -158,7 +158,7 @@ def test_a_failed_check_or_stage_raises_as_upstream_and_is_recorded(recorded):
 def test_a_comparison_of_graphs_can_fail_and_is_never_a_pass(recorded):
     tester = XnnpackTester(Add(), inputs()).export().to_edge().run_method_and_compare_outputs()
     assert tester.result is None and not recorded
-    adding_too_much(tester.get_artifact().exported_program())
+    subtracting(tester.get_artifact().exported_program())
     with pytest.raises(AssertionError, match="does not match"):
         tester.run_method_and_compare_outputs()
     assert tester.result.verdict == "lowering_error"

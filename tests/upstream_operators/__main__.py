@@ -21,6 +21,7 @@ from tests.arm_operators.__main__ import CHECKOUT, run_while_it_progresses
 from tests.upstream_operators.summary import summarize
 
 BACKENDS = ("xnnpack", "samsung", "arm")
+STOPPED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.USAGE_ERROR)
 # Arm has 150 files, and collecting them all takes longer than a sample's run.
 ARM_FILES = ("add", "avg_pool2d", "cat", "conv2d", "linear", "mean_dim", "sigmoid", "softmax")
 TESTER_IMPORT = re.compile(
@@ -74,6 +75,10 @@ def forget_unfinished(out, pattern):
 
 def run_tests(backend, out, work, options):
     paths = [CHECKOUT]
+    # With pytest's handlers on its loggers, torch formats a trace of every export. Without them,
+    # Samsung's tests set up a handler of their own.
+    if backend != "samsung":
+        options += ["-p", "no:logging"]
     if backend == "arm":
         options += ["-p", "executorch.backends.arm.test.conftest", "-k", "not vgf"]
     if backend == "samsung" and samsung_sdk.missing_compiler():
@@ -93,18 +98,15 @@ def run_tests(backend, out, work, options):
             *("--config-file", os.devnull, "--rootdir", str(out / "tests")),
             *("--confcutdir", str(out / "tests"), "--import-mode=importlib"),
             *("-p", "etconform_plugin", "-p", "rerunfailures", "-p", "no:cacheprovider"),
-            # With pytest's handlers on its loggers, torch formats a trace of every export.
-            *("-p", "no:logging"),
             *("-p", "tests.upstream_operators.plugin", f"--proof-out={out}"),
-            *("--quiet", "--tb=no", "--disable-warnings", "--show-capture=no", "--no-summary"),
+            *("--quiet", "--tb=no", "--disable-warnings", "--show-capture=no", "-rE"),
             f"--report={tempfile.mkdtemp(prefix='report-', dir=out)}",
         ]
         work.touch()
         status = run_while_it_progresses(command, environment, work)
-        latest = records.latest(out)
-        if all(test in latest for test in records.selected(out)):
+        if status not in STOPPED and {*records.selected(out)} <= {*records.latest(out)}:
             return
-        if status == pytest.ExitCode.INTERRUPTED or latest == before:
+        if status in STOPPED or records.latest(out) == before:
             sys.exit(f"pytest ended with status {status} before the tests were done")
 
 

@@ -5,6 +5,8 @@ from collections import Counter
 from tests.arm_operators import records
 
 REQUIRED_SHARE = 0.95
+# The tests that fail through a fault of ExecuTorch or of the test. docs/upstream.md says why.
+KNOWN_FAILURES = set()
 SKIPPED = "are skipped by their own authors"
 NO_VERDICT = "end without a verdict"
 
@@ -29,7 +31,7 @@ def ending(record):
 
 
 def summarize(backend, out):
-    """Print the figures. True if every selected test ran, and enough of them reached a verdict."""
+    """Print the figures. True if all tests ran, enough got a verdict, and no failure is new."""
     latest, unchanged = records.latest(out), records.latest(out / "unchanged")
     selected = records.selected(out)
     done = [latest[test] for test in sorted(selected) if test in latest]
@@ -46,4 +48,10 @@ def summarize(backend, out):
     tried = len(done) - endings[SKIPPED]
     share = 1 - endings[NO_VERDICT] / tried if tried else 0
     print(f"  Share with a verdict: {share:.1%}; required: {REQUIRED_SHARE:.0%}.")
-    return len(done) == len(selected) and share >= REQUIRED_SHARE
+    new = [
+        record["id"]
+        for record in filter(records.is_failure, done)
+        if record["id"] not in KNOWN_FAILURES and record.get("expected_failure") is None
+    ]
+    print(f"  New failures: {', '.join(new) or 'none'}")
+    return not new and len(done) == len(selected) and share >= REQUIRED_SHARE
