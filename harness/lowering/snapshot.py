@@ -11,7 +11,7 @@ import sys
 import threading
 import types
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 from unittest.mock import NonCallableMock
@@ -75,8 +75,11 @@ class Snapshot:
         self._namespaces: dict[int, str] = {}
         # The ids of the dicts whose every entry counts.
         self._tables: set[int] = set()
-        text = "\0".join(self._walk(modules))
-        self.digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+        words, hashed = self._walk(modules), hashlib.sha256()
+        # In parts, since Python would keep the memory of a million words, and each fork copy it.
+        while part := list(itertools.islice(words, 1000)):
+            hashed.update("\0".join([*part, ""]).encode(errors="backslashreplace"))
+        self.digest = hashed.hexdigest()
         self._detector = ChangeDetector(self._mutable)
         self._array_bytes = [bytes(array.data) for array in self._arrays]
 
@@ -107,8 +110,7 @@ class Snapshot:
             for old, new in zip(before, now, strict=True)
         )
 
-    def _walk(self, modules: Mapping[str, types.ModuleType]) -> list[str]:
-        words: list[str] = []
+    def _walk(self, modules: Mapping[str, types.ModuleType]) -> Iterator[str]:
         numbers: dict[int, tuple[str, object]] = {}
         stack: list[object] = []
         for name in sorted(modules, reverse=True):
@@ -116,12 +118,12 @@ class Snapshot:
         while stack:
             value = stack.pop()
             if type(value) in _PLAIN:
-                words.append(repr(value))
+                yield repr(value)
             elif issubclass(type(value), io.IOBase):
                 # Vela keeps sys.stdout as a default argument, and pytest replaces that.
-                words.append("stream")
+                yield "stream"
             elif seen := numbers.get(id(value)):
-                words.append(seen[0])
+                yield seen[0]
             else:
                 numbers[id(value)] = (f"#{len(numbers)}", value)
                 if self.is_foreign(value):
@@ -129,9 +131,8 @@ class Snapshot:
                     label, parts = str(id(value)), list[object]()
                 else:
                     label, parts = self._describe(value)
-                words.append(f"{label} {len(parts)}")
+                yield f"{label} {len(parts)}"
                 stack += reversed(parts)
-        return words
 
     def _describe(self, value: Any) -> tuple[str, list[object]]:
         """Return a label for `value`, and the objects within it that count too."""
