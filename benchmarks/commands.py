@@ -1,7 +1,6 @@
 """Times whole commands, each against its peer or its own cold run. Run it from the checkout."""
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -15,21 +14,6 @@ PYTEST = (sys.executable, "-m", "pytest", "-q")
 ETCONFORM = str(Path(sys.executable).with_name("etconform"))
 ONE_CASE = "test_embedding and small and u85 and not a16w8"
 UPSTREAM_TESTER = "import executorch.backends.arm.test.tester.arm_tester"
-MANY_CASES = """
-import os, torch
-from harness import Case
-from harness import Input
-from harness import suite
-
-count = int(os.environ["CASES"])
-test_many = suite([Case(f"n{n}", torch.nn.Tanh, [Input((2, 3 + n))]) for n in range(count)])
-"""
-# In a process of its own, since a peak is over all the children that a process ever had.
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
-"""
 
 
 def seconds(*command: str, repeats: int = 1) -> float:
@@ -75,22 +59,8 @@ def reruns(folder: Path) -> None:
     row("One warm U85 case", "importing `ArmTester`", upstream, one)
 
 
-def growth(folder: Path) -> None:
-    (folder / "test_many.py").write_text(MANY_CASES)
-    for count in (25, 250):
-        report = folder / f"report-{count}"
-        command = [*PYTEST, str(folder / "test_many.py"), "--target=cpu", f"--report={report}"]
-        variables = {"CASES": str(count), "ETCONFORM_CACHE": str(folder / f"cache-{count}")}
-        peak = subprocess.check_output(
-            [sys.executable, "-c", PEAK, *command], env=os.environ | variables, timeout=DEADLINE
-        )
-        lines = (report / "results.jsonl").read_text().splitlines()
-        median = statistics.median(sum(json.loads(line)["timings"].values()) for line in lines)
-        print(f"{count} cases: {median:.3f} s each, {float(peak):.0f} MB in the largest process")
-
-
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (start_up, reruns, growth)}
+    measures = {measure.__name__: measure for measure in (start_up, reruns)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=measures, action="append")
     names = parser.parse_args().only or measures

@@ -6,8 +6,10 @@ The arguments are pytest's, but for `-n`. The stack of pytest and of each of its
 Only the calls that a user's export script makes count as the toolchain's. The rest counts as ours,
 even where it is toolchain code: exports for references and probes, Vela's second compilation and
 the TOSA reference model. So does all that no sample covers, such as the runner and a fork's exit.
+The time that the sampling takes is left out.
 """
 
+import functools
 import os
 import resource
 import signal
@@ -24,7 +26,7 @@ import pytest
 from measuring import empty_cache
 
 DEADLINE = 14_400
-INTERVAL = 0.01
+INTERVAL = 0.02
 LOWERING, IMPORTS = "The toolchain's lowering calls", "Importing torch and the toolchain"
 TOOLCHAIN = ("torch", "torchao", "executorch", "ethosu", "tosa_reference_model")
 CALLS = {
@@ -42,6 +44,12 @@ OURS = {
     "harness.lowering.snapshot": "Looking for patches to the toolchain",
 }
 REST = "The rest: forks, the runner, judging, reports and pytest"
+SAMPLING = "Sampling"
+
+
+@functools.cache
+def our_work(module: str) -> str | None:
+    return next((OURS[name] for name in OURS if f"{module}.".startswith(f"{name}.")), None)
 
 
 def kind_of_work(frame: FrameType | None) -> str:
@@ -56,8 +64,8 @@ def kind_of_work(frame: FrameType | None) -> str:
         stack = stack[stack.index(fork) + 1 :]
     kind, is_stage = REST, False
     for module, function in stack:
-        if own := [name for name in OURS if f"{module}.".startswith(f"{name}.")]:
-            return OURS[own[0]]
+        if own := our_work(module):
+            return own
         is_stage |= module == "harness.lowering.stages" and function != "<module>"
         if module.partition(".")[0] in TOOLCHAIN:
             if function == "<module>" and kind == REST:
@@ -79,10 +87,10 @@ def sample_pytest(path: str, arguments: list[str]) -> int:
         signal.setitimer(signal.ITIMER_PROF, INTERVAL)
 
     def sample(_: int, frame: FrameType | None) -> None:
-        line = f"{time.process_time() - last} {kind_of_work(frame)}\n"
+        now, kind = time.process_time(), kind_of_work(frame)
         # Opened each time, since some forks close what they inherit.
         with Path(path).open("a") as samples:
-            samples.write(line)
+            samples.write(f"{now - last} {kind}\n{time.process_time() - now} {SAMPLING}\n")
         start()
 
     signal.signal(signal.SIGPROF, sample)
@@ -111,6 +119,7 @@ def main() -> int:
         for line in samples.read_text().splitlines():
             number, kind = line.split(" ", 1)
             seconds[kind] += float(number)
+    total -= seconds.pop(SAMPLING)
     seconds[REST] += total - sum(seconds.values())
     print("| Work | CPU time | Share |\n|---|---|---|")
     for kind in dict.fromkeys([LOWERING, IMPORTS, *OURS.values(), REST]):
