@@ -1,14 +1,14 @@
 """What ExecuTorch's own runner says of the models in a run of the suite `upstream`.
 
-    ./run pytest suites/test_upstream.py --tier full --target xnnpack --report RUN
-    ./run python -m benchmarks.upstream_runner RUN xnnpack [--sample N]
+    ./run pytest suites/test_upstream.py --tier full --target xnnpack --shard 1/10 --report RUN
+    ./run python -m benchmarks.upstream_runner RUN xnnpack
 
-The runner gets each model with the weights and inputs that it had in RUN. It is given every model
-that failed there, and all of the others or a seeded sample of them.
+The runner gets each model with the weights and inputs that it had in RUN. A model that it calls a
+success without running it is then run on `cpu`, since all of its program is CPU kernels.
 """
 
 import argparse
-import functools
+import dataclasses
 import gc
 import importlib
 import random
@@ -22,23 +22,29 @@ from tqdm import tqdm
 
 from harness import Result, Verdict
 from harness.core.isolation import Worker
-from harness.core.settings import mixed_seed
+from harness.core.settings import Settings, mixed_seed
 from harness.core.verdicts import Failure
+from harness.finding.loading.suite_cases import SuiteCase
 from harness.interfaces.registry import load_target
+from harness.lowering.preload import preload_toolchain
+from harness.lowering.toolchain_state import importing_toolchain
 from harness.results.results_file import read_results
+from harness.suites.upstream.cases import UpstreamCase
 from harness.suites.upstream.models import SKIPS, UpstreamModel, find_models, operators_folder
 
-# For each target, the module and the name of upstream's flow with the same recipe.
-_FLOWS = {
-    "portable": ("portable", "PORTABLE_TEST_FLOW"),
-    "tosa_fp": ("arm", "ARM_TOSA_FP_FLOW"),
-    "tosa_int": ("arm", "ARM_TOSA_INT_FLOW"),
-    "xnnpack": ("xnnpack", "XNNPACK_TEST_FLOW"),
-    "xnnpack_dynamic": ("xnnpack", "XNNPACK_DYNAMIC_INT8_PER_CHANNEL_TEST_FLOW"),
-    "xnnpack_int8": ("xnnpack", "XNNPACK_STATIC_INT8_PER_TENSOR_TEST_FLOW"),
-}
+# For each target, the name of upstream's flow with the same recipe.
+_FLOWS = {"portable": "PORTABLE_TEST_FLOW", "xnnpack": "XNNPACK_TEST_FLOW"}
 _PACKAGE = "executorch.backends.test.suite"
+_NEVER_RUN = "SUCCESS_UNDELEGATED"
 _DEADLINE = 900
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """The name of the runner's result for one model, and our result."""
+
+    answer: str
+    result: Result
 
 
 def _run_test(state: tuple[UpstreamModel, Any, int]) -> str:
@@ -57,61 +63,60 @@ def _run_test(state: tuple[UpstreamModel, Any, int]) -> str:
     return str(summary.result.name)
 
 
-def upstreams_answer(model: UpstreamModel, flow: Any, seed: int) -> str:
-    """Return the name of the runner's result, from a child process, since it may abort."""
-    worker = Worker("ExecuTorch's runner", (model, flow, seed))
+def compare(model: UpstreamModel, flow: Any, result: Result) -> Comparison:
+    """Give `model` to the runner, in a child process, since it may abort."""
+    worker = Worker("ExecuTorch's runner", (model, flow, result.seed))
     try:
-        return worker.call(_run_test, _DEADLINE)
+        answer = worker.call(_run_test, _DEADLINE)
     except Failure as failure:
-        return failure.verdict.name
+        answer = failure.verdict.name
     finally:
         worker.close()
+    if answer == _NEVER_RUN:
+        case = SuiteCase("upstream", UpstreamCase.of(model))
+        result = case.run("cpu", Settings(seed=result.seed)).result
+    return Comparison(answer, result)
 
 
-def compare(title: str, results: Sequence[Result], answers: Sequence[str]) -> None:
-    """Print how often each of the runner's answers met each verdict."""
-    pairs = list(zip(answers, results, strict=True))
-    print(f"\n{title}")
-    for (answer, verdict), count in sorted(Counter((a, r.verdict) for a, r in pairs).items()):
-        print(f"  {count:4}  {answer:22}  {verdict}")
-    successes = [(answer, result) for answer, result in pairs if answer.startswith("SUCCESS")]
-    never_run = sum(answer == "SUCCESS_UNDELEGATED" for answer, _ in successes)
-    wrong = sum(result.verdict is Verdict.MISMATCH for _, result in successes)
-    print(f"  Of {len(successes)} successes, {never_run} were never run and {wrong} are wrong")
-    for answer, result in successes:
-        if result.verdict.is_failure:
-            print(f"    {result.case}: {answer}, {result.verdict}")
+def summarize(comparisons: Sequence[Comparison]) -> None:
+    """Print how often each of the runner's answers met each verdict, and its false successes."""
+    counts = Counter((own.answer, own.result.verdict, own.result.target) for own in comparisons)
+    for (answer, verdict, target), count in sorted(counts.items()):
+        print(f"{count:4}  {answer:22}  {verdict} on {target}")
+    successes = [own for own in comparisons if own.answer.startswith("SUCCESS")]
+    never_run = sum(own.answer == _NEVER_RUN for own in successes)
+    failed = [own for own in successes if own.result.verdict.is_failure]
+    wrong = sum(own.result.verdict is Verdict.MISMATCH for own in failed)
+    print(
+        f"Of {len(comparisons)} models, the runner calls {len(successes)} a success. It never ran "
+        f"{never_run} of those. {wrong} give wrong values, and {len(failed) - wrong} fail otherwise"
+    )
+    for own in failed:
+        print(f"  {own.result.case}: {own.answer}, {own.result.verdict} on {own.result.target}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("target", choices=_FLOWS)
-    parser.add_argument("--sample", type=int, help="how many models that did not fail to take")
     options = parser.parse_args()
-    module, name = _FLOWS[options.target]
-    flow = getattr(importlib.import_module(f"{_PACKAGE}.flows.{module}"), name)
-    load_target(options.target, None).load_backend().warm_up()
     models = {model.id: model for model in find_models(operators_folder())}
-    gc.freeze()
-    # Of a test that builds other models for a quantizer, upstream runs only one kind on a flow.
-    twofold = {model.test for model in models.values() if model.quantizable}
+    # Upstream builds the quantizable models only for a flow that quantizes.
     results = [
         result
-        for result in sorted(read_results(options.run), key=lambda result: result.case)
+        for result in read_results(options.run)
         if (result.suite, result.target) == ("upstream", options.target)
-        and (model := models[result.case]).quantizable == (flow.quantize and model.test in twofold)
+        and not models[result.case].quantizable
     ]
-    failed = [result for result in results if result.verdict.is_failure]
-    others = [result for result in results if not result.verdict.is_failure]
-    sample = random.Random(0).sample(others, min(options.sample or len(others), len(others)))
-    ask = functools.partial(upstreams_answer, flow=flow)
-    for title, chosen in (
-        (f"All {len(failed)} models that failed", failed),
-        (f"{len(sample)} of the other {len(others)}", sample),
-    ):
-        answers = [ask(models[own.case], seed=own.seed) for own in tqdm(chosen, disable=None)]
-        compare(title, chosen, answers)
+    if not results:
+        parser.error(f"{options.run} has no result of the suite upstream on {options.target}")
+    with importing_toolchain():
+        flows = importlib.import_module(f"{_PACKAGE}.flows.{options.target}")
+        importlib.import_module(f"{_PACKAGE}.runner")
+    preload_toolchain(load_target(options.target, None))
+    gc.freeze()
+    flow = getattr(flows, _FLOWS[options.target])
+    summarize([compare(models[own.case], flow, own) for own in tqdm(results, disable=None)])
 
 
 if __name__ == "__main__":
