@@ -31,7 +31,7 @@ from harness.certification.fingerprint import (
     total_pytorch_error,
 )
 from harness.core.heavy_imports import heavy_imports
-from harness.core.settings import TIERS, Settings, mixed_seed
+from harness.core.settings import Settings, mixed_seed
 from harness.core.toolchain import toolchain
 from harness.core.verdicts import Failure, Stage
 from harness.graphs.model import ModelUnderTest
@@ -267,7 +267,7 @@ def _entry(test: str, suite: str, case: Case, targets: list[Target], known: Entr
                 terms["proves_nothing"] = True
         entry["on"][target.name] = {
             **terms,
-            "tier": TIERS[-1] if target.is_variant and not case.on_variants else case.tier,
+            "tier": case._tier_on(target),
             "may_decline": declines and _delegates(target.name),
             "may_not_fit": target.name in LARGE_CASES.get((suite, case.id), ()),
         }

@@ -24,6 +24,30 @@ def _lacks_all(features: str, reason: str) -> dict[str, str]:
     return {feature: reason.format(feature) for feature in features.split()}
 
 
+_ARM |= _lacks_all(
+    """
+    batch_norm_of_batch bucketize bucketize_scalar cdist conj_physical convolution_backward cummin
+    fft_rfft map masked_scatter masked_select max_pool2d_backward max_pool2d_indices nonzero pdist
+    repeat_interleave scan scatter scatter_add upsample_bicubic2d_aa upsample_bilinear2d_aa
+    view_as_real argmin atan2 fmod topk_indices grid_sampler_2d log2 trunc
+    as_strided conv_transpose1d diagonal div_floor_scalar dropout max_all min_all narrow prod_all
+    pow_of_scalar shifts_by_scalar unbind var_mean
+    """,
+    "Arm's partitioner does not take {}",
+)
+_ARM_INT = (
+    _ARM
+    | {"unquantized": "Arm's integer profile takes floats only as quantized values"}
+    | _lacks_all(
+        """
+        argmax_int32 copy fill_tensor isinf isnan pow_tensor prod scalar_overloads
+        to_bool to_float16 to_int32 topk unfold
+        """,
+        "Arm's quantizer has no pattern for {}",
+    )
+)
+
+
 def _lacks_all_but(features: str, reason: str) -> Lacks:
     offered = {DYNAMIC_SHAPES, "scenarios", *features.split()}
     return lambda feature: None if feature in offered else reason.format(feature)
@@ -32,19 +56,31 @@ def _lacks_all_but(features: str, reason: str) -> Lacks:
 def _u55_subset(npu: str) -> dict[str, str]:
     """Return the limits that Arm's partitioner sets for the U55 and the U65 alike."""
     return (
-        _ARM
-        | _lacks_all("embedding eq ge gt upsample_bilinear2d where", f"The {npu} has no {{}}")
+        _ARM_INT
+        | _lacks_all(
+            """
+            any bitwise_and bitwise_not bitwise_or bitwise_xor cond conv3d div_trunc embedding eq
+            gather ge gt index index_put index_select le logical_and logical_not logical_or
+            logical_xor lt masked_fill ne upsample_bilinear2d where while_loop
+            """,
+            f"The {npu} has no {{}}",
+        )
         | {"wide_stride": f"The {npu} takes a stride above 3 only without padding and dilation"}
     )
 
 
+CPU = (
+    {"while_loop": "ExecuTorch's emitter takes no while_loop"}
+    | _lacks_all("erfinv shift_operators", "ExecuTorch has no CPU kernel for {}")
+).get
 XNNPACK = _lacks_all_but(
     """
     abs add avg_pool2d batch_norm bmm cat clamp conv1d conv2d conv_transpose2d div elu exp gelu
     hardswish hardtanh leaky_relu linear log max_pool2d maximum mean minimum mul neg pad permute
     relu reshape rsqrt sigmoid silu slice softmax sqrt sub tanh upsample_bilinear2d
     _softmax addmm ceil clone constant_pad_nd convolution cos floor max max_pool2d_with_indices mm
-    pow sin unsqueeze view
+    pow sin unsqueeze view max_values mean_of_image mm_by_weight prelu to_channels_last
+    cond map scan unfused unquantized
     dtype_float16 dtype_float32 grouped_transposed one_channel_groups per_tensor_weights
     same_padding wide_stride
     """,
@@ -62,11 +98,14 @@ XNNPACK_DYNAMIC = _lacks_all_but(
     "conv2d linear relu same_padding wide_stride",
     "XNNPACK's quantizer has no dynamic pattern for {}",
 )
-TOSA_INT = U85 = _ARM.get
+TOSA_INT = U85 = _ARM_INT.get
 TOSA_FP = (
     _ARM
     | _lacks_all(
         "dtype_bfloat16 dtype_float64 dtype_int64 dtype_uint8 dtype_uint16", "TOSA 1.0 FP has no {}"
+    )
+    | _lacks_all(
+        "integer_bits integer_control_flow while_loop", "Arm's float profile does not take {}"
     )
     | {"narrow_integer_arithmetic": "TOSA 1.0 FP only moves and casts 8-bit and 16-bit integers"}
 ).get

@@ -54,6 +54,7 @@ def cpu(lab: Path | None) -> Target:
         "cpu",
         _backend("harness.interfaces.backend", "Backend"),
         [*_cpu_devices(lab), Qemu()],
+        lacks=capabilities.CPU,
         lowered_by=(),
     )
 
@@ -64,6 +65,7 @@ def portable(lab: Path | None) -> Target:
         "portable",
         _backend("harness.interfaces.backend", "Backend"),
         [PortableHost(), Qemu()],
+        lacks=capabilities.CPU,
         is_variant=True,
         lowered_by=(),
         lowered_as="cpu",

@@ -7,6 +7,7 @@ import sys
 import textwrap
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tqdm import tqdm
@@ -22,19 +23,29 @@ from harness.finding.attempts import (
     describe_rigs_fault,
     is_rigs_fault,
 )
-from harness.finding.diagnosing.causes import Causes
+from harness.finding.diagnosing.causes import Cause, Causes
 from harness.finding.diagnosing.known import KnownDefects
+from harness.finding.diagnosing.usage_causes import UsageCause, UsageCauses, attempt_usage
 from harness.finding.generating.generator import GeneratedCase, generate
+from harness.finding.generating.usages import generate_usages
 from harness.finding.graph_form.source import build
-from harness.finding.reproducers.files import command_for, require_folder, save_failure
+from harness.finding.reproducers.files import (
+    command_for,
+    pytest_command_for,
+    require_folder,
+    save_failure,
+    save_usage_failure,
+)
 from harness.finding.symptoms import Symptom
 from harness.results.result import Result
+from harness.traits.usage import Usage
 
 _BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
 # How long a failure that comes at the very end may take to be cut down.
 _GRACE_SECONDS = 120
 # Between lines of progress, where there is no terminal to redraw a bar on.
 _LINE_SECONDS = 30
+_CHAINS_FOR_A_USAGE = 2
 _NOT_CUT_DOWN = "The run ended before it was cut down, so it may be a known defect."
 
 
@@ -61,7 +72,7 @@ def explore(
     target = setup.load_target()
     with heavy_imports():
         quantizes = target.load_backend().quantizer(None) is not None
-    generated = generate(setup.settings.seed, lambda name: target.lacks(name) is None, quantizes)
+    generated = _in_turns(setup.settings.seed, lambda name: target.lacks(name) is None, quantizes)
     seconds = minutes * 60
     known = KnownDefects(None if expectations else ())
     exploration = _Exploration(
@@ -84,9 +95,21 @@ def explore(
     print(exploration.summary())
     if exploration.rigs_fault is not None:
         raise UsageError(f"Stopped early. {describe_rigs_fault(exploration.rigs_fault)}")
-    if not exploration.causes.new and not exploration.compared:
+    if not exploration.found and not exploration.compared:
         raise UsageError("No case was run and compared. Allow more --minutes or --cases")
-    return not exploration.causes.new
+    return not exploration.found
+
+
+def _in_turns(
+    seed: int, offers: Callable[[str], bool], quantizes: bool
+) -> Iterator[GeneratedCase | Usage]:
+    """Yield chains of layers, with a usage from the table of operators after every few."""
+    usages = generate_usages(seed, offers)
+    for number, chain in enumerate(generate(seed, offers, quantizes), 1):
+        yield chain
+        if number % _CHAINS_FOR_A_USAGE == 0:
+            yield from itertools.islice(usages, 1)
+    yield from usages
 
 
 class _Exploration:
@@ -94,6 +117,9 @@ class _Exploration:
 
     def __init__(self, setup: TargetSetup, out: Path, causes: Causes) -> None:
         self.causes = causes
+        self._usage_causes = UsageCauses(causes.known, causes.until, causes.expected)
+        # Each new cause, with the command that goes on from what was saved of it.
+        self.found: list[tuple[Cause | UsageCause, str]] = []
         self.compared = 0
         self.rigs_fault: Result | None = None
         self._setup = setup
@@ -102,15 +128,18 @@ class _Exploration:
         self._verdicts: Counter[Verdict] = Counter()
         self._left_on_cpu: Counter[str] = Counter()
         self._invalid: Counter[str] = Counter()
-        self._folders: list[Path] = []
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
-    def run(self, case: GeneratedCase) -> None:
-        setup = dataclasses.replace(self._setup, per_channel=case.per_channel)
-        tried = attempt(build(case.graph), setup)
+    def run(self, case: GeneratedCase | Usage) -> None:
+        setup = self._setup
+        if isinstance(case, Usage):
+            tried = attempt_usage(case, setup)
+        else:
+            setup = dataclasses.replace(setup, per_channel=case.per_channel)
+            tried = attempt(build(case.graph), setup)
         result = tried.result
         if result.verdict is Verdict.NOT_RUN:
             raise UsageError(result.message)
@@ -128,17 +157,33 @@ class _Exploration:
             self._invalid["A part of a concatenated output is too small for its scale"] += 1
         elif result.verdict is Verdict.INCONCLUSIVE:
             tqdm.write(f"Case {self._verdicts.total()} accuses no tool. {result}")
-        elif result.verdict.is_failure and (cause := self.causes.add(case.graph, tried, setup)):
-            self._folders.append(new_folder(self._out, f"{setup.target}-"))
-            save_failure(self._folders[-1], cause.graph, cause.failure)
-            tqdm.write(f"Case {self._verdicts.total()} is new: {cause}: {cause.symptom}")
-            sys.stdout.flush()
+        elif result.verdict.is_failure:
+            self._add_failure(case, tried, setup)
+
+    def _add_failure(
+        self, case: GeneratedCase | Usage, tried: ModelAttempt, setup: TargetSetup
+    ) -> None:
+        if isinstance(case, Usage):
+            cause: Cause | UsageCause | None = self._usage_causes.add(case, tried, setup)
+        else:
+            cause = self.causes.add(case.graph, tried, setup)
+        if cause is None:
+            return
+        folder = new_folder(self._out, f"{setup.target}-")
+        if isinstance(cause, UsageCause):
+            save_usage_failure(folder, cause.usage.name, cause.failure)
+            self.found.append((cause, pytest_command_for(folder, setup)))
+        else:
+            save_failure(folder, cause.graph, cause.failure)
+            self.found.append((cause, command_for("shrink", folder, cause.setup)))
+        tqdm.write(f"Case {self._verdicts.total()} is new: {cause}: {cause.symptom}")
+        sys.stdout.flush()
 
     def status(self) -> str:
         causes = self.causes
         return (
             f"{self._verdicts.total()} cases, {self._verdicts[Verdict.PASS]} passed, "
-            f"{sum(causes.expected.values())} expected, {len(causes.new)} new causes"
+            f"{sum(causes.expected.values())} expected, {len(self.found)} new causes"
         )
 
     def summary(self) -> str:
@@ -156,13 +201,13 @@ class _Exploration:
         if self.causes.expected:
             lines.append("\nSet aside as expected:")
             lines += [f"{n:4}  {reason}" for reason, n in self.causes.expected.items()]
-        lines.append("\nNew causes:" if self.causes.new else "\nNothing new was found.")
-        for cause, folder in zip(self.causes.new, self._folders, strict=False):
+        lines.append("\nNew causes:" if self.found else "\nNothing new was found.")
+        for cause, command in self.found:
             lines.append(f"{cause.count:4}  {cause}")
             if not cause.is_cut_down:
                 lines.append(_wrapped(_NOT_CUT_DOWN))
             lines.append(_wrapped(str(cause.symptom)))
-            lines.append(f"      {command_for('shrink', folder, cause.setup)}")
+            lines.append(f"      {command}")
         return "\n".join(lines)
 
 

@@ -4,10 +4,12 @@ import ctypes
 import functools
 import gc
 import pickle
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from harness.core.isolation import Worker
 from harness.core.large_data import release_large_blocks_when_freed
@@ -84,6 +86,8 @@ def _tune(inherited: _Inherited) -> None:
     # OpenMP's threads do not survive a fork, and a second thread would wait for them for ever.
     torch.set_num_threads(1)
     release_large_blocks_when_freed()
+    # torch.fx takes tqdm's lock, which forks share. A child that is killed would keep it.
+    tqdm.set_lock(threading.RLock())
     # Tracing makes many short-lived objects, and each full collection would walk all of torch.
     gc.freeze()
     gc.set_threshold(100_000, 20, 100)

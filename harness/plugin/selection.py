@@ -1,5 +1,6 @@
 """Crosses a suite's cases with the targets, and marks what may be retried."""
 
+import dataclasses
 import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -52,18 +53,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for name in run.targets
         if any(fnmatchcase(name, pattern) for pattern in mark.kwargs["targets"])
     ]
-    # A certification keeps what its list names, and a profile takes no note of variants.
-    variants = {target.name for target in targets if target.is_variant and not run.certifying}
+    if run.certifying:
+        # A certification keeps what its list names, and a profile takes no note of variants.
+        targets = [dataclasses.replace(target, is_variant=False) for target in targets]
     try:
         cases = list(mark.kwargs["cases"]) if mark.kwargs.get("tier", TIERS[0]) in tiers else []
     except UsageError as error:
         raise pytest.Collector.CollectError(str(error)) from None
-    pairs = [
-        (case, target.name)
-        for case in cases
-        for target in targets
-        if (TIERS[-1] if target.name in variants and not case.on_variants else case.tier) in tiers
-    ]
+    pairs = [(case, own.name) for case in cases for own in targets if case._tier_on(own) in tiers]
     ids = [f"{case.id}-{target}" for case, target in pairs]
     metafunc.parametrize(("case", "target"), pairs, ids=ids)
 

@@ -6,20 +6,23 @@ its bound, so that no operator needs a derivative. Sums of products add their er
 a worst case would grow with each layer until it admitted anything.
 """
 
+import copy
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Interpreter, Node
+from torch.fx import GraphModule, Interpreter, Node
 
 from harness.graphs import operator_classes
 from harness.graphs.fx import family
 from harness.graphs.tensors import leaves, map_tensors, with_leaves
 from harness.judging import rules
 from harness.references import operator_errors
+from harness.references.control_flow import CONTROL_FLOW
 from harness.references.decomposition import decompose
 from harness.references.dynamic_quantization import ROW_QUANTIZE
 from harness.references.operator_errors import add_errors, roundoff, with_cast_error
@@ -93,11 +96,20 @@ class FloatBounds(Interpreter):
         if node.op == "placeholder":
             return self._given(super().run_node(node))
         if node.op != "call_function":
-            return super().run_node(node)
+            value = super().run_node(node)
+            return (
+                functools.partial(self._run_within, value)
+                if isinstance(value, GraphModule)
+                else value
+            )
         name = family(node)
+        if name in CONTROL_FLOW:
+            return list(CONTROL_FLOW[name](*self.fetch_args_kwargs_from_env(node)[0]))
         call = OperatorCall(node, self.fetch_args_kwargs_from_env(node))
         if name == "getitem":
             source, index = call.args
+            if not isinstance(source, Traced):
+                return source[index]
             item = source.moved(lambda results: results[index])
             return item if is_inexact(item.native) else dataclasses.replace(item, reruns=())
         if name in operator_classes.MOVES and is_inexact(call.args[0].native):
@@ -118,6 +130,12 @@ class FloatBounds(Interpreter):
             return Traced(native, wide, error)
         reruns = rerun(call, native, self._precision, self._arithmetic, self._rerun_generator)
         return Traced(native, wide, error, reruns)
+
+    def _run_within(self, module: GraphModule, *operands: Any) -> list[Traced]:
+        """Evaluate the graph of a branch or of a loop's body."""
+        inner = copy.copy(self)
+        Interpreter.__init__(inner, module)
+        return list(map(self._given, leaves([inner.run(*operands, enable_io_processing=False)])))
 
     def _float64_and_error(self, call: OperatorCall, native: Any) -> tuple[Any, Any]:
         name, native = family(call.node), self._in_device_dtype(native)

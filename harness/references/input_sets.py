@@ -11,6 +11,7 @@ from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.model import Arguments, Example, ModelUnderTest, derived_examples
 from harness.graphs.tensors import filled_like, leaves, to_value, to_values, with_leaves
 from harness.references.repeatability import repeatable_outputs, require_no_random_operator
+from harness.references.undefined import UndefinedAnswers
 
 # Constant inputs are varied apart, since a closed gate can hide a mask. More than this share sets.
 _MOST_VARIED_SETS = 4
@@ -39,7 +40,10 @@ class InputSets:
         # Export's stand-in for each input, whose dynamic sizes are symbols.
         self._traced = [node.meta.get("val") for node in inputs]
         self._ranges = exported.range_constraints
+        self._undefined = UndefinedAnswers(exported)
         self.examples = list(model.examples)
+        for example in self.examples:
+            self.require_defined(example)
         self.notes: list[str] = []
         if model.derive:
             generator = torch.Generator().manual_seed(seed)
@@ -73,6 +77,15 @@ class InputSets:
                     "Give inputs like the first ones, or allow for these in dynamic_shapes"
                 )
                 raise Failure(Verdict.INVALID_CASE, message, stage=Stage.EAGER)
+
+    def require_defined(self, example: Example) -> None:
+        """Raise a Failure, an `invalid_case`, if PyTorch defines no one answer for `example`."""
+        if cause := self._undefined.cause(example.arguments):
+            message = (
+                f"PyTorch's answer for the input set '{example.label}' is undefined, since "
+                f"{cause}. A device may give another, so choose inputs that avoid this"
+            )
+            raise Failure(Verdict.INVALID_CASE, message, stage=Stage.EAGER)
 
     def _misfit(self, value: Any, first: Any, traced: Any, symbols: dict[Any, int]) -> str | None:
         got, wanted = to_value(value).spec, to_value(first).spec
@@ -109,6 +122,8 @@ class InputSets:
             raise _Inadmissible(f"the module raises {type(error).__name__} on it") from error
         if not is_finite(outputs):
             raise _Inadmissible("the module returns NaN or infinity on it")
+        if cause := self._undefined.cause(arguments):
+            raise _Inadmissible(f"PyTorch's answer is undefined, since {cause}")
         return outputs
 
     def _vary_constants(self, generator: torch.Generator) -> None:

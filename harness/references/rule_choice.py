@@ -1,12 +1,12 @@
 """Picks each output's rule from the operators that lead to it, and its dtype."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.fx import family
@@ -17,6 +17,7 @@ from harness.judging import rules
 from harness.judging.bundle import OutputRule
 from harness.judging.compare import QParams
 from harness.judging.rules import Bounded, QuantizedRule, Rule
+from harness.references.control_flow import CONTROL_FLOW
 from harness.references.dynamic_quantization import is_dynamic_quantize
 
 _LONGEST_CHAIN = 4
@@ -111,11 +112,33 @@ def _outputs(program: ExportedProgram) -> Iterable[tuple[Any, Any]]:
 
 def _histories(program: ExportedProgram, state: StateHistories) -> dict[Node, _RoundingHistory]:
     buffers = program.graph_signature.inputs_to_buffers
+    return _followed(program.graph_module, lambda node: state.get(buffers.get(node.name, "")))
+
+
+def _followed(
+    module: GraphModule, given: Callable[[Node], _RoundingHistory | None]
+) -> dict[Node, _RoundingHistory]:
+    """Return each node's history, where `given` may know that of a placeholder."""
     histories: dict[Node, _RoundingHistory] = {}
-    for node in program.graph.nodes:
+    for node in module.graph.nodes:
         before = [histories[source] for source in node.all_input_nodes]
-        histories[node] = state.get(buffers.get(node.name, "")) or _history(node, before)
+        if family(node) in CONTROL_FLOW:
+            histories[node] = _after_control_flow(module, node, _joined(before))
+        else:
+            histories[node] = (node.op == "placeholder" and given(node)) or _history(node, before)
     return histories
+
+
+def _after_control_flow(
+    module: GraphModule, node: Node, before: _RoundingHistory
+) -> _RoundingHistory:
+    """Return the history that covers each branch, or two turns of a loop."""
+    names = [str(source.target) for source in node.all_input_nodes if source.op == "get_attr"]
+    graphs: list[Any] = list(map(module.get_submodule, names))
+    for _ in range(2 if family(node) in ("while_loop", "scan") else 1):
+        ends = [_followed(own, lambda _, at=before: at)[own.graph.output_node()] for own in graphs]
+        before = _joined(ends)
+    return before
 
 
 def _joined(histories: Sequence[_RoundingHistory]) -> _RoundingHistory:

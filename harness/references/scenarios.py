@@ -112,6 +112,7 @@ class Scenarios:
             try:
                 self.require_fit(call)
                 self._outputs(call, buffers)
+                self._input_sets[call.method].require_defined(call)
             except Exception as error:
                 if len(calls) == 1:
                     raise

@@ -170,6 +170,12 @@ class Result(Record):
         return self.verdict is Verdict.PASS and not self.differs_from
 
     @property
+    def zeros_would_pass(self) -> bool:
+        """Whether the judge found the case invalid although every comparison held."""
+        judged_invalid = self.verdict is Verdict.INVALID_CASE and self.stage is Stage.COMPARE
+        return judged_invalid and self.link is None
+
+    @property
     def main_line(self) -> str:
         """The line that sums it up: the first of its cause, or else of its message."""
         return (self.cause or self.message).strip().partition("\n")[0].strip()

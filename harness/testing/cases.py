@@ -15,6 +15,7 @@ from harness.graphs.inputs import Input
 from harness.graphs.model import Call, Example, ModelUnderTest
 from harness.graphs.tensors import leaves, with_leaves
 from harness.interfaces.registry import load_target
+from harness.interfaces.target import Target
 from harness.judging.bundle import FORWARD
 from harness.judging.requirements import Requirements
 from harness.results.recording import current_recorder
@@ -83,7 +84,11 @@ class Case:
         given = {FORWARD: self.inputs, **self.methods}
         return Methods({name: as_arguments(inputs) for name, inputs in given.items()})
 
-    # A kind of case with more to say, such as a cell of the dtype matrix, overrides these four.
+    # A kind of case with more to say, such as a cell of the dtype matrix, overrides these.
+
+    def _tier_on(self, target: Target) -> str | None:
+        """Return the smallest tier that runs the case on `target`, or None if none does."""
+        return TIERS[-1] if target.is_variant and not self.on_variants else self.tier
 
     def _inputs(self) -> Sequence[Any]:
         return self.inputs

@@ -162,7 +162,7 @@ class Cell(Case):
         if result.verdict is Verdict.NOT_DELEGATED:
             if decline := self._decline(result):
                 changes = _unsupported(decline.reason, result)
-        elif zeros_would_pass(result):
+        elif result.zeros_would_pass:
             changes = self._set_aside("The right answer is all zeros, which shows nothing", result)
         elif forbidden and result.verdict in refused:
             changes = self._set_aside(
@@ -267,12 +267,6 @@ def _label(choice: Any) -> str:
     if isinstance(choice, type):
         return f"py{choice.__name__}"
     return "none" if choice is None else dtype_name(choice)
-
-
-def zeros_would_pass(result: Result) -> bool:
-    """Say whether the judge found the case invalid although every comparison held."""
-    judged_invalid = result.verdict is Verdict.INVALID_CASE and result.stage is Stage.COMPARE
-    return judged_invalid and result.link is None
 
 
 def _unsupported(reason: str, result: Result) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from harness.graphs.fx import CpuCall, is_computation
 from harness.graphs.model import Example, ModelUnderTest
 from harness.judging.requirements import tally
 from harness.references.references import call_afresh
-from harness.suites.dtypes.cells import zeros_would_pass
 from harness.suites.upstream.models import SKIPS, UpstreamModel, find_models, operators_folder
 from harness.testing.chain import Chain
 
@@ -51,7 +50,7 @@ class UpstreamCase(Case):
 
     def _review(self, result: Result) -> Result:
         # The inputs are upstream's, so an `invalid_case` would fail with nothing for us to mend.
-        if not zeros_would_pass(result):
+        if not result.zeros_would_pass:
             return result
         message = f"The right answer is all zeros, which shows nothing. {result.message}"
         return result.model_copy(update={"verdict": Verdict.UNSUPPORTED, "message": message})

@@ -22,6 +22,8 @@ from harness.finding.loading.suite_cases import SuiteCase, installed_cases, suit
 from harness.plugin.installed_suites import suite_folders
 from harness.results.expectations import Expectation, load_expectations
 from harness.results.result import Result
+from harness.traits.case import OperatorCase
+from harness.traits.usage import Usage
 
 
 class KnownDefects:
@@ -46,6 +48,21 @@ class KnownDefects:
         is_known = _is_known_mismatch if result.verdict is Verdict.MISMATCH else _is_known_error
         return next((reason for reason, cases in by_reason.items() if is_known(graph, cases)), None)
 
+    def usage_reason(self, usage: Usage, result: Result) -> str | None:
+        """Give the reason of the expectation that a failing usage falls under, or None.
+
+        The expectation must name a case of the same operator with each trait that `usage` needs.
+        """
+        for expectation in self._expectations:
+            if _matches_any_case(expectation, result) and any(
+                isinstance(case := named.case, OperatorCase)
+                and case.usage.operator is usage.operator
+                and set(usage.traits) <= set(case.usage.traits)
+                for named in _named_cases(expectation)
+            ):
+                return expectation.reason
+        return None
+
 
 def _is_known_mismatch(graph: Graph, cases: Sequence[Graph]) -> bool:
     """Say whether `graph` has all the traits of one case, and none that no case has."""
@@ -67,6 +84,9 @@ def _is_known_error(graph: Graph, cases: Sequence[Graph]) -> bool:
 def _named_graphs(expectation: Expectation) -> list[Graph]:
     graphs = []
     for case in _named_cases(expectation):
+        # Its failure may need values or a layout that a graph does not show.
+        if isinstance(case.case, OperatorCase):
+            continue
         # A case that eager PyTorch or export refuses is like no generated one.
         with contextlib.suppress(Exception):
             graphs.append(capture(case.models(seed=0)[0]))
