@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.nn import functional as fn
@@ -14,7 +15,7 @@ _ROWS = 11
 _SIZE_VARIES = dict.fromkeys(("in_place", "loop", "map", "scan"), "Its result has no fixed size")
 
 
-def _indices(shape: Callable[[Shape], Shape], axis: int, **options: bool) -> Operand:
+def _indices(shape: Callable[[Shape], Shape], axis: int, **options: Any) -> Operand:
     """Describe int64 indices into one axis of the first operand."""
     return Operand(
         shape, dtype=torch.int64, is_control=True, below=lambda first: first[axis], **options

@@ -63,6 +63,7 @@ OPERATORS = (
     _move(
         "split",
         functools.partial(torch.split, split_size_or_sections=2),
+        without={"dynamic": "Its number of outputs follows the size"},
         options=_LAST,
         variants=_INNER,
     ),

@@ -136,9 +136,12 @@ def _after_control_flow(
     names = [str(source.target) for source in node.all_input_nodes if source.op == "get_attr"]
     graphs: list[Any] = list(map(module.get_submodule, names))
     for _ in range(2 if family(node) in ("while_loop", "scan") else 1):
-        ends = [_followed(own, lambda _, at=before: at)[own.graph.output_node()] for own in graphs]
-        before = _joined(ends)
+        before = _joined([_at_end(graph, before) for graph in graphs])
     return before
+
+
+def _at_end(module: GraphModule, of_inputs: _RoundingHistory) -> _RoundingHistory:
+    return _followed(module, lambda _: of_inputs)[module.graph.output_node()]
 
 
 def _joined(histories: Sequence[_RoundingHistory]) -> _RoundingHistory:

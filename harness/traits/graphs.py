@@ -95,7 +95,7 @@ def _loop(call: OperatorCall, inputs: Tensors, others: Tensors, switches: Tensor
     carried: Tensors = (switches[0], *_fresh(call(*inputs)[:1]))
     if torch.compiler.is_compiling():
         return tuple(torch.while_loop(goes_on, turn, carried))[1:]  # type: ignore[no-untyped-call]
-    while goes_on(*carried):
+    while carried[0] < _TURNS - 0.5:
         carried = turn(*carried)
     return carried[1:]
 
@@ -106,7 +106,7 @@ def _map(call: OperatorCall, inputs: Tensors, others: Tensors, switches: Tensors
 
     rows = torch.stack([inputs[0], others[0]])
     if torch.compiler.is_compiling():
-        return (map_rows(row, rows),)
+        return (map_rows(row, rows),)  # type: ignore[arg-type]
     return (torch.stack(list(map(row, rows))),)
 
 

@@ -208,7 +208,8 @@ class OperatorModule(nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Return the results of all calls. Control flow takes the inputs twice, and switches."""
-        count, results = self._is_weight.count(False), []
+        count = self._is_weight.count(False)
+        results: list[torch.Tensor] = []
         for number in range(self._call_count):
             call = self._call(number)
             own = inputs[number * count :][:count]

@@ -8,6 +8,7 @@ import threading
 import time
 
 import pytest
+from tqdm import tqdm
 
 from harness import check
 from harness.core.isolation import Worker
@@ -75,6 +76,17 @@ def test_a_module_that_hangs_gives_a_timeout():
     result = check(Call(hang), (randn(2),), deadline=2)
     assert (result.verdict, result.stage) == ("timeout", "eager")
     assert "--deadline" in result.message
+
+
+def test_a_child_that_dies_holding_tqdms_lock_does_not_stall_the_next_case():
+    def die(x):
+        with tqdm.get_lock():
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    # Made here, the lock is one that forks inherit.
+    tqdm.get_lock()
+    assert check(Call(die), (randn(2),)).verdict == "crash"
+    assert check(*depthwise(), cache=False, deadline=60).verdict == "pass"
 
 
 def test_a_compiler_that_calls_exit_is_a_lowering_error(monkeypatch):

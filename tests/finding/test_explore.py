@@ -1,7 +1,11 @@
 """`etconform explore`, and how it sorts real failures."""
 
+import itertools
 import math
 import os
+import shlex
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,9 +19,12 @@ from harness.core.verdicts import Verdict
 from harness.finding.attempts import Model, ModelAttempt, TargetSetup, attempt
 from harness.finding.diagnosing.causes import Causes
 from harness.finding.diagnosing.known import KnownDefects
+from harness.finding.diagnosing.usage_causes import UsageCauses, attempt_usage
+from harness.finding.generating.usages import generate_usages
 from harness.finding.graph_form.capture import capture
 from harness.finding.graph_form.source import build
 from harness.finding.symptoms import Symptom
+from harness.operators import operator_case
 from harness.results.recording import Evidence
 from harness.suites.parts import Function
 
@@ -131,3 +138,42 @@ def test_symptoms_ignore_sizes_but_not_the_kind_or_the_degree():
     assert not symptom.shown_by(error("Node add of int16 has the shape [4] in /tmp/b: 2 > 1"))
     assert Symptom.of(off_by(2)).shown_by(off_by(90))
     assert not Symptom.of(off_by(90)).shown_by(off_by(2))
+
+
+def failing_usage(name):
+    usage = operator_case(name).usage
+    failure = attempt_usage(usage, CPU)
+    assert failure.result.verdict.is_failure
+    return usage, failure, CPU
+
+
+def test_a_usage_is_cut_down_to_the_traits_that_it_needs_and_set_aside_if_expected():
+    found = failing_usage("flip-channels_last-returned")
+    causes = UsageCauses(KnownDefects(()), math.inf, {})
+    assert causes.add(*found).usage.name == "flip-channels_last"
+    assert causes.add(*found) is None
+    assert [cause.count for cause in causes.new] == [2]
+
+    causes = UsageCauses(KnownDefects(), math.inf, {})
+    assert causes.add(*found) is None
+    assert list(causes.expected.values()) == [1]
+
+
+def test_a_failing_usage_is_saved_as_a_suite_that_fails_alike(etconform, monkeypatch):
+    usage = operator_case("flip-channels_last").usage
+    monkeypatch.setattr("harness.finding.explore._in_turns", lambda *arguments: iter([usage]))
+    status, printed = etconform("explore", "--target", "cpu", "--no-expectations")
+    assert (status, "flip with channels_last" in printed) == (1, True)
+    command = [sys.executable, "-m", *shlex.split(printed[printed.rindex("pytest ") :])]
+    again = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    assert (again.returncode, "1 mismatch" in again.stdout) == (1, True)
+
+
+def test_usages_follow_the_seed_and_need_only_what_the_target_offers():
+    def drawn(seed):
+        return list(itertools.islice(generate_usages(seed, lambda name: name != "cond"), 200))
+
+    names = [usage.name for usage in drawn(1)]
+    assert names == [usage.name for usage in drawn(1)] != [usage.name for usage in drawn(2)]
+    assert len(set(names)) == len(names)
+    assert not any("cond" in usage.needs for usage in drawn(1))

@@ -42,7 +42,7 @@ def test_the_suite_crosses_each_operator_with_each_kind_of_trait_on_the_cpu():
     usages = [own.case.usage for own in installed_cases("traits") if own.case._tier_on(cpu)]
     assert len({usage.name for usage in usages}) == len(usages)
     pairs = {(usage.operator.name, trait) for usage in usages for trait in usage.traits}
-    for operator in filter(lambda own: own.takes_traits, OPERATORS):
+    for operator in filter(lambda own: own.takes_traits and not cpu.lacks(own.name), OPERATORS):
         for kind in ({name: None} for name in operator.variants):
             assert (operator.name, *kind) in pairs
         for kind in TRAITS.values():
