@@ -61,11 +61,16 @@ def _u55_subset(npu: str) -> dict[str, str]:
             """
             any bitwise_and bitwise_not bitwise_or bitwise_xor cond conv3d div_trunc embedding eq
             gather ge gt index index_put index_select le logical_and logical_not logical_or
-            logical_xor lt masked_fill ne upsample_bilinear2d where while_loop
+            logical_xor lt masked_fill ne select_scatter slice_scatter tril upsample_bilinear2d
+            where while_loop
             """,
             f"The {npu} has no {{}}",
         )
-        | {"wide_stride": f"The {npu} takes a stride above 3 only without padding and dilation"}
+        | {
+            "flip": f"The {npu} flips only the channels or the rows of an image",
+            "to_int8": f"The {npu} has no cast from int32",
+            "wide_stride": f"The {npu} takes a stride above 3 only without padding and dilation",
+        }
     )
 
 
@@ -98,14 +103,22 @@ XNNPACK_DYNAMIC = _lacks_all_but(
     "conv2d linear relu same_padding wide_stride",
     "XNNPACK's quantizer has no dynamic pattern for {}",
 )
-TOSA_INT = U85 = _ARM_INT.get
+U85 = _ARM_INT.get
+TOSA_INT = (
+    _ARM_INT
+    | _lacks_all("integer_control_flow while_loop", "TOSA 1.0 INT has {} only as an extension")
+).get
 TOSA_FP = (
     _ARM
     | _lacks_all(
         "dtype_bfloat16 dtype_float64 dtype_int64 dtype_uint8 dtype_uint16", "TOSA 1.0 FP has no {}"
     )
     | _lacks_all(
-        "integer_bits integer_control_flow while_loop", "Arm's float profile does not take {}"
+        "integer_bits integer_control_flow to_int8 while_loop",
+        "Arm's float profile does not take {}",
+    )
+    | _lacks_all(
+        "select_scatter tril", "TOSA 1.0 FP has no int64 for the mask of {}"
     )
     | {"narrow_integer_arithmetic": "TOSA 1.0 FP only moves and casts 8-bit and 16-bit integers"}
 ).get

@@ -51,7 +51,13 @@ APPROXIMATED = {
 }
 
 # Every output of these depends on a sum over many inputs, whatever its own size.
-NORMALIZATIONS = _names("_log_softmax _native_batch_norm_legit native_group_norm native_layer_norm")
+NORMALIZATIONS = _names("""
+    _log_softmax _native_batch_norm_legit native_group_norm native_layer_norm
+    _fft_c2c _fft_c2r _fft_r2c
+""")
+
+# These look up rows of integers and dequantize them. They refuse scales of float64.
+QUANTIZED_EMBEDDINGS = _names("embedding_2bit embedding_4bit embedding_byte")
 
 # Their quantized results are small fractions of whole steps, so they often land on a tie.
 TIE_PRONE = _names("""

@@ -83,6 +83,7 @@ OPERATORS = (
         keeps="stack.default",
     ),
     _move("flip", torch.flip, options={"dims": (-1,)}, variants={"two_axes": {"dims": (0, -2)}}),
+    overload("flip_rows", lambda x: x.flip(2), shape=(1, 3, 5, 7)),
     _move(
         "roll",
         torch.roll,

@@ -49,7 +49,7 @@ OPERATORS = (
         takes_integers=False,
     ),
     _along("cumsum", torch.cumsum, variants={"inner_axis": {"dim": -3}}, long=_LONG),
-    _along("cummin", torch.cummin, variants={"inner_axis": {"dim": -3}}),
+    _along("cummin", torch.cummin, variants={"inner_axis": {"dim": -3}}, is_core=False),
     # Which of several equal values is taken is undefined, so the indices are looked up again.
     _along(
         "topk",

@@ -56,5 +56,6 @@ OPERATORS = (
         "conj_physical",
         lambda x: torch.view_as_real(torch.ops.aten._conj_physical(x)),
         Operand(dtype=torch.complex64),
+        is_core=False,
     ),
 )

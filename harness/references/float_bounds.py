@@ -7,7 +7,6 @@ a worst case would grow with each layer until it admitted anything.
 """
 
 import copy
-import dataclasses
 import functools
 import math
 from collections.abc import Iterator
@@ -111,7 +110,7 @@ class FloatBounds(Interpreter):
             if not isinstance(source, Traced):
                 return source[index]
             item = source.moved(lambda results: results[index])
-            return item if is_inexact(item.native) else dataclasses.replace(item, reruns=())
+            return item if is_inexact(item.native) else Traced(item.native, item.float64)
         if name in operator_classes.MOVES and is_inexact(call.args[0].native):
             source = call.args[0]
             return source.moved(lambda tensor: call.native({source: tensor}))
@@ -121,9 +120,12 @@ class FloatBounds(Interpreter):
             return Traced(native, bound=operator_errors.row_quantize_error(call, native))
         if name.startswith("quantize_"):
             return Traced(native, bound=operator_errors.quantize_error(call, native))
-        if name.startswith("dequantize_"):
+        if name.startswith("dequantize_") or name in operator_classes.QUANTIZED_EMBEDDINGS:
             return self._dequantized(call, native)
-        if not any(map(is_inexact, leaves(native))) or name.startswith("choose_qparams"):
+        if name.startswith("choose_qparams"):
+            # A scale is stored in float64, but has only the digits of the values that it is from.
+            return Traced(native, bound=2 * torch.finfo(call.args[0].native.dtype).eps)
+        if not any(map(is_inexact, leaves(native))):
             return Traced(native)
         wide, error = in_slices(call, native, self._float64_and_error)
         if not self._with_reruns:

@@ -287,3 +287,12 @@ def test_second_image_of_a_batch_is_overwritten_without_a_wait():
     assert re.findall(r"\n0x\w+ +(\w+)", between[1]) == ["convolution", "dma_start"]
     with pytest.raises(StreamError, match=r"RESIZE .* still be reading; KERNEL_WAIT 1 is missing"):
         emulate(g, blob)
+
+
+@since_5_2
+def test_slice_before_a_rescale_to_int32_keeps_the_depth_of_the_whole_tensor():
+    g = Graph()
+    x = g.slice(g.input((2, 3, 5, 7), "int8"), (0, 0, 0, 1), (2, 3, 5, 5))
+    g.output(g.rescale(x, "int32", 2.0**19))
+    # Seven values of four bytes are written to each place, and the places are 20 bytes apart.
+    assert re.search(r"output +3x5x7 int32 .* x 20\n", miscompiled(g, U55))
