@@ -16,6 +16,8 @@ _ARM = _CPU_KERNEL | {
     DYNAMIC_SHAPES: "TOSA 1.0 graphs, and so Ethos-U programs, have static shapes",
     "int64_indices": "TOSA has no 64-bit integers, so indices must be int32",
     "prequantized": "Arm's partitioner takes only what its own quantizer has quantized",
+    # Not the operator's own name, since the dtype matrix lowers it to check that it is declined.
+    "declined_by_arm": "Arm's partitioner does not take this operator",
     "reshape": "Arm's partitioner leaves a partition that only reshapes on the CPU",
 }
 
@@ -26,12 +28,11 @@ def _lacks_all(features: str, reason: str) -> dict[str, str]:
 
 _ARM |= _lacks_all(
     """
-    batch_norm_of_batch bucketize bucketize_scalar cdist conj_physical convolution_backward cummin
-    fft_rfft map masked_scatter masked_select max_pool2d_backward max_pool2d_indices nonzero pdist
-    repeat_interleave scan scatter scatter_add upsample_bicubic2d_aa upsample_bilinear2d_aa
-    view_as_real argmin atan2 fmod topk_indices grid_sampler_2d log2 trunc
-    as_strided conv_transpose1d diagonal div_floor_scalar dropout max_all min_all narrow prod_all
-    pow_of_scalar shifts_by_scalar unbind var_mean
+    atan2 batch_norm_of_batch bucketize bucketize_scalar cdist conj_physical conv_transpose1d
+    convolution_backward cummin diagonal div_floor_scalar dropout fft_rfft grid_sampler_2d log2 map
+    masked_scatter masked_select max_all max_pool2d_backward max_pool2d_indices min_all narrow pdist
+    pow_of_scalar prod_all repeat_interleave scan scatter shifts_by_scalar topk_indices trunc
+    upsample_bicubic2d_aa upsample_bilinear2d_aa var_mean view_as_real
     """,
     "Arm's partitioner does not take {}",
 )
@@ -61,12 +62,13 @@ def _u55_subset(npu: str) -> dict[str, str]:
             """
             any bitwise_and bitwise_not bitwise_or bitwise_xor cond conv3d div_trunc embedding eq
             gather ge gt index index_put index_select le logical_and logical_not logical_or
-            logical_xor lt masked_fill ne select_scatter slice_scatter tril upsample_bilinear2d
-            where while_loop
+            logical_xor lt masked_fill ne select_scatter sign slice_scatter tril
+            upsample_bilinear2d where while_loop
             """,
             f"The {npu} has no {{}}",
         )
         | {
+            "batch_of_images": f"The {npu} averages and resizes only a batch of one",
             "flip": f"The {npu} flips only the channels or the rows of an image",
             "to_int8": f"The {npu} has no cast from int32",
             "wide_stride": f"The {npu} takes a stride above 3 only without padding and dilation",
@@ -85,7 +87,7 @@ XNNPACK = _lacks_all_but(
     relu reshape rsqrt sigmoid silu slice softmax sqrt sub tanh upsample_bilinear2d
     _softmax addmm ceil clone constant_pad_nd convolution cos floor max max_pool2d_with_indices mm
     pow sin unsqueeze view max_values mean_of_image mm_by_weight prelu to_channels_last
-    cond map scan unfused unquantized
+    batch_of_images cond map scan unfused unquantized
     dtype_float16 dtype_float32 grouped_transposed one_channel_groups per_tensor_weights
     same_padding wide_stride
     """,
@@ -114,12 +116,10 @@ TOSA_FP = (
         "dtype_bfloat16 dtype_float64 dtype_int64 dtype_uint8 dtype_uint16", "TOSA 1.0 FP has no {}"
     )
     | _lacks_all(
-        "integer_bits integer_control_flow to_int8 while_loop",
+        "integer_bits integer_control_flow log10 to_int8 topk_of_any_rank while_loop",
         "Arm's float profile does not take {}",
     )
-    | _lacks_all(
-        "select_scatter tril", "TOSA 1.0 FP has no int64 for the mask of {}"
-    )
+    | {"int64_mask": "The decomposition computes a mask in int64, which TOSA 1.0 FP lacks"}
     | {"narrow_integer_arithmetic": "TOSA 1.0 FP only moves and casts 8-bit and 16-bit integers"}
 ).get
 _U55 = _u55_subset("Ethos-U55")

@@ -34,7 +34,7 @@ OPERATORS = (
     ),
     _division("floor_divide", torch.floor_divide, _DIVIDEND, POSITIVE),
     _division("remainder", torch.remainder, X, Operand(low=2, high=4)),
-    _division("fmod", torch.fmod, X, POSITIVE),
+    _division("fmod", torch.fmod, X, POSITIVE, needs="fmod declined_by_arm"),
     pointwise("pow_tensor", torch.pow, Operand(low=0.5, high=2), Operand(low=-1, high=2)),
     pointwise(
         "pow",
@@ -60,5 +60,5 @@ OPERATORS = (
         _DIVIDEND,
     ),
     overload("remainder_scalar", lambda x: torch.remainder(x, 2.5), needs="remainder"),
-    overload("fmod_scalar", lambda x: torch.fmod(x, 1.25), needs="fmod"),
+    overload("fmod_scalar", lambda x: torch.fmod(x, 1.25), needs="fmod declined_by_arm"),
 )

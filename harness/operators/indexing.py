@@ -74,10 +74,11 @@ OPERATORS = (
         "scatter_add",
         lambda x, at, values: x.scatter_add(-1, at, values),
         (X, _GATHERED, Operand(_GATHERED.shape)),
+        needs="scatter_add declined_by_arm",
     ),
     _index("masked_select", torch.masked_select, (X, MASK), is_core=False, without=_SIZE_VARIES),
     _index("masked_scatter", torch.masked_scatter, (X, MASK, X)),
-    _index("nonzero", torch.nonzero, without=_SIZE_VARIES),
+    _index("nonzero", torch.nonzero, needs="nonzero declined_by_arm", without=_SIZE_VARIES),
     _index(
         "bucketize",
         lambda x, **options: torch.bucketize(x, torch.tensor([-1.0, 0, 0, 1.5]), **options),

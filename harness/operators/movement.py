@@ -96,6 +96,7 @@ OPERATORS = (
     _move(
         "as_strided",
         lambda x: x.contiguous().as_strided((3, 4), (2, 1), 1),
+        needs="as_strided declined_by_arm",
         fit=at_least(9),
         without=dict.fromkeys(("sliced", "map", "scan"), "Its offset counts from the storage"),
     ),
@@ -111,6 +112,7 @@ OPERATORS = (
         torch.tril,
         variants={"above": {"diagonal": 2}, "below": {"diagonal": -1}},
         ranks=from_rank(2),
+        needs="tril int64_mask",
         keeps="tril.default",
     ),
     _move(
@@ -146,6 +148,7 @@ OPERATORS = (
         "select_scatter",
         lambda x, part: torch.select_scatter(x, part, -1, -1),
         (X, Operand(lambda shape: shape[:-1])),
+        needs="select_scatter int64_mask",
         keeps="select_scatter.default",
     ),
     _move("to_float16", torch.Tensor.half, ranks=from_rank(0)),
@@ -172,7 +175,12 @@ OPERATORS = (
     overload("transpose", lambda x: aten.transpose_copy(x, 1, -1), keeps="transpose_copy.int"),
     overload("t", aten.t_copy, shape=(5, 7), keeps="t_copy.default"),
     overload("narrow", lambda x: aten.narrow_copy(x, -1, 2, 3), keeps="narrow_copy.default"),
-    overload("unbind", lambda x: aten.unbind_copy(x, 1), keeps="unbind_copy.int"),
+    overload(
+        "unbind",
+        lambda x: aten.unbind_copy(x, 1),
+        needs="unbind declined_by_arm",
+        keeps="unbind_copy.int",
+    ),
     overload("split_evenly", lambda x: aten.split_copy(x, 2, -1), keeps="split_copy.Tensor"),
     _view(
         "squeeze_one_axis",

@@ -1,6 +1,7 @@
 """Pooling and resampling of images."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,6 +28,10 @@ _pool = functools.partial(Operator, options=_WINDOW, ranks=(3, 4), fit=at_least(
 _resample = functools.partial(Operator, options=_TWICE, variants=_CORNERS, ranks=(4,))
 
 
+def _of_one_image(name: str, function: Callable[..., Any]) -> Operator:
+    return overload(f"{name}_of_one_image", function, shape=(1, 3, 5, 7), needs=name)
+
+
 def _max_pool_gradient(x: torch.Tensor, gradient: torch.Tensor) -> Any:
     geometry = ([2, 2], [2, 2], [0, 0], [1, 1], False)
     indices = aten.max_pool2d_with_indices(x, *geometry)[1]
@@ -44,6 +49,7 @@ OPERATORS = (
     _pool(
         "avg_pool2d",
         fn.avg_pool2d,
+        needs="avg_pool2d batch_of_images",
         options={**_WINDOW, "count_include_pad": False},
         variants={
             **_GEOMETRY,
@@ -55,11 +61,20 @@ OPERATORS = (
     _pool(
         "adaptive_avg_pool2d",
         fn.adaptive_avg_pool2d,
+        needs="adaptive_avg_pool2d batch_of_images",
         options={"output_size": (2, 3)},
         variants={"larger": {"output_size": (6, 8)}},
         long=(1, 2, 130, 190),
     ),
-    _resample("upsample_nearest2d", fn.interpolate, variants=_SIZES),
+    _resample(
+        "upsample_nearest2d",
+        fn.interpolate,
+        needs="upsample_nearest2d batch_of_images",
+        variants=_SIZES,
+    ),
+    _of_one_image("avg_pool2d", lambda x: fn.avg_pool2d(x, 2)),
+    _of_one_image("adaptive_avg_pool2d", lambda x: fn.adaptive_avg_pool2d(x, (2, 3))),
+    _of_one_image("upsample_nearest2d", lambda x: fn.interpolate(x, scale_factor=2)),
     _resample("upsample_bilinear2d", functools.partial(fn.interpolate, mode="bilinear")),
     _resample(
         "upsample_bilinear2d_aa", functools.partial(fn.interpolate, mode="bilinear", antialias=True)

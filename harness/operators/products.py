@@ -21,7 +21,14 @@ OPERATORS = (
         long=(2, 4099),
     ),
     Operator(
-        "mm", torch.mm, (X, _RIGHT), shape=(5, 7), ranks=(2,), long=(2, 4099), takes_integers=True
+        "mm",
+        torch.mm,
+        (X, _RIGHT),
+        needs="mm mm_of_two_inputs",
+        shape=(5, 7),
+        ranks=(2,),
+        long=(2, 4099),
+        takes_integers=True,
     ),
     Operator(
         "bmm",

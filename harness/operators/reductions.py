@@ -39,7 +39,12 @@ OPERATORS = (
         needs="int64_indices",
         variants={**_ONE_AXIS, "all_axes": {"dim": None}},
     ),
-    _along("argmin", torch.argmin, variants={**_ONE_AXIS, "all_axes": {"dim": None}}),
+    _along(
+        "argmin",
+        torch.argmin,
+        variants={**_ONE_AXIS, "all_axes": {"dim": None}},
+        needs="argmin declined_by_arm",
+    ),
     _along("any", torch.any, (_RARE,), variants=_AXES),
     _along(
         "var",
@@ -54,11 +59,13 @@ OPERATORS = (
     _along(
         "topk",
         lambda x, **options: torch.topk(x, **options).values,
+        needs="topk topk_of_any_rank",
         options={"k": 3},
         variants={"smallest": {"largest": False, "dim": -2}},
         ranks=from_rank(1),
         fit=at_least(3),
     ),
+    overload("topk_of_rows", lambda x: torch.topk(x, 3).values, shape=(5, 7), needs="topk"),
     overload("topk_indices", lambda x: x.gather(-1, torch.topk(x, 3).indices)),
     Operator("max_all", torch.max, takes_integers=True),
     Operator("min_all", torch.min, takes_integers=True),
@@ -75,6 +82,7 @@ OPERATORS = (
     overload("mean_of_image", lambda x: x.mean((-1, -2), keepdim=True), with_neighbours=True),
     overload("prod_all", torch.prod, _FACTOR, shape=(2, 5)),
     overload("max_values", lambda x: torch.max(x, -1).values),
+    overload("max_values_keepdim", lambda x: torch.max(x, -1, True).values, needs="max_values"),
     overload("min_values", lambda x: torch.min(x, -1).values),
     overload("argmax_int32", lambda x: torch.argmax(x, -1).int()),
     overload(
