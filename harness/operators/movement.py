@@ -135,6 +135,7 @@ OPERATORS = (
         lambda x: fn.pixel_unshuffle(x, 2),
         ranks=from_rank(3),
         fit=lambda shape: (*shape[:-2], 2 * shape[-2], 2 * shape[-1]),
+        without={"empty": "Eager PyTorch returns an empty input in its own shape"},
         keeps="pixel_unshuffle.default",
     ),
     _move("copy", lambda x, source: aten.copy(x, source), (X, X), ranks=from_rank(0)),

@@ -91,6 +91,13 @@ OPERATORS = (
         Operand(dtype=torch.int8, low=-128, high=127),
         needs="argmax narrow_integer_arithmetic",
     ),
+    overload(
+        "argmax_of_int8_rows",
+        lambda x: torch.argmax(x, -1).int(),
+        Operand(dtype=torch.int8, low=-128, high=127),
+        shape=(5, 7),
+        needs="argmax narrow_integer_arithmetic",
+    ),
     overload("any_of_row", lambda x: torch.any(x).reshape(1), _RARE, shape=(9,), needs="any"),
     overload("any_all", torch.any, _RARE, shape=(2, 9), needs="any"),
     overload("any_axes", lambda x: torch.any(x, (0, 2)), _RARE, needs="any"),

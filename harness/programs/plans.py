@@ -1,5 +1,6 @@
 """Reads one method of a .pte, which the schema calls an execution plan."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -94,6 +95,24 @@ class Plan:
             return None
         arena, low, high = (tensor.table(_ALLOCATION).integer(field, "I") for field in range(3))
         return arena, high << 32 | low
+
+    @functools.cached_property
+    def bases(self) -> dict[int, int]:
+        """For each tensor that may be a view, the last value before it that has the same place."""
+        # A kernel such as `split` writes its results through a list, so they are no views.
+        results = {index for call in self.instructions for index in call.args[-1:]}
+        written = {item for index in results for item in self._listed_tensors(index)}
+        bases, last_at = {}, dict[tuple[int, int], int]()
+        for index in range(self._table.count(_VALUES)):
+            if (place := self.place(index)) is not None:
+                if place in last_at and index not in written:
+                    bases[index] = last_at[place]
+                last_at[place] = index
+        return bases
+
+    def _listed_tensors(self, index: int) -> tuple[int, ...]:
+        evalue = self._table.table_at(_VALUES, index)
+        return evalue.table(1).integers(0, "i") if evalue.integer(0, "B") in _TENSOR_LISTS else ()
 
     def _runtime_bytes(self) -> int:
         """Add up what `Method::init` takes from the method allocator, beside the arenas."""

@@ -117,7 +117,7 @@ def _leaving(
             return call.callee.edges.get(position)
         if call is None or position == 0:
             # No instruction writes it. A view of fixed shape is only planned on top of its base.
-            if (base := _base_of_view(plan, index)) is None:
+            if (base := plan.bases.get(index)) is None:
                 return None
             index = base
         elif _MOVES.match(str(call.callee)):
@@ -125,12 +125,6 @@ def _leaving(
         else:
             return _conversion(plan, call)
     return None
-
-
-def _base_of_view(plan: Plan, index: int) -> int | None:
-    if (place := plan.place(index)) is None:
-        return None
-    return next((n for n in reversed(range(index)) if plan.place(n) == place), None)
 
 
 def _conversion(plan: Plan, call: Instruction) -> Quantization | None:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from executorch.exir import to_edge_transform_and_lower
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,6 +20,7 @@ from harness.programs.flatbuffer import Flatbuffer, FormatError
 from harness.programs.program import Arithmetic
 from harness.programs.ptd import data_problems, read_data_file
 from harness.programs.pte import read_program
+from tests.modules import Call
 
 FILES = Path(__file__).parent / "files"
 READERS = {".pte": read_program, ".bpte": read_bundled_program, ".ptd": read_data_file}
@@ -152,3 +155,10 @@ def test_one_long_vector_cannot_be_read_without_end():
     with pytest.raises(FormatError, match="more items than a file of its size"):
         for _ in range(1000):
             buffer.integers("I", 0, 1000)
+
+
+def test_a_program_with_many_outputs_is_read():
+    exported = torch.export.export(Call(lambda x: x.split(1)), (torch.zeros(200),))
+    data = to_edge_transform_and_lower(exported).to_executorch().buffer
+    outputs = read_program(data).methods["forward"].outputs
+    assert [output.spec.shape for output in outputs] == [(1,)] * 200
