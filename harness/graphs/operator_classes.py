@@ -56,6 +56,9 @@ NORMALIZATIONS = _names("""
     _fft_c2c _fft_c2r _fft_r2c
 """)
 
+# Their weights come from rounded coordinates, as those of `upsample_bilinear2d` do.
+RESAMPLINGS = _names("grid_sampler_2d _upsample_bicubic2d_aa _upsample_bilinear2d_aa")
+
 # These look up rows of integers and dequantize them. They refuse scales of float64.
 QUANTIZED_EMBEDDINGS = _names("embedding_2bit embedding_4bit embedding_byte")
 

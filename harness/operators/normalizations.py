@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.nn import functional as fn
 
-from harness.operators.rows import X, aten, from_rank, overload, per_channel, weight
+from harness.operators.rows import X, at_least, aten, from_rank, overload, per_channel, weight
 from harness.traits.operators import Operator
 
 _EPS = {"eps": {"eps": 0.5}}
@@ -47,6 +47,8 @@ OPERATORS = (
         _batch_statistics,
         (X, _GAIN, _SHIFT),
         ranks=from_rank(2),
+        # PyTorch's own layer refuses statistics of one value.
+        fit=at_least(4),
         long=(2, 2, 2051),
     ),
     Operator(

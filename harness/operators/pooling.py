@@ -95,6 +95,7 @@ OPERATORS = (
             "reflection": {"padding_mode": "reflection"},
         },
         ranks=(4,),
+        without={"infinities": "PyTorch does not define where an infinite coordinate points"},
         keeps="grid_sampler_2d.default",
     ),
     overload(

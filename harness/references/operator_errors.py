@@ -9,6 +9,7 @@ from harness.graphs import operator_classes
 from harness.graphs.tensors import dtype_name
 from harness.judging import rules
 from harness.references.dynamic_quantization import is_dynamic_quantize, row_qparams
+from harness.references.long_sums import SUMS, in_order_error
 from harness.references.traced import Arithmetic, OperatorCall, Traced, is_inexact, widen
 
 # Multiples of the roundings that `rules.ROUNDINGS_ALLOWED` gives a plain operation.
@@ -32,10 +33,14 @@ def own_error(
     # At least a whole epsilon: correct rounding alone averages over a third of half of one.
     relative = max(weight * roundoff(native), torch.finfo(native.dtype.to_real()).eps)
     error = relative * size + underflow(native)
+    if name in SUMS:
+        error = error + in_order_error(call, name, wide)
     if name in ("sigmoid", "_softmax"):
         return error + _flush_error(call, name, native, wide)
     if name == "upsample_bilinear2d":
         return error + _interpolation_error(call, native)
+    if name in operator_classes.RESAMPLINGS:
+        return error + _resampling_error(call, name, native)
     return error
 
 
@@ -75,11 +80,26 @@ def softmax_error(shares: torch.Tensor, error: torch.Tensor, axis: int) -> torch
 def _interpolation_error(call: OperatorCall, native: torch.Tensor) -> torch.Tensor:
     """Bound the effect of rounded weights, which are the fractions of rounded coordinates."""
     source = call.args[0]
-    neighbours = torch.nn.functional.max_pool2d(source.wide.abs(), 3, stride=1, padding=1)
-    coordinates = torch.empty(0, dtype=torch.promote_types(source.native.dtype, torch.float32))
-    weights = roundoff(native) + roundoff(coordinates) * sum(source.wide.shape[-2:])
-    error: torch.Tensor = weights * call.wide({source: neighbours})
+    sizes = source.wide.abs().nan_to_num_(0, 0)
+    neighbours = torch.nn.functional.max_pool2d(sizes, 3, stride=1, padding=1)
+    dtype = torch.promote_types(source.native.dtype, torch.float32)
+    error: torch.Tensor = _weight_error(source, native, dtype) * call.wide({source: neighbours})
     return error
+
+
+def _resampling_error(call: OperatorCall, name: str, native: torch.Tensor) -> torch.Tensor:
+    """The same where a result may draw on any part of its channel, or on values of either sign."""
+    source = call.args[0]
+    dtype = source.native.dtype
+    # PyTorch scales a grid in the grid's own dtype.
+    dtype = dtype if name == "grid_sampler_2d" else torch.promote_types(dtype, torch.float32)
+    largest: torch.Tensor = source.wide.abs().nan_to_num_(0, 0).amax((-2, -1), keepdim=True)
+    return _weight_error(source, native, dtype) * largest
+
+
+def _weight_error(image: Traced, native: torch.Tensor, of_coordinates: torch.dtype) -> float:
+    extent: int = sum(image.native.shape[-2:])
+    return roundoff(native) + roundoff(torch.empty(0, dtype=of_coordinates)) * extent
 
 
 def with_cast_error(error: torch.Tensor | None, native: Any, wide: Any) -> torch.Tensor | None:

@@ -10,13 +10,19 @@ from hypothesis import strategies as st
 from torch import nn
 
 from harness import Tester, check
+from harness.core.settings import Settings
 from harness.core.values import Value
+from harness.finding.attempts import TargetSetup
+from harness.finding.diagnosing.usage_causes import attempt_usage
 from harness.interfaces.registry import load_target, pick_devices
 from harness.judging.bundle_files import load_bundle
 from harness.judging.judge import judge
+from harness.operators import operator_case
+from harness.references.float_bounds import FloatBounds
+from harness.references.traced import Arithmetic
 from harness.running.engine import run_bundle
 from tests.bundles import QPARAMS, as_outputs, bundle_of, on_grid
-from tests.modules import randn, seeded
+from tests.modules import Call, randn, seeded
 from tests.support import ROOT
 
 
@@ -155,3 +161,32 @@ def test_a_stored_bundle_with_one_dynamic_scale_for_the_tensor_is_still_judged()
 
 def test_tanh_near_zero_may_be_computed_from_exponentials():
     assert check(nn.Tanh(), torch.linspace(-0.01, 0.01, 200), "tosa_fp")
+
+
+@pytest.mark.parametrize("name", ["softmax", "sum", "mean", "var", "cumsum"])
+def test_a_long_sum_of_repeated_values_may_be_added_in_order(name):
+    # The set `extremes` holds two values.
+    result = check(Call(lambda x: getattr(torch, name)(x, -1)), (randn(8, 30_000),))
+    assert result.verdict == "pass"
+
+
+def test_a_long_sum_that_loses_one_term_is_beyond_its_bound():
+    x = randn(8, 30_000).sign() * 0.7
+    exported = torch.export.export(Call(lambda x: x.sum(-1)), (x,))
+    (traced,) = FloatBounds(exported, Arithmetic()).evaluate((x,))
+    assert (traced.error < 0.7 / 4).all()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "choose_qparams",
+        "embedding_4bit",
+        "fft_rfft",
+        "grid_sampler_2d-bfloat16-signs",
+        "upsample_bicubic2d_aa-fraction",
+        "upsample_bilinear2d-infinities",
+    ],
+)
+def test_an_operator_with_roundings_of_its_own_kind_passes(name):
+    assert attempt_usage(operator_case(name).usage, TargetSetup("cpu", Settings())).result

@@ -296,3 +296,16 @@ def test_slice_before_a_rescale_to_int32_keeps_the_depth_of_the_whole_tensor():
     g.output(g.rescale(x, "int32", 2.0**19))
     # Seven values of four bytes are written to each place, and the places are 20 bytes apart.
     assert re.search(r"output +3x5x7 int32 .* x 20\n", miscompiled(g, U55))
+
+
+def test_slice_before_a_3d_convolution_steps_from_plane_to_plane_by_its_own_height():
+    g = Graph()
+    x = g.slice(g.input((1, 2, 5, 7, 3), "int8"), (0, 0, 0, 0, 0), (1, 2, 4, 7, 3))
+    zero, weights = g.constant([0], "int8"), g.random((4, 2, 2, 3, 3), "int8", -127)
+    operands = [x, g.constant(weights, "int8"), g.constant(np.zeros(4), "int32"), zero, zero]
+    attributes = [0] * 6, [2, 2, 2], [1, 1, 1], False, ts.DType.INT32
+    sums = g.op("CONV3D", operands, (1, 1, 2, 3, 4), "int32", *attributes)
+    g.output(g.rescale(sums, "int8", 0.002))
+    first, second = addresses("input", miscompiled(g, U85))[:2]
+    # A plane has five rows.
+    assert second - first == 4 * 7 * 3
