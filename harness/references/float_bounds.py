@@ -215,6 +215,7 @@ class FloatBounds(Interpreter):
         self, call: OperatorCall, operand: Traced, nudge: torch.Tensor
     ) -> Iterator[torch.Tensor]:
         nudge = nudge.nan_to_num(0, 0)
+        nudge = nudge * (1 + 1j) if operand.native.is_complex() else nudge
         yield operand.wide + nudge
         yield operand.wide - nudge
         # An operator such as softmax ignores a nudge that moves all its inputs the same way.
