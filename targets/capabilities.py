@@ -87,7 +87,7 @@ XNNPACK = _lacks_all_but(
     relu reshape rsqrt sigmoid silu slice softmax sqrt sub tanh upsample_bilinear2d
     _softmax addmm ceil clone constant_pad_nd convolution cos floor max max_pool2d_with_indices mm
     pow sin unsqueeze view max_values mean_of_image mm_by_weight prelu to_channels_last
-    batch_of_images cond map scan unfused unquantized
+    batch_of_images cond empty_tensors map scan unfused unquantized
     dtype_float16 dtype_float32 grouped_transposed one_channel_groups per_tensor_weights
     same_padding wide_stride
     """,
@@ -96,11 +96,12 @@ XNNPACK = _lacks_all_but(
 XNNPACK_INT8 = _lacks_all_but(
     """
     add batch_norm cat conv1d conv2d conv_transpose2d linear mul relu
-    one_channel_groups per_tensor_weights prequantized same_padding wide_stride
+    empty_tensors one_channel_groups per_tensor_weights prequantized same_padding wide_stride
     """,
     "XNNPACK's quantizer has no static int8 pattern for {}",
 )
 # Its quantizer skips a convolution whose groups have one input channel, such as a depthwise one.
+# An empty tensor has no range from which to choose a scale.
 XNNPACK_DYNAMIC = _lacks_all_but(
     "conv2d linear relu same_padding wide_stride",
     "XNNPACK's quantizer has no dynamic pattern for {}",

@@ -162,7 +162,8 @@ def _ranks(usage: Usage) -> Usage | None:
 def _empty(usage: Usage) -> Usage | None:
     found = _at_usual_rank([(0, 3, 5, 7), (2, 0, 5, 7), (2, 3, 5, 0)], usage, adds_usual_call=True)
     calls = tuple(shapes for shapes in (found.calls if found else ()) if 0 in shapes[0])
-    return replace(found, calls=calls) if found and calls else None
+    needs = (*usage.needs, "empty_tensors")
+    return replace(found, calls=calls, needs=needs) if found and calls else None
 
 
 def _long(usage: Usage) -> Usage | None:
