@@ -117,7 +117,7 @@ TOSA_FP = (
         "dtype_bfloat16 dtype_float64 dtype_int64 dtype_uint8 dtype_uint16", "TOSA 1.0 FP has no {}"
     )
     | _lacks_all(
-        "integer_bits integer_control_flow log10 to_int8 topk_of_any_rank while_loop",
+        "integer_bits integer_control_flow log10 to_int8 topk_of_several while_loop",
         "Arm's float profile does not take {}",
     )
     | {"int64_mask": "The decomposition computes a mask in int64, which TOSA 1.0 FP lacks"}

@@ -19,6 +19,13 @@ def _divides(dividend: torch.Tensor, divisor: torch.Tensor) -> torch.Tensor:
     return (divisor != 0) & ~overflows
 
 
+def _leaves_remainder(dividend: torch.Tensor, divisor: torch.Tensor) -> torch.Tensor:
+    """The same for a remainder. Where the quotient overflows, PyTorch's kernels differ."""
+    quotient = dividend.double().nan_to_num(0, 0, 0) / divisor.double()
+    overflows = (divisor != 0) & (quotient.abs() > torch.finfo(torch.float32).max)
+    return _divides(dividend, divisor) & ~overflows
+
+
 _division = functools.partial(pointwise, takes_integers=True, defined=_divides)
 
 OPERATORS = (
@@ -33,8 +40,10 @@ OPERATORS = (
         "div_trunc", functools.partial(torch.div, rounding_mode="trunc"), _DIVIDEND, POSITIVE
     ),
     _division("floor_divide", torch.floor_divide, _DIVIDEND, POSITIVE),
-    _division("remainder", torch.remainder, X, Operand(low=2, high=4)),
-    _division("fmod", torch.fmod, X, POSITIVE, needs="fmod declined_by_arm"),
+    _division("remainder", torch.remainder, X, Operand(low=2, high=4), defined=_leaves_remainder),
+    _division(
+        "fmod", torch.fmod, X, POSITIVE, defined=_leaves_remainder, needs="fmod declined_by_arm"
+    ),
     pointwise("pow_tensor", torch.pow, Operand(low=0.5, high=2), Operand(low=-1, high=2)),
     pointwise(
         "pow",

@@ -18,6 +18,12 @@ _RARE = Operand(dtype=torch.bool, low=0, high=1, share=0.1)
 
 _along = functools.partial(Operator, options=_LAST, variants=_ONE_AXIS, takes_integers=True)
 
+
+def _has_a_mean(x: torch.Tensor) -> torch.Tensor:
+    """Say where the sum of a row's finite values fits. PyTorch's kernels differ on the rest."""
+    return x.nan_to_num(0, 0, 0).abs().sum(-1, dtype=torch.float32).isfinite()
+
+
 OPERATORS = (
     _along("sum", torch.sum, variants=_AXES, long=_LONG),
     _along(
@@ -49,6 +55,7 @@ OPERATORS = (
     _along(
         "var",
         torch.var,
+        defined=_has_a_mean,
         variants={**_AXES, "no_correction": {"correction": 0}},
         long=_LONG,
         takes_integers=False,
@@ -59,13 +66,13 @@ OPERATORS = (
     _along(
         "topk",
         lambda x, **options: torch.topk(x, **options).values,
-        needs="topk topk_of_any_rank",
+        needs="topk topk_of_several",
         options={"k": 3},
         variants={"smallest": {"largest": False, "dim": -2}},
         ranks=from_rank(1),
         fit=at_least(3),
     ),
-    overload("topk_of_rows", lambda x: torch.topk(x, 3).values, shape=(5, 7), needs="topk"),
+    overload("topk_of_one", lambda x: torch.topk(x, 1).values, shape=(5, 7), needs="topk"),
     overload("topk_indices", lambda x: x.gather(-1, torch.topk(x, 3).indices)),
     Operator("max_all", torch.max, takes_integers=True),
     Operator("min_all", torch.min, takes_integers=True),
@@ -82,7 +89,7 @@ OPERATORS = (
     overload("mean_of_image", lambda x: x.mean((-1, -2), keepdim=True), with_neighbours=True),
     overload("prod_all", torch.prod, _FACTOR, shape=(2, 5)),
     overload("max_values", lambda x: torch.max(x, -1).values),
-    overload("max_values_keepdim", lambda x: torch.max(x, -1, True).values, needs="max_values"),
+    overload("max_values_keepdim", lambda x: torch.max(x, 3, True).values, needs="max_values"),
     overload("min_values", lambda x: torch.min(x, -1).values),
     overload("argmax_int32", lambda x: torch.argmax(x, -1).int()),
     overload(

@@ -108,7 +108,8 @@ class Operator:
         with_neighbours: Whether some back ends take it only between other operators.
         is_core: Whether it is in Core ATen. If not, `to_edge` is told not to check that.
         keeps: An ATen overload that has a kernel, but that `to_edge` decomposes unless told not to.
-        defined: For a pointwise operator, says at which elements PyTorch's answer is defined.
+        defined: Says where PyTorch's answer is defined: by element, for a pointwise operator.
+        by_layer: The traits with which it is judged as with `layers=True`.
         without: For each trait that does not apply to it, the reason.
     """
 
@@ -130,6 +131,7 @@ class Operator:
     is_core: bool = True
     keeps: str = ""
     defined: Callable[..., torch.Tensor] | None = None
+    by_layer: tuple[str, ...] = ()
     without: Mapping[str, str] = field(default_factory=dict)
 
     def shapes(self, first: Shape) -> tuple[Shape, ...]:

@@ -172,9 +172,11 @@ class _Draws:
             defined = usage.operator.defined if not usage.scalars else None
             arguments = (usage.operands, usual, kind, self._generator)
             return pointwise_sets(usage.compute, defined, *arguments)
-        if usage.operator.defined is not None:
+        defined = usage.operator.defined
+        if usage.operator.is_pointwise and defined is not None:
             return iter(())
-        return sprinkled_sets(usage.compute, usage.operands, usual, kind, self._generator)
+        sets = sprinkled_sets(usage.compute, usage.operands, usual, kind, self._generator)
+        return (tensors for tensors in sets if defined is None or defined(*tensors).all())
 
     def refusal(self) -> str | None:
         try:

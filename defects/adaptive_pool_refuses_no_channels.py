@@ -1,0 +1,24 @@
+"""The adaptive average pool refuses an image with no channels."""
+
+import torch
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+from torch.utils._pytree import tree_leaves
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return torch.nn.functional.adaptive_avg_pool2d(x, (2, 3))
+
+
+model = Model().eval().requires_grad_(False)
+inputs = (torch.ones(2, 0, 5, 7),)
+exported = torch.export.export(model, inputs)
+expected = tree_leaves(model(*inputs))
+print("PyTorch:   ", expected)
+
+edge = to_edge_transform_and_lower(exported)
+program = Runtime.get().load_program(edge.to_executorch().buffer)
+found = program.load_method("forward").execute(inputs)
+print("ExecuTorch:", found)
+torch.testing.assert_close(found, expected)

@@ -1,0 +1,27 @@
+"""Reproduces a defect of ExecuTorch.
+
+`to_edge` fails on a cast or a clone of a tensor that is neither contiguous nor channels-last.
+"""
+
+import torch
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+from torch.utils._pytree import tree_leaves
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.half()
+
+
+model = Model().eval().requires_grad_(False)
+inputs = (torch.arange(24.0).reshape(2, 3, 4).transpose(1, 2),)
+exported = torch.export.export(model, inputs)
+expected = tree_leaves(model(*inputs))
+print("PyTorch:   ", expected)
+
+edge = to_edge_transform_and_lower(exported)
+program = Runtime.get().load_program(edge.to_executorch().buffer)
+found = program.load_method("forward").execute(inputs)
+print("ExecuTorch:", found)
+torch.testing.assert_close(found, expected)

@@ -1,0 +1,24 @@
+"""The kernels of `log_softmax`, `amax` and `amin` kill the process on an empty tensor."""
+
+import torch
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+from torch.utils._pytree import tree_leaves
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.amax(-1)
+
+
+model = Model().eval().requires_grad_(False)
+inputs = (torch.ones(0, 3),)
+exported = torch.export.export(model, inputs)
+expected = tree_leaves(model(*inputs))
+print("PyTorch:   ", expected)
+
+edge = to_edge_transform_and_lower(exported)
+program = Runtime.get().load_program(edge.to_executorch().buffer)
+found = program.load_method("forward").execute(inputs)
+print("ExecuTorch:", found)
+torch.testing.assert_close(found, expected)

@@ -1,0 +1,28 @@
+"""Reproduces a defect of ExecuTorch.
+
+An operator that adds or regroups axes mixes up the elements of a channels-last or permuted tensor.
+`stack`, `pixel_shuffle` and `pixel_unshuffle` are decomposed into such operators.
+"""
+
+import torch
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+from torch.utils._pytree import tree_leaves
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.unsqueeze(-1)
+
+
+model = Model().eval().requires_grad_(False)
+inputs = (torch.arange(24.0).reshape(1, 2, 3, 4).to(memory_format=torch.channels_last),)
+exported = torch.export.export(model, inputs)
+expected = tree_leaves(model(*inputs))
+print("PyTorch:   ", expected)
+
+edge = to_edge_transform_and_lower(exported)
+program = Runtime.get().load_program(edge.to_executorch().buffer)
+found = program.load_method("forward").execute(inputs)
+print("ExecuTorch:", found)
+torch.testing.assert_close(found, expected)

@@ -1,0 +1,28 @@
+"""In float16, `exp` never falls to zero, and the square root of -0 is NaN."""
+
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+from torch.utils._pytree import tree_leaves
+
+
+class Model(torch.nn.Module):
+    def forward(self, x, y):
+        return x.exp(), y.sqrt()
+
+
+model = Model().eval().requires_grad_(False)
+inputs = (
+    torch.tensor([-100.0]).half(),
+    torch.tensor([-0.0]).half(),
+)
+exported = torch.export.export(model, inputs)
+expected = tree_leaves(model(*inputs))
+print("PyTorch:   ", expected)
+
+edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+program = Runtime.get().load_program(edge.to_executorch().buffer)
+found = program.load_method("forward").execute(inputs)
+print("ExecuTorch:", found)
+torch.testing.assert_close(found, expected, rtol=0.01, atol=0)

@@ -1,0 +1,25 @@
+"""Several operators drop a NaN, or turn an infinity into NaN or a finite value."""
+
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+from torch.utils._pytree import tree_leaves
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.exp(), x.log(), x.sqrt(), torch.maximum(x, -x)
+
+
+model = Model().eval().requires_grad_(False)
+inputs = (torch.tensor([float("inf"), float("nan")]),)
+exported = torch.export.export(model, inputs)
+expected = tree_leaves(model(*inputs))
+print("PyTorch:   ", expected)
+
+edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+program = Runtime.get().load_program(edge.to_executorch().buffer)
+found = program.load_method("forward").execute(inputs)
+print("ExecuTorch:", found)
+torch.testing.assert_close(found, expected, equal_nan=True)
