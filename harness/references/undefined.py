@@ -26,7 +26,8 @@ Alternative = Callable[[Callable[..., Any], dict[str, Any], Any], Any]
 def _cast(call: Callable[..., Any], given: dict[str, Any], result: torch.Tensor) -> Any:
     source, limits = given.get("src", given["self"]).double().trunc(), torch.iinfo(result.dtype)
     fits = (source >= limits.min) & (source < limits.max + 1.0)
-    return torch.where(fits, result, ~result)
+    # PyTorch has little arithmetic for uint16.
+    return torch.where(fits, result.long(), ~result.long()).to(result.dtype)
 
 
 def _index_put(call: Callable[..., Any], given: dict[str, Any], result: torch.Tensor) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 import os
+import re
 import select
 import signal
 import subprocess
@@ -223,7 +224,14 @@ def _death(status: int | None, log: str) -> Failure:
 
 
 def _error_lines(log: str) -> list[str]:
-    return [line for line in log.splitlines() if line.startswith(("E ", "F "))][:5]
+    # With --portable, the runtime reports each kernel that it then finds in its usual registry.
+    missing = re.findall(r"Missing operator: \[\d+\] (\S+)", log)
+    return [
+        line
+        for line in log.splitlines()
+        if line.startswith(("E ", "F "))
+        and all(name in missing for name in re.findall(r"kernel '(.+)' not found", line))
+    ][:5]
 
 
 def _reap(process: subprocess.Popen[bytes], owner: int, log: IO[bytes]) -> int | None:

@@ -29,6 +29,7 @@ def written_in_place(x, at):
     [
         (lambda x: x.to(torch.int8), (RAMP * 25.5,), (RAMP * 25.6,), "cast"),
         (lambda x: x.to(torch.uint8), (RAMP - 0.9,), (RAMP - 1,), "cast"),
+        (lambda x: x.to(torch.uint16), (RAMP,), (RAMP - 1,), "cast"),
         (lambda x: x.int(), (RAMP,), (RAMP / RAMP,), "cast"),
         (lambda x, at: x.index_put((at,), x[:3] + 9), (RAMP, APART), (RAMP, REPEATED), "written"),
         (written_in_place, (RAMP, APART), (RAMP, REPEATED), "written"),

@@ -6,7 +6,7 @@ import threading
 import pytest
 import torch
 
-from harness import Case, Input
+from harness import Case, Input, check
 from harness.core.settings import Settings
 from harness.core.toolchain import toolchain
 from harness.core.verdicts import Failure, Verdict
@@ -125,3 +125,11 @@ def test_a_script_uses_the_python_runtime_only_for_the_same_kernels(function, ne
     failure = attempt(model, setup)
     assert failure.result.verdict is Verdict.MISMATCH
     assert make_script(capture(model), failure, setup).needs_etconform == needs_etconform
+
+
+def test_a_kernels_refusal_is_not_buried_under_the_search_for_kernels():
+    x = torch.arange(24.0).reshape(1, 2, 3, 4).transpose(2, 3)
+    result = check(Function(lambda x: x.relu().sin().cos().abs().neg()), (x,), "portable")
+    assert result.verdict is Verdict.RUNTIME_ERROR
+    assert "dim order" in result.message
+    assert "not found" not in result.message
