@@ -76,10 +76,11 @@ def _u55_subset(npu: str) -> dict[str, str]:
     )
 
 
-CPU = (
-    {"while_loop": "ExecuTorch's emitter takes no while_loop"}
-    | _lacks_all("erfinv shift_operators", "ExecuTorch has no CPU kernel for {}")
-).get
+_CPU = {"while_loop": "ExecuTorch's emitter takes no while_loop"} | _lacks_all(
+    "erfinv shift_operators", "ExecuTorch has no CPU kernel for {}"
+)
+CPU = _CPU.get
+PORTABLE = (_CPU | _lacks_all("fft_irfft linear_kernel", "ExecuTorch has no portable {}")).get
 XNNPACK = _lacks_all_but(
     """
     abs add avg_pool2d batch_norm bmm cat clamp conv1d conv2d conv_transpose2d div elu exp gelu

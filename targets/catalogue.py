@@ -65,7 +65,7 @@ def portable(lab: Path | None) -> Target:
         "portable",
         _backend("harness.interfaces.backend", "Backend"),
         [PortableHost(), Qemu()],
-        lacks=capabilities.CPU,
+        lacks=capabilities.PORTABLE,
         is_variant=True,
         lowered_by=(),
         lowered_as="cpu",

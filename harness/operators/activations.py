@@ -55,6 +55,7 @@ OPERATORS = (
     Operator(
         "glu",
         fn.glu,
+        keeps="glu.default",
         variants={"first_axis": {"dim": 0}},
         ranks=from_rank(1),
         fit=lambda shape: (*shape[:-1], shape[-1] + shape[-1] % 2),

@@ -39,7 +39,9 @@ OPERATORS = (
     _division(
         "div_trunc", functools.partial(torch.div, rounding_mode="trunc"), _DIVIDEND, POSITIVE
     ),
-    _division("floor_divide", torch.floor_divide, _DIVIDEND, POSITIVE),
+    _division(
+        "floor_divide", torch.floor_divide, _DIVIDEND, POSITIVE, keeps="floor_divide.default"
+    ),
     _division("remainder", torch.remainder, X, Operand(low=2, high=4), defined=_leaves_remainder),
     _division(
         "fmod", torch.fmod, X, POSITIVE, defined=_leaves_remainder, needs="fmod declined_by_arm"
@@ -57,10 +59,16 @@ OPERATORS = (
     pointwise("atan2", torch.atan2, X, X),
     pointwise("maximum", torch.maximum, X, X, takes_integers=True),
     pointwise("minimum", torch.minimum, X, X, takes_integers=True),
+    # Arm's integer profile takes it only where the graph itself shows that the base is positive.
+    overload(
+        "pow_of_positive",
+        lambda x, y: torch.pow(x.abs() + 0.5, y),
+        *(Operand(low=-1, high=1.5), Operand(low=-1, high=2)),
+    ),
     overload("add_scalar", lambda x: aten.add.Scalar(x, 2.5), needs="scalar_overloads"),
     overload("add_scalar_alpha", lambda x: aten.add.Scalar(x, 2.5, -2), needs="scalar_overloads"),
     overload("sub_scalar", lambda x: aten.sub.Scalar(x, 2.5), needs="scalar_overloads"),
-    overload("rsub_scalar", lambda x: aten.rsub.Scalar(x, 2.5, -2)),
+    overload("rsub_scalar", lambda x: aten.rsub.Scalar(x, 2.5, -2), keeps="rsub.Scalar"),
     overload("mul_scalar", lambda x: aten.mul.Scalar(x, -2.5), needs="scalar_overloads"),
     overload("div_scalar", lambda x: aten.div.Scalar(x, -2.5), needs="scalar_overloads"),
     overload(

@@ -39,6 +39,8 @@ _GATHERED = _indices(lambda shape: (*shape[:-1], 4), -1)
 _WRITTEN = _indices(lambda shape: (*shape[:-1], min(shape[-1], 2)), -1, is_distinct=True)
 _WRITTEN_ROWS = _indices(lambda shape: (min(shape[0], 2),), 0, is_distinct=True)
 _ROW_VALUES = Operand(lambda shape: (min(shape[0], 2), *shape[1:]))
+# One index, since the U55 takes only those that make a slice.
+_CONSTANT = Operand(lambda shape: (1,), dtype=torch.int32, low=1, high=2, is_weight=True)
 _TOKENS = Operand(dtype=torch.int32, is_control=True, below=lambda first: _ROWS)
 
 _index = functools.partial(Operator, shape=(5, 3, 7), ranks=from_rank(1), takes_integers=True)
@@ -101,5 +103,20 @@ OPERATORS = (
         _indices(lambda shape: shape, 0, is_distinct=True),
         shape=(4,),
         is_core=False,
+    ),
+    overload("index_by_constant", lambda x, at: x[:, at], X, _CONSTANT, needs="constant_indices"),
+    overload(
+        "index_select_by_constant",
+        lambda x, at: x.index_select(1, at),
+        X,
+        _CONSTANT,
+        needs="constant_indices",
+    ),
+    overload(
+        "index_put_in_place",
+        lambda x, rows, values: _put(-x, rows, values),
+        *(X, _WRITTEN_ROWS, _ROW_VALUES),
+        needs="cpu_kernel",
+        writes_in_place=True,
     ),
 )

@@ -47,7 +47,15 @@ OPERATORS = (
         for name in _COMPARISONS
     ),
     pointwise("where", lambda x, y, mask: torch.where(mask, x, y), X, X, MASK, takes_integers=True),
-    pointwise("masked_fill", torch.masked_fill, X, MASK, options={"value": 1}, takes_integers=True),
+    pointwise(
+        "masked_fill",
+        torch.masked_fill,
+        X,
+        MASK,
+        options={"value": 1},
+        takes_integers=True,
+        keeps="masked_fill.Scalar",
+    ),
     pointwise("logical_and", torch.logical_and, MASK, MASK),
     pointwise("logical_or", torch.logical_or, MASK, MASK),
     pointwise("logical_xor", torch.logical_xor, MASK, MASK),

@@ -190,4 +190,10 @@ OPERATORS = (
         takes_traits=False,
         keeps="squeeze_copy.dim",
     ),
+    overload(
+        "copies_without_dim_order",
+        lambda x: (x.half(), x.clone()),
+        needs="cpu_kernel",
+        skips_dim_order=True,
+    ),
 )

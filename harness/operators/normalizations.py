@@ -1,5 +1,6 @@
 """Normalizations, with their parameters."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -41,6 +42,12 @@ OPERATORS = (
         needs="batch_norm unfused",
         variants=_EPS,
         ranks=from_rank(2),
+    ),
+    overload(
+        "batch_norm_with_buffers",
+        _batch_norm,
+        *(X, replace(_SHIFT, is_buffer=True), replace(_GAIN, is_buffer=True), _GAIN, _SHIFT),
+        needs="batch_norm unfused",
     ),
     Operator(
         "batch_norm_of_batch",

@@ -18,6 +18,7 @@ OPERATORS = (
         (X, weight(lambda shape: (_COLUMNS, shape[-1])), _BIAS),
         shape=(3, 5, 7),
         ranks=from_rank(1),
+        keeps="linear.default",
         long=(2, 4099),
     ),
     Operator(

@@ -54,9 +54,22 @@ def _embedding(name: str, per_byte: int, low: int, **options: Any) -> Any:
     )
 
 
+def _quantized_product(x: torch.Tensor, steps: torch.Tensor, *bias: torch.Tensor) -> torch.Tensor:
+    """Multiply as a quantizer would have it, since XNNPACK's annotates only `linear`."""
+
+    def rounded(values: torch.Tensor, scale: float) -> Any:
+        stored = _kernels().quantize_per_tensor(values, scale, 0, *_INT8)
+        return _kernels().dequantize_per_tensor(stored, scale, 0, *_INT8)
+
+    factors = rounded(x, 0.03), _kernels().dequantize_per_tensor(steps, 0.01, 0, *_INT8)
+    return rounded((torch.addmm if bias else torch.mm)(*bias, *factors), 0.07)
+
+
+_product = functools.partial(overload, shape=(5, 7), needs="prequantized")
 _kernel = functools.partial(overload, shape=(5, 7), needs="cpu_kernel")
 _CHANNELS, _TOKENS = _each(lambda shape: shape[:1]), _each(lambda shape: (shape[0], 1))
-_WEIGHT_SCALES = Operand(lambda shape: (9,), low=0.02, high=0.05)
+_FACTOR = Operand(lambda shape: (shape[1], 9), dtype=torch.int8, low=-127, high=127, is_weight=True)
+_BIAS = Operand(lambda shape: (9,), low=-1, high=1, is_weight=True)
 
 OPERATORS = (
     _kernel("quantize_per_tensor", _call("quantize_per_tensor", 0.03, -9, *_INT8)),
@@ -89,4 +102,6 @@ OPERATORS = (
         _embedding(f"{name}.dtype", per_byte, low, dtype=torch.float16)
         for name, per_byte, low in (("byte", 1, -128), ("4bit", 2, -8), ("2bit", 4, -2))
     ),
+    _product("mm_quantized", _quantized_product, X, _FACTOR),
+    _product("addmm_quantized", _quantized_product, X, _FACTOR, _BIAS),
 )

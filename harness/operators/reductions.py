@@ -111,4 +111,5 @@ OPERATORS = (
     overload("var_unbiased", lambda x: aten.var.dim(x, [-1]), needs="var", keeps="var.dim"),
     overload("var_correction", lambda x: torch.var(x, -1), needs="var", keeps="var.correction"),
     overload("var_mean", lambda x: torch.var_mean(x, -1), is_core=False),
+    overload("mean_of_row", lambda x: torch.mean(x).reshape(1), needs="mean mean_of_any_axes"),
 )

@@ -29,7 +29,13 @@ OPERATORS = (
     pointwise("log2", torch.log2, _ABOVE_ZERO),
     pointwise("log10", torch.log10, _ABOVE_ZERO),
     pointwise("log1p", torch.log1p, Operand(low=-0.5)),
-    pointwise("logit", torch.logit, Operand(low=0.05, high=0.9), variants={"eps": {"eps": 0.2}}),
+    pointwise(
+        "logit",
+        torch.logit,
+        Operand(low=0.05, high=0.9),
+        variants={"eps": {"eps": 0.2}},
+        keeps="logit.default",
+    ),
     pointwise("sin", torch.sin),
     pointwise("cos", torch.cos),
     pointwise("tan", torch.tan, Operand(low=-1, high=1.2)),
@@ -57,5 +63,8 @@ OPERATORS = (
         lambda x: torch.view_as_real(torch.ops.aten._conj_physical(x)),
         Operand(dtype=torch.complex64),
         is_core=False,
+    ),
+    overload(
+        "fft_irfft", torch.fft.irfft, Operand(dtype=torch.complex64), needs="fft_rfft fft_irfft"
     ),
 )

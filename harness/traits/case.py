@@ -13,6 +13,7 @@ from harness.graphs.model import ModelUnderTest
 from harness.interfaces.target import Target
 from harness.judging.requirements import Requirements
 from harness.lowering.queries import ListOperators
+from harness.lowering.toolchain_state import importing_toolchain
 from harness.results.result import Result
 from harness.testing.cases import Case
 from harness.testing.chain import Chain
@@ -63,7 +64,14 @@ class OperatorCase(Case):
         if self.usage.is_kept:
             names = operator.keeps.split(".")
             config["preserve_ops"] = [functools.reduce(getattr, names, torch.ops.aten)]
+        if operator.skips_dim_order:
+            config["_skip_dim_order"] = True
         chain.quantize().export().to_edge(config or None).partition()
+        if operator.writes_in_place:
+            with importing_toolchain():
+                from executorch.exir import ExecutorchBackendConfig
+
+            chain.to_executorch(ExecutorchBackendConfig(run_reinplace_pass=True))
 
     def _before_run(self, chain: Chain, target: str) -> None:
         program = chain._case_run.program

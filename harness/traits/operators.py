@@ -26,6 +26,7 @@ class Operand:
         high: The highest of them.
         edges: Further values for the set of extremes.
         is_weight: Whether it is a parameter of the module, and not an input.
+        is_buffer: Whether such a weight is a buffer instead.
         is_control: Whether it is a mask or holds indices, so that it keeps its dtype and range.
         below: For indices, works out the size that they index from the first operand's shape.
         wraps: Whether indices may be negative, and count from the end.
@@ -41,6 +42,7 @@ class Operand:
     high: float = 3
     edges: tuple[float, ...] = ()
     is_weight: bool = False
+    is_buffer: bool = False
     is_control: bool = False
     below: Callable[[Shape], int] | None = None
     wraps: bool = False
@@ -108,6 +110,8 @@ class Operator:
         with_neighbours: Whether some back ends take it only between other operators.
         is_core: Whether it is in Core ATen. If not, `to_edge` is told not to check that.
         keeps: An ATen overload that has a kernel, but that `to_edge` decomposes unless told not to.
+        skips_dim_order: Whether `to_edge` is told to leave casts and clones as ATen's.
+        writes_in_place: Whether `to_executorch` is told to use kernels that work in place.
         defined: Says where PyTorch's answer is defined: by element, for a pointwise operator.
         by_layer: The traits with which it is judged as with `layers=True`.
         without: For each trait that does not apply to it, the reason.
@@ -130,6 +134,8 @@ class Operator:
     with_neighbours: bool = False
     is_core: bool = True
     keeps: str = ""
+    skips_dim_order: bool = False
+    writes_in_place: bool = False
     defined: Callable[..., torch.Tensor] | None = None
     by_layer: tuple[str, ...] = ()
     without: Mapping[str, str] = field(default_factory=dict)

@@ -220,7 +220,8 @@ def _between(usage: Usage) -> Usage | None:
 
 
 def _kept(usage: Usage) -> Usage | None:
-    return replace(usage, is_kept=True, needs=("cpu_kernel",)) if usage.operator.keeps else None
+    needs = ("cpu_kernel", f"{usage.operator.name}_kernel")
+    return replace(usage, is_kept=True, needs=needs) if usage.operator.keeps else None
 
 
 def _control_flow(flow: graphs.ControlFlow, usage: Usage) -> Usage:

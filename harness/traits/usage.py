@@ -205,8 +205,11 @@ class OperatorModule(nn.Module):
         self._call_count = len(weights)
         for number, own in enumerate(weights):
             for position, weight in own.items():
-                parameter = nn.Parameter(weight, requires_grad=False)
-                self.register_parameter(f"weight_{number}_{position}", parameter)
+                name = f"weight_{number}_{position}"
+                if usage.operands[position].is_buffer:
+                    self.register_buffer(name, weight)
+                else:
+                    self.register_parameter(name, nn.Parameter(weight, requires_grad=False))
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Return the results of all calls. Control flow takes the inputs twice, and switches."""
