@@ -54,12 +54,15 @@ def _embedding(name: str, per_byte: int, low: int, **options: Any) -> Any:
     )
 
 
-def _quantized_product(x: torch.Tensor, steps: torch.Tensor, *bias: torch.Tensor) -> torch.Tensor:
+def _quantized_product(
+    x: torch.Tensor, steps: torch.Tensor, *bias: torch.Tensor, lowest: int = -128
+) -> torch.Tensor:
     """Multiply as a quantizer would have it, since XNNPACK's annotates only `linear`."""
 
     def rounded(values: torch.Tensor, scale: float) -> Any:
-        stored = _kernels().quantize_per_tensor(values, scale, 0, *_INT8)
-        return _kernels().dequantize_per_tensor(stored, scale, 0, *_INT8)
+        grid = (scale, 0, lowest, *_INT8[1:])
+        stored = _kernels().quantize_per_tensor(values, *grid)
+        return _kernels().dequantize_per_tensor(stored, *grid)
 
     factors = rounded(x, 0.03), _kernels().dequantize_per_tensor(steps, 0.01, 0, *_INT8)
     return rounded((torch.addmm if bias else torch.mm)(*bias, *factors), 0.07)
@@ -103,5 +106,6 @@ OPERATORS = (
         for name, per_byte, low in (("byte", 1, -128), ("4bit", 2, -8), ("2bit", 4, -2))
     ),
     _product("mm_quantized", _quantized_product, X, _FACTOR),
+    _product("mm_quantized_narrow", _quantized_product, X, _FACTOR, options={"lowest": -64}),
     _product("addmm_quantized", _quantized_product, X, _FACTOR, _BIAS),
 )
