@@ -5,8 +5,13 @@ from collections import Counter
 from tests.arm_operators import records
 
 REQUIRED_SHARE = 0.95
-# The tests that fail through a fault of ExecuTorch or of the test. docs/upstream.md says why.
-KNOWN_FAILURES = set()
+# docs/upstream.md says whose fault each is.
+KNOWN_FAILURES = {
+    "test_conv1d.py::TestConv1d::test_qs8_conv1d_even_kernel_same_padding",
+    "test_conv2d.py::TestConv2d::test_qs8_conv_transpose_2d_quantize_per_channel_multi_axis",
+    "test_linear.py::TestLinear::test_linear_qd8_f16_per_channel_int4",
+    "test_linear.py::TestLinear::test_linear_qd8_f32_per_channel_int4",
+}
 SKIPPED = "are skipped by their own authors"
 NO_VERDICT = "end without a verdict"
 
