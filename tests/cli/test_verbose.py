@@ -1,5 +1,6 @@
 """`-v` shows what the rig is doing, for every command."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -28,7 +29,8 @@ def test_the_option_goes_before_or_after_the_command(words, capsys, tmp_path):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_lists_it(name, capsys):
-    with pytest.raises(SystemExit):
+    # `bisect` returns its status, since git gives each one a meaning.
+    with contextlib.suppress(SystemExit):
         main([name, "--help"])
     assert "-v, --verbose" in capsys.readouterr().out
 

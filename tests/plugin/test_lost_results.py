@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 from test_stored import record
 
-CASES = [SimpleNamespace(id=name, tier="smoke", on_variants=False) for name in "abc"]
+CASES = [SimpleNamespace(id=name, _tier_on=lambda target: "smoke") for name in "abc"]
 
 @pytest.mark.etconform_suite(cases=CASES, targets=["*"])
 def test_suite(case, target):
