@@ -56,7 +56,7 @@ def _embedding(name: str, per_byte: int, low: int, **options: Any) -> Any:
 
 def _quantized_product(
     x: torch.Tensor, steps: torch.Tensor, *bias: torch.Tensor, lowest: int = -128
-) -> torch.Tensor:
+) -> Any:
     """Multiply as a quantizer would have it, since XNNPACK's annotates only `linear`."""
 
     def rounded(values: torch.Tensor, scale: float) -> Any:
@@ -65,7 +65,7 @@ def _quantized_product(
         return _kernels().dequantize_per_tensor(stored, *grid)
 
     factors = rounded(x, 0.03), _kernels().dequantize_per_tensor(steps, 0.01, 0, *_INT8)
-    return rounded((torch.addmm if bias else torch.mm)(*bias, *factors), 0.07)
+    return rounded(torch.addmm(bias[0], *factors) if bias else torch.mm(*factors), 0.07)
 
 
 _product = functools.partial(overload, shape=(5, 7), needs="prequantized")

@@ -38,7 +38,7 @@ def in_order_error(call: OperatorCall, name: str, wide: torch.Tensor) -> torch.T
         in_order = torch.from_numpy(np.cumsum(rows.detach().numpy(), -1))
     exact = rows.cumsum(-1, dtype=torch.float64)
     drift = (in_order - exact).abs_().nan_to_num_(0, 0)
-    error = drift if name == "cumsum" else drift.amax(-1, keepdim=True)
+    error: torch.Tensor = drift if name == "cumsum" else drift.amax(-1, keepdim=True)
     if name == "mean":
         error = error / count
     elif name not in ("cumsum", "sum"):
