@@ -103,7 +103,13 @@ def test_bad_input_is_refused_before_any_case(
 @pytest.mark.skipif(ON_1_5, reason="the list is made with ExecuTorch 1.6")
 @pytest.mark.parametrize(
     "processor",
-    [{}, {"ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "SSE41"}],
+    [
+        {},
+        pytest.param(
+            {"ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "SSE41"},
+            marks=pytest.mark.long,
+        ),
+    ],
     ids=["this_processor", "one_without_avx"],
 )
 def test_the_newest_list_is_not_stale(processor):

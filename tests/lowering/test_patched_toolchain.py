@@ -134,6 +134,7 @@ def in_a_new_process(code, cache):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.long
 def test_the_shortcut_and_the_cache_serve_only_an_untouched_toolchain(entries):
     # Another target's lowering and device do not count as touching it.
     code = "assert check(*depthwise(), 'tosa_fp'); note(); note(shortcuts=False, cache=False)"

@@ -98,6 +98,7 @@ def empty(tmp_path):
     return tmp_path / "an empty folder"
 
 
+@pytest.mark.long
 def test_our_suites_and_a_vendors_run_from_a_read_only_package(installed, empty):
     before = installed.contents()
     ours = "u85 and not a16w8 and (1x6x4x4_k2_m2 or 1x4x9x9_k3_m2_s3_p1)"

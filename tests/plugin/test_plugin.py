@@ -198,6 +198,7 @@ def test_a_killed_worker_loses_no_result(tmp_path):
     assert verdicts == {"killer": "infra_error", "fine": "pass"}, finished.text
 
 
+@pytest.mark.long
 def test_the_printed_command_repeats_a_case_and_the_seed_decides_the_program(tmp_path):
     """From the checkout, and into a folder that exists, which pytest takes for the tests' own."""
 

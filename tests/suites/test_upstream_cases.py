@@ -92,6 +92,7 @@ def test_shards_expectations_and_coverage(tmp_path, capsys):
     ]
 
 
+@pytest.mark.long
 def test_a_case_shrinks(tmp_path, monkeypatch):
     written = []
     # Writing the reproducer takes a process of its own, and is the same for every suite.
