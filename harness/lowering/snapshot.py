@@ -49,6 +49,8 @@ _LIBRARIES = frozenset(
     {*sys.stdlib_module_names, *OURS, "exir", "torch", "torchgen", "triton", "numpy", "ml_dtypes"}
     | {"flatbuffers", "jinja2", "packaging", "pybind11_builtins", "pydantic", "pydantic_core"}
     | {"pandas", "ruamel", "sympy", "tabulate", "tqdm", "typing_extensions", "yaml"}
+    # Its testers and its test suite hold pytest's marks and the reader of TOSA's schema.
+    | {"_pytest", "tosa"}
 )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import json
 import os
 import subprocess
@@ -73,6 +74,13 @@ def test_a_patch_is_seen_at_once_and_forgotten_when_undone(visitors, name):
         assert check(*add(), "xnnpack").verdict == "mismatch"
     after = check(*add(), "xnnpack")
     assert (after.verdict, after.shortcuts) == ("pass", ("cache",))
+
+
+def test_executorchs_own_testers_are_no_patch():
+    for name in ("arm", "samsung", "xnnpack"):
+        importlib.import_module(f"harness.upstream.{name}")
+    assert check(*add(), "xnnpack")
+    assert "cache" in check(*add(), "xnnpack").shortcuts
 
 
 def test_a_changed_table_is_seen(visitors, monkeypatch):
