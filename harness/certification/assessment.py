@@ -17,7 +17,7 @@ from harness.core.errors import UsageError
 from harness.core.limits import BUNDLE_MANIFEST, PACKAGE_ATTEMPT
 from harness.core.values import Value, Values
 from harness.core.verdicts import Stage, Verdict
-from harness.judging.bundle import Bundle
+from harness.judging.bundle import Bundle, OutputRule
 from harness.judging.bundle_files import MANIFEST, PROBES, PROGRAM, parse_bundle
 from harness.judging.judge import judge
 from harness.programs.pte import read_program
@@ -127,10 +127,7 @@ class Assessor:
         against = contradictions(listed, result, bundle, in_profile=self._in_profile)
         if found := list(dict.fromkeys(against)):
             raise _Flaw(f"recorded as a pass, but {'; '.join(found)}")
-        bundle = replace(bundle, rule_overrides=self._rules)
-        if listed.terms and not listed.terms.by_layer:
-            # The package's own probes must not excuse outputs that the list holds to a rule.
-            bundle = replace(bundle, rules=tuple(replace(x, by_layer=False) for x in bundle.rules))
+        bundle = _on_listed_terms(replace(bundle, rule_overrides=self._rules), listed)
         try:
             if problem := departure(listed, bundle, in_profile=self._in_profile):
                 return problem
@@ -219,3 +216,14 @@ def _excuses(waiver: Waiver, result: Result) -> bool:
     # A pass on easier terms than the list's has to be waived in so many words.
     any_failure = waiver.verdict is None and result.verdict is not Verdict.PASS
     return covers and (any_failure or waiver.verdict is result.verdict)
+
+
+def _on_listed_terms(bundle: Bundle, listed: Listed) -> Bundle:
+    """Return `bundle` without any allowance for its outputs that the list does not make."""
+    by_layer = listed.terms is None or listed.terms.by_layer
+
+    def held(rules: Sequence[OutputRule]) -> tuple[OutputRule, ...]:
+        return tuple(OutputRule(own.name, own.grid, own.by_layer and by_layer) for own in rules)
+
+    methods = {name: held(rules) for name, rules in bundle.method_rules.items()}
+    return replace(bundle, rules=held(bundle.rules), method_rules=methods)

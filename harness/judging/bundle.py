@@ -9,7 +9,7 @@ from harness.core.revisions import Revision
 from harness.core.values import Values
 from harness.interfaces.backend import Estimates, Tracer
 from harness.judging.compare import QParams
-from harness.judging.rules import Rule, rule_named
+from harness.judging.rules import QUANTIZED_CHAIN, Rule, rule_named
 from harness.judging.stated_tolerance import StatedTolerance
 
 FORWARD = "forward"
@@ -60,9 +60,16 @@ class OutputRule:
 
     name: str
     grid: QParams | None = None
-    # Whether the network before it is so deep that a sound device may miss the rule. Its layers
-    # then decide, where they can be probed.
+    # Whether a sound device may miss the rule, since the network before it is deep, or is a chain
+    # with a rounding that often lands on a tie. Its layers then decide, where they can be probed.
     by_layer: bool = False
+    # Whether the quantizer gave some weights before it 4 bits or fewer.
+    narrow_weights: bool = False
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether the rule is too wide to decide alone, so that even right outputs are probed."""
+        return self.by_layer and self.name != QUANTIZED_CHAIN.name
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from harness.judging.compare import (
     widened,
 )
 from harness.judging.repeats import has_few_values
-from harness.judging.rules import EXACT, Bounded, Rule
+from harness.judging.rules import EXACT, NOISE_OF_NARROW_WEIGHTS, Bounded, Rule
 from harness.judging.stated_tolerance import STATED_TOLERANCE, compare_stated
 from harness.judging.tracking import is_beyond_noise, track
 
@@ -193,6 +193,8 @@ def reference_checks(calls: MethodCalls) -> Iterator[OutputCheck]:
 def _against_float_model(calls: MethodCalls, output: int, rule: Rule) -> OutputCheck:
     floats = [given.references[Reference.FLOAT_MODEL] for given in calls.sets]
     grid = calls.rules[output].grid
+    if calls.rules[output].narrow_weights:
+        rule = replace(rule, max_quantization_noise=NOISE_OF_NARROW_WEIGHTS)
     every = [
         _dequantized(own, grid) for own in _samples(calls, output, _graph_outputs(calls), floats)
     ]

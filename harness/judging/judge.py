@@ -128,7 +128,7 @@ def judge(bundle: Bundle, output_sets: Sequence[Values], source: Link = Link.DEV
         judgement = Judgement(Verdict.PASS, _summary(bundle, layers, bool(missed)), None, errors)
     # Probes that do not speak for the shipped program still show where to look for its fault.
     departure = layers.departure if any(own.link is probed_link for own in failed) else None
-    notes = _layer_notes(bundle, layers, failed, departure) + _noise_notes(bundle, checks)
+    notes = _layer_notes(bundle, layers, missed, failed, departure) + _noise_notes(bundle, checks)
     return replace(
         judgement,
         message="\n".join([judgement.message, *notes]),
@@ -198,6 +198,7 @@ def _headline(check: OutputCheck) -> str:
 def _layer_notes(
     bundle: Bundle,
     layers: LayerFindings,
+    missed: Sequence[OutputCheck],
     failed: Sequence[OutputCheck],
     departure: LayerCheck | None,
 ) -> list[str]:
@@ -211,7 +212,11 @@ def _layer_notes(
     elif layers.clears and failed:
         graph = "" if bundle.tosa_rule is None else " of the TOSA graph"
         notes.append(f"Each of the {len(layers.checks)} layers{graph} meets its own rule.")
-    is_wanted = bundle.probes or bundle.why_unprobed or any(x.by_layer for x in bundle.all_rules)
+    is_wanted = (
+        bundle.probes
+        or bundle.why_unprobed
+        or any(own.is_deep or (own.by_layer and missed) for own in bundle.all_rules)
+    )
     if is_wanted and layers.obstacle and not layers.accuses:
         notes.append(f"The layers do not decide, since {layers.obstacle}.")
         if layers.departure and departure is None:

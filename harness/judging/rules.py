@@ -182,6 +182,9 @@ TOLERANCES = {
     "complex64": (1.3e-6, 1e-5),
     "complex128": (1e-7, 1e-7),
 }
+# The limit on quantization noise after weights of 4 bits. Normally distributed ones span about 8
+# standard deviations in 15 steps, so one layer of them has 15%, and four in a row 30%.
+NOISE_OF_NARROW_WEIGHTS = QUANTIZED_DEEP.max_quantization_noise
 # PyTorch's own error is measured over this many runs that each round otherwise.
 RERUNS = 8
 # Without its layers, a deep network's outputs accuse a device only if they are this many times as

@@ -57,8 +57,6 @@ OPERATORS = (
             "ceil_mode_with_pad": {"padding": 1, "count_include_pad": True, "ceil_mode": True},
             "divisor_override": {"divisor_override": 5},
         },
-        # Arm rounds the average and then scales it, which turns a tie into two steps.
-        by_layer=("divisor_override",),
     ),
     _pool(
         "adaptive_avg_pool2d",

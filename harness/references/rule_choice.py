@@ -19,6 +19,7 @@ from harness.judging.compare import QParams
 from harness.judging.rules import Bounded, QuantizedRule, Rule
 from harness.references.control_flow import CONTROL_FLOW
 from harness.references.dynamic_quantization import is_dynamic_quantize
+from harness.references.traced import named_arguments
 
 _LONGEST_CHAIN = 4
 # After more dynamic roundings than this, so many values may flip that bounds hide a fault.
@@ -42,6 +43,7 @@ class _RoundingHistory:
     dynamic_roundings: int = 0
     # Whether any path holds a quantize step, one rounding of which outweighs every float's.
     was_quantized: bool = False
+    narrow_weights: bool = False
 
 
 # For each buffer that a scenario changes, what has happened to its value.
@@ -153,6 +155,7 @@ def _joined(histories: Sequence[_RoundingHistory]) -> _RoundingHistory:
         max((source.depth for source in histories), default=0),
         max((source.dynamic_roundings for source in histories), default=0),
         any(source.was_quantized for source in histories),
+        any(source.narrow_weights for source in histories),
     )
 
 
@@ -165,9 +168,19 @@ def _qparams(node: Node) -> QParams | None:
     return QParams(float(scale), zero_point) if fixed else None  # type: ignore[arg-type]
 
 
+def _dequantizes_narrow_weights(node: Node) -> bool:
+    if family(node) not in ("dequantize_per_tensor", "dequantize_per_channel"):
+        return False
+    given = named_arguments(node)
+    is_narrow: bool = given["quant_max"] - given["quant_min"] < 2**4
+    return is_narrow and node.all_input_nodes[0].op == "placeholder"
+
+
 def _history(node: Node, before: list[_RoundingHistory]) -> _RoundingHistory:
     history, name, qparams = _joined(before), family(node), _qparams(node)
     work = history.unrounded_work
+    if _dequantizes_narrow_weights(node):
+        history = replace(history, narrow_weights=True)
     if name.startswith("quantize_"):
         dynamic = history.dynamic_roundings + is_dynamic_quantize(node)
         history = replace(history, dynamic_roundings=dynamic, was_quantized=True)
@@ -214,12 +227,14 @@ def _choose(node: Node, history: _RoundingHistory, named: Rule | None, in_half: 
         is_deep = history.depth > _LONGEST_CHAIN and not history.was_quantized
         rule = rules.FLOAT_DEEP if is_deep else rules.FLOAT
     if named is not None and _fits(named, qparams, inexact):
-        return OutputRule(named.name, qparams)
+        return OutputRule(named.name, qparams, narrow_weights=history.narrow_weights)
     # A dynamic rounding rules float_deep out, and a deep graph's bounds alone admit small faults.
     is_deep_dynamic = history.dynamic_roundings > 0 and history.depth > _LONGEST_CHAIN
     many_flips = history.dynamic_roundings > _LONGEST_DYNAMIC_CHAIN
-    by_layer = history.roundings > _LONGEST_CHAIN or many_flips or is_deep_dynamic
-    return OutputRule(rule.name, qparams, by_layer=by_layer)
+    # Ties all round one way, which alone is beyond a chain's mean error, and later layers scale it.
+    has_ties = rule is rules.QUANTIZED_CHAIN and history.tie_prone
+    by_layer = history.roundings > _LONGEST_CHAIN or many_flips or is_deep_dynamic or has_ties
+    return OutputRule(rule.name, qparams, by_layer, history.narrow_weights)
 
 
 def _stays_on_grid(node: Node) -> bool:

@@ -222,8 +222,9 @@ def _judged_with_probes(
         return _judged(bundle, output_sets, device.link) if bundle.probes else end_to_end
     # Only a TOSA graph's layers are probed, and they say nothing of a device that leaves it.
     leaves_tosa = bundle.tosa_rule is not None and end_to_end.details["link"] is Link.DEVICE
+    has_missed = is_wrong or end_to_end.verdict is Verdict.INCONCLUSIVE
     try:
-        probed = prober.probe(bundle, device, deadline, is_wrong and not leaves_tosa)
+        probed = prober.probe(bundle, device, deadline, has_missed and not leaves_tosa)
     except Failure:
         if not is_wrong:
             raise

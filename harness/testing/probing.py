@@ -37,7 +37,7 @@ class ModelProber(Prober):
         self._session = session
         self._program: ProbedProgram | Failure | None = None
         self._given: GivenCalls | None = None
-        self.always = self._on_mismatch = False
+        self.always = self._on_miss = False
 
     def prepare(
         self, bundle: Bundle, given: GivenCalls | None, requirements: Requirements, locates: bool
@@ -50,7 +50,8 @@ class ModelProber(Prober):
             requirements: They say whether the case asks for its layers, or for a rule of its own.
             locates: Whether a mismatch is probed, to name its layer.
         """
-        is_deep = any(output.by_layer for output in bundle.all_rules)
+        is_deep = any(output.is_deep for output in bundle.all_rules)
+        may_decide = any(output.by_layer for output in bundle.all_rules)
         wanted = is_deep if requirements.layers is None else requirements.layers
         if requirements.layers is False:
             bundle = replace(bundle, why_unprobed="they were turned off")
@@ -60,14 +61,15 @@ class ModelProber(Prober):
             )
             bundle = replace(bundle, rules=tuple(rules))
         self.always = wanted and bundle.why_unprobed is None
-        self._given, self._on_mismatch = given, locates and bundle.why_unprobed is None
+        self._given = given
+        self._on_miss = (locates or may_decide) and bundle.why_unprobed is None
         # A reason is worth a line in the result only where the layers were wanted.
-        return bundle if wanted or is_deep else replace(bundle, why_unprobed=None)
+        return bundle if wanted or may_decide else replace(bundle, why_unprobed=None)
 
     def probe(self, bundle: Bundle, device: Device, deadline: float, blames_layers: bool) -> Bundle:
         """Return `bundle` with probes whose references follow `device`. See `Prober.probe`."""
         self.log = ""
-        if not (self.always or (self._on_mismatch and blames_layers)):
+        if not (self.always or (self._on_miss and blames_layers)):
             return bundle
         logger.info("%s: probing the layers", bundle.provenance.id)
         if isinstance(program := self._lowered(), Failure):

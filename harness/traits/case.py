@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import torch
@@ -11,7 +11,6 @@ from harness.core.verdicts import Failure, Stage, Verdict
 from harness.graphs.fx import DELEGATE_CALL
 from harness.graphs.model import ModelUnderTest
 from harness.interfaces.target import Target
-from harness.judging.requirements import Requirements
 from harness.lowering.queries import ListOperators
 from harness.lowering.toolchain_state import importing_toolchain
 from harness.results.result import Result
@@ -52,11 +51,6 @@ class OperatorCase(Case):
 
     def _subject(self) -> ModelUnderTest:
         return self.usage.model()
-
-    def _requirements(self) -> Requirements:
-        usual = super()._requirements()
-        by_layer = set(self.usage.traits) & set(self.usage.operator.by_layer)
-        return replace(usual, layers=True) if by_layer else usual
 
     def _take_stages(self, chain: Chain) -> None:
         operator = self.usage.operator

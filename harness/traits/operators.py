@@ -113,7 +113,6 @@ class Operator:
         skips_dim_order: Whether `to_edge` is told to leave casts and clones as ATen's.
         writes_in_place: Whether `to_executorch` is told to use kernels that work in place.
         defined: Says where PyTorch's answer is defined: by element, for a pointwise operator.
-        by_layer: The traits with which it is judged as with `layers=True`.
         without: For each trait that does not apply to it, the reason.
     """
 
@@ -137,7 +136,6 @@ class Operator:
     skips_dim_order: bool = False
     writes_in_place: bool = False
     defined: Callable[..., torch.Tensor] | None = None
-    by_layer: tuple[str, ...] = ()
     without: Mapping[str, str] = field(default_factory=dict)
 
     def shapes(self, first: Shape) -> tuple[Shape, ...]:

@@ -1,5 +1,8 @@
 """torchao's tensor subclasses, and the reference for weights in groups of 4-bit values."""
 
+import contextlib
+import dataclasses
+
 import pytest
 import torch
 from torch import nn
@@ -13,8 +16,13 @@ from harness.lowering.toolchain_state import importing_toolchain
 from tests.modules import randn, seeded
 
 with importing_toolchain():
+    from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
+        XNNPACKQuantizer,
+        get_symmetric_quantization_config,
+    )
     from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult
     from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup, quantize_
+    from torchao.quantization.pt2e import PerChannelMinMaxObserver
 
 
 def packed(group=32):
@@ -59,6 +67,30 @@ def test_a_fault_in_the_packed_weights_fails(fault):
     with pytest.raises(VerdictError):
         tester.run_method_and_compare_outputs()
     assert (tester.result.verdict, tester.result.link) == ("mismatch", "device")
+
+
+@pytest.mark.parametrize(
+    ("bits", "clipped", "verdict"), [(4, 1, "pass"), (4, 0.2, "mismatch"), (8, 0.35, "mismatch")]
+)
+def test_only_weights_that_the_quantizer_makes_narrow_may_be_noisier(bits, clipped, verdict):
+    class Observer(PerChannelMinMaxObserver):
+        def forward(self, weights):
+            super().forward(weights * clipped)
+            return weights
+
+    limit = 2 ** (bits - 1)
+    config = get_symmetric_quantization_config(True, is_dynamic=True)
+    weights = {"quant_min": -limit, "quant_max": limit - 1, "observer_or_fake_quant_ctr": Observer}
+    config = dataclasses.replace(config, weight=dataclasses.replace(config.weight, **weights))
+    module = nn.Linear(512, 32, bias=False)
+    module.weight.data = randn(32, 512)
+    tester = Tester(module, (randn(4, 512).flip(1),), "xnnpack_dynamic")
+    tester.quantize(XNNPACKQuantizer().set_global(config)).export().to_edge().partition()
+    with contextlib.suppress(VerdictError):
+        tester.to_executorch().run_method_and_compare_outputs()
+    assert tester.result.verdict == verdict, tester.result.message
+    noise = tester.result.errors["quantized graph vs float model"][0]["noise"]
+    assert (noise > 0.1, noise > 0.35) == (True, (bits, verdict) == (4, "mismatch"))
 
 
 def test_the_commands_take_a_tensor_subclass_apart():

@@ -77,6 +77,26 @@ def test_a_near_tie_that_the_extremes_repeat_passes():
     assert result.verdict == "pass", result.message
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Sequential(nn.Conv2d(4, 16, 1), nn.AvgPool2d(2)),
+        lambda: nn.AvgPool2d(2, divisor_override=5),
+    ],
+)
+def test_the_layers_decide_on_a_chain_whose_ties_all_round_one_way(make, tmp_path):
+    tester = Tester(seeded(make), (randn(1, 4, 64, 64),), "tosa_int")
+    tester.quantize().export().to_edge().partition().to_executorch().save(tmp_path)
+    result = tester.run_method_and_compare_outputs().result
+    assert abs(result.errors["TOSA graph vs quantized graph"][0]["mean_steps"]) > 0.1
+    assert [layer.passed for layer in result.layers] == [True, True]
+    bundle = load_bundle(tmp_path)
+    (replayed,) = run_bundle(bundle, pick_devices(load_target("tosa_int", None), ()), 120)
+    assert replayed.verdict == "pass"
+    outputs = replayed.evidence.output_sets
+    assert judge(dataclasses.replace(bundle, probes=None), outputs).verdict == "inconclusive"
+
+
 def test_a_half_precision_operator_may_be_computed_in_half_precision(tmp_path):
     tester = Tester(nn.Hardswish(), (torch.linspace(-4, 4, 2000).half(),), "xnnpack")
     tester.export().to_edge().partition().to_executorch().run_method_and_compare_outputs()

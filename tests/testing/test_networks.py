@@ -78,6 +78,15 @@ def test_a_wrong_scale_in_one_layer_is_caught_and_named(target, link):
         assert all(0 < layer.noise < 0.1 for layer in result.layers)
 
 
+def test_a_wrong_scale_in_a_chain_with_ties_is_a_mismatch():
+    module = seeded(lambda: nn.Sequential(nn.Conv2d(4, 8, 1), nn.AvgPool2d(2)))
+    tester = Tester(module, (randn(1, 4, 32, 32),), "tosa_int").quantize(per_channel=False)
+    tester.export().run_passes([gain_in("0", 1.02)]).to_edge().partition().to_executorch()
+    with pytest.raises(VerdictError):
+        tester.run_method_and_compare_outputs()
+    assert (tester.result.verdict, tester.result.first_departure) == ("mismatch", "0")
+
+
 def test_a_network_that_only_its_layers_clear_passes_again_from_its_bundle(tmp_path):
     samples = (randn(64, 64, seed=seed) for seed in range(2))
     tester = Tester(*seeded(swaying_network), "xnnpack_int8", quantized_io=True, dataset=samples)
