@@ -11,10 +11,23 @@ from harness.traits.usage import Usage
 ON_MUST_PASS_LISTS = False
 
 
+# Arm turns each of these into a long chain of operators that other cases execute too.
+_SLOW_ON_ARM = {
+    *(
+        "batch_norm",
+        "batch_norm_with_buffers",
+        "group_norm",
+        "layer_norm",
+        "layer_norm_of_two_axes",
+    ),
+    *("log_softmax", "logit", "mean_of_row", "softmax", "var", "var_correction", "var_unbiased"),
+}
+
+
 def _tier_on(usage: Usage, target: Target) -> str | None:
     if any(map(target.lacks, usage.needs)):
         return None
-    return "standard" if target.name == "u85" else "full"
+    return "standard" if target.name == "u85" and usage.name not in _SLOW_ON_ARM else "full"
 
 
 CASES = [
