@@ -1,4 +1,4 @@
-"""Linear layers whose weights torchao's `quantize_` has stored as integers, mostly in 4 bits."""
+"""Linear layers whose weights are stored as integers, mostly in 4 bits."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 from harness import Case, Input, suite
+from harness.lowering.toolchain_state import importing_toolchain
+from harness.testing.chain import Chain
 
 
 def grouped(
@@ -57,6 +59,18 @@ def int8_weights() -> nn.Module:
     return model
 
 
+def quantize_by_channel(chain: Chain) -> None:
+    """Take the stages with XNNPACK's quantizer, set to 4-bit weights with a scale for each row."""
+    with importing_toolchain():
+        from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
+
+    config = xnnpack_quantizer.get_symmetric_quantization_config(
+        is_per_channel=True, is_dynamic=True, weight_qmin=-8, weight_qmax=7
+    )
+    chain.quantize(xnnpack_quantizer.XNNPACKQuantizer().set_global(config))
+    chain.export().to_edge().partition()
+
+
 ROWS = Input((5, 128))
 
 test_4bit_linear = suite(
@@ -73,4 +87,12 @@ test_4bit_linear = suite(
         ),
     ],
     targets=["xnnpack"],
+)
+
+test_4bit_channels = suite(
+    [
+        Case(name, linear(width), [Input((5, width))], tier="full", stages=quantize_by_channel)
+        for name, width in (("even_width", 64), ("odd_width", 63))
+    ],
+    targets=["xnnpack_dynamic"],
 )
