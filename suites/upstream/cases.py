@@ -50,9 +50,12 @@ class UpstreamCase(Case):
 
     def _review(self, result: Result) -> Result:
         # The inputs are upstream's, so an `invalid_case` would fail with nothing for us to mend.
-        if not result.zeros_would_pass:
+        if result.zeros_would_pass:
+            message = f"The right answer is all zeros, which shows nothing. {result.message}"
+        elif (result.verdict, result.stage) == (Verdict.INVALID_CASE, Stage.EAGER):
+            message = f"This model has no one right answer. {result.message}"
+        else:
             return result
-        message = f"The right answer is all zeros, which shows nothing. {result.message}"
         return result.model_copy(update={"verdict": Verdict.UNSUPPORTED, "message": message})
 
 

@@ -70,6 +70,12 @@ def test_an_answer_of_all_zeros_is_no_pass():
     assert case_of(lambda x: x - x).run("cpu", Settings()).result.verdict is Verdict.UNSUPPORTED
 
 
+def test_a_model_without_one_right_answer_is_no_failure():
+    twice = case_of(lambda x: x.index_put((torch.tensor([0, 0]),), x[1:]))
+    result = twice.run("cpu", Settings()).result
+    assert result.verdict is Verdict.UNSUPPORTED and "undefined" in result.message
+
+
 def test_shards_expectations_and_coverage(tmp_path, capsys):
     kept = ["abs.test_abs_shapes.0", "median.test_median_shapes.0"]
     others = [f"neg.test_neg_shapes.{number}" for number in range(3)]
