@@ -1,6 +1,6 @@
 """What ExecuTorch's own runner says of the models in a run of the suite `upstream`.
 
-    ./run pytest suites/test_upstream.py --tier full --target xnnpack --shard 1/10 --report RUN
+    ./run pytest suites/test_upstream.py --tier full --target xnnpack -k "not lstm" --report RUN
     ./run python -m benchmarks.upstream_runner RUN xnnpack
 
 The runner gets each model with the weights and inputs that it had in RUN. A model that it calls a
