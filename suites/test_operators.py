@@ -13,13 +13,8 @@ ON_MUST_PASS_LISTS = False
 
 # Arm turns each of these into a long chain of operators that other cases execute too.
 _SLOW_ON_ARM = {
-    *(
-        "batch_norm",
-        "batch_norm_with_buffers",
-        "group_norm",
-        "layer_norm",
-        "layer_norm_of_two_axes",
-    ),
+    *("batch_norm", "batch_norm_with_buffers", "group_norm"),
+    *("layer_norm", "layer_norm_of_two_axes"),
     *("log_softmax", "logit", "mean_of_row", "softmax", "var", "var_correction", "var_unbiased"),
 }
 

@@ -163,6 +163,7 @@ def test_wording_ignores_only_figures_and_line_breaks():
     assert wording("To 1 operator") != wording("To 2 operators")
 
 
+@pytest.mark.long
 @pytest.mark.skipif(ON_1_5, reason="The walk shows the output of ExecuTorch 1.6.0")
 @pytest.mark.usefixtures("in_empty_folder")
 def test_the_walk_prints_what_it_promises():
