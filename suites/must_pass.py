@@ -153,7 +153,7 @@ class _CaseTerms:
             "float_model" in bundle.sets[0].references,
             EXACT.name if compiles_tosa else None,
             rounded(total_bound(bundle.sets), 3),
-            any(rule.by_layer for rule in bundle.all_rules),
+            bundle.by_layer,
             rounded(total_pytorch_error(bundle.sets), 2),
         )
         faultless = judge(bundle, [input_set.expected for input_set in bundle.sets])

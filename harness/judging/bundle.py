@@ -180,6 +180,16 @@ class Bundle:
         return list(dict.fromkeys(input_set.method for input_set in self.sets))
 
     @property
+    def by_layer(self) -> bool:
+        """Whether its layers may clear an output that misses its rule."""
+        return any(output.by_layer for output in self.all_rules)
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether its layers are probed even if every output meets its rule."""
+        return any(output.is_deep for output in self.all_rules)
+
+    @property
     def all_rules(self) -> tuple[OutputRule, ...]:
         """The rules of each of `methods` in turn, which is the order of a result's figures."""
         return tuple(rule for method in self.methods for rule in self.rules_of(method))

@@ -212,11 +212,8 @@ def _layer_notes(
     elif layers.clears and failed:
         graph = "" if bundle.tosa_rule is None else " of the TOSA graph"
         notes.append(f"Each of the {len(layers.checks)} layers{graph} meets its own rule.")
-    is_wanted = (
-        bundle.probes
-        or bundle.why_unprobed
-        or any(own.is_deep or (own.by_layer and missed) for own in bundle.all_rules)
-    )
+    is_needed = bundle.by_layer if missed else bundle.is_deep
+    is_wanted = bundle.probes or bundle.why_unprobed or is_needed
     if is_wanted and layers.obstacle and not layers.accuses:
         notes.append(f"The layers do not decide, since {layers.obstacle}.")
         if layers.departure and departure is None:

@@ -178,11 +178,12 @@ class CaseRun:
     def bundle(self) -> Bundle:
         """Return the program with its references, and with the first device's probes if any."""
         bundle = self._bundle(None)
-        # The device that replays it may miss a rule that its layers would clear.
-        may_decide = any(output.by_layer for output in bundle.all_rules)
         with self._timed(Stage.RUN):
             for device in pick_devices(self._target, self._settings.devices)[:1]:
-                bundle = self._prober.probe(bundle, device, self._settings.deadline, may_decide)
+                # The device that replays it may miss a rule that its layers would clear.
+                bundle = self._prober.probe(
+                    bundle, device, self._settings.deadline, bundle.by_layer
+                )
         self.session.release_worker()
         return bundle
 

@@ -50,9 +50,8 @@ class ModelProber(Prober):
             requirements: They say whether the case asks for its layers, or for a rule of its own.
             locates: Whether a mismatch is probed, to name its layer.
         """
-        is_deep = any(output.is_deep for output in bundle.all_rules)
-        may_decide = any(output.by_layer for output in bundle.all_rules)
-        wanted = is_deep if requirements.layers is None else requirements.layers
+        may_decide = bundle.by_layer
+        wanted = bundle.is_deep if requirements.layers is None else requirements.layers
         if requirements.layers is False:
             bundle = replace(bundle, why_unprobed="they were turned off")
         elif requirements.layers and requirements.rule is None:
