@@ -226,7 +226,8 @@ def _judged_with_probes(
     try:
         probed = prober.probe(bundle, device, deadline, has_missed and not leaves_tosa)
     except Failure:
-        if not is_wrong:
+        # A sound deep network often misses its rule, so that alone makes no output wrong.
+        if not (is_wrong if bundle.is_deep else has_missed):
             raise
         # A retry would give the wrong output a second chance.
         return end_to_end

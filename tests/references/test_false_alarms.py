@@ -12,6 +12,7 @@ from torch import nn
 from harness import Tester, check
 from harness.core.settings import Settings
 from harness.core.values import Value
+from harness.core.verdicts import Failure, Verdict
 from harness.finding.attempts import TargetSetup
 from harness.finding.diagnosing.usage_causes import attempt_usage
 from harness.interfaces.registry import load_target, pick_devices
@@ -21,6 +22,7 @@ from harness.operators import operator_case
 from harness.references.float_bounds import FloatBounds
 from harness.references.traced import Arithmetic
 from harness.running.engine import run_bundle
+from harness.running.probes import Prober
 from tests.bundles import QPARAMS, as_outputs, bundle_of, on_grid
 from tests.modules import Call, randn, seeded
 from tests.support import ROOT
@@ -77,6 +79,11 @@ def test_a_near_tie_that_the_extremes_repeat_passes():
     assert result.verdict == "pass", result.message
 
 
+class LosesItsDevice(Prober):
+    def probe(self, *arguments):
+        raise Failure(Verdict.INFRA_ERROR, "The device is gone")
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -91,10 +98,13 @@ def test_the_layers_decide_on_a_chain_whose_ties_all_round_one_way(make, tmp_pat
     assert abs(result.errors["TOSA graph vs quantized graph"][0]["mean_steps"]) > 0.1
     assert [layer.passed for layer in result.layers] == [True, True]
     bundle = load_bundle(tmp_path)
-    (replayed,) = run_bundle(bundle, pick_devices(load_target("tosa_int", None), ()), 120)
+    devices = pick_devices(load_target("tosa_int", None), ())
+    (replayed,) = run_bundle(bundle, devices, 120)
     assert replayed.verdict == "pass"
     outputs = replayed.evidence.output_sets
     assert judge(dataclasses.replace(bundle, probes=None), outputs).verdict == "inconclusive"
+    (unprobed,) = run_bundle(bundle, devices, 120, LosesItsDevice())
+    assert (unprobed.verdict, list(unprobed.earlier)) == ("inconclusive", [])
 
 
 def test_a_half_precision_operator_may_be_computed_in_half_precision(tmp_path):
